@@ -1,0 +1,1 @@
+"""All that knows distributed: tasks on workers, local clusters, the dashboard."""

@@ -1,0 +1,17 @@
+"""The errors that dsvm raises on purpose. Each message names the cause and the way out."""
+
+
+class DsvmError(Exception):
+    """Base of every error that the command line prints without a traceback."""
+
+
+class InputError(DsvmError, ValueError):
+    """The data or an option cannot be used as given."""
+
+
+class StorageError(DsvmError, OSError):
+    """A store, model or checkpoint cannot be read or written."""
+
+
+class ClusterError(DsvmError, RuntimeError):
+    """The cluster cannot carry the job on."""

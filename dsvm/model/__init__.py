@@ -1,0 +1,1 @@
+"""A fitted model: its preparation and its decision values."""

@@ -1,0 +1,1 @@
+"""The optimiser: problems, rounds, working sets, shards and the memory plan."""

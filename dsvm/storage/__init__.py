@@ -1,0 +1,1 @@
+"""All that knows Zarr and files: data sets, models, checkpoints, readers."""

@@ -1,0 +1,1 @@
+"""Jobs made of several steps: ingest, tune, evaluate, report, export."""

@@ -1,0 +1,116 @@
+"""The public reference problems, read from the folder that DSVM_DATA names."""
+
+import gzip
+import lzma
+import os
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+from sklearn.datasets import load_svmlight_file, make_classification
+from sklearn.preprocessing import minmax_scale, normalize, scale
+
+DATA = Path(os.environ.get("DSVM_DATA", "/nonexistent"))
+FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
+
+
+@dataclass(frozen=True)
+class Problem:
+    X: object
+    y: np.ndarray
+    X_test: object
+    y_test: np.ndarray
+    params: dict
+
+    @property
+    def regression(self):
+        return "epsilon" in self.params
+
+    def first(self, rows):
+        return replace(self, X=self.X[:rows], y=self.y[:rows])
+
+    def as_csr(self):
+        return replace(self, X=sparse.csr_matrix(self.X), X_test=sparse.csr_matrix(self.X_test))
+
+    def score(self, predicted):
+        """Accuracy, or RMSE for regression."""
+        if self.regression:
+            return float(np.sqrt(np.mean((predicted - self.y_test) ** 2)))
+        return float(np.mean(predicted == self.y_test))
+
+
+def libsvm(name, columns, dense=True):
+    with (lzma.open if name.endswith(".xz") else open)(DATA / name, "rb") as file:
+        X, y = load_svmlight_file(file, n_features=columns, zero_based=False)
+    X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
+    return X.toarray() if dense else X, y
+
+
+def table(name):
+    values = np.loadtxt(DATA / name, delimiter=",", skiprows=1)
+    return values[:, :-1], values[:, -1]
+
+
+def split(X, y, test_rows):
+    order = np.random.RandomState(0).permutation(len(y))
+    train, test = order[test_rows:], order[:test_rows]
+    return X[train], y[train], X[test], y[test]
+
+
+def images(part, rows):
+    with gzip.open(FASHION / f"{part}-images-idx3-ubyte.gz") as file:
+        X = np.frombuffer(file.read(), np.uint8, offset=16).reshape(-1, 784)
+    with gzip.open(FASHION / f"{part}-labels-idx1-ubyte.gz") as file:
+        y = np.frombuffer(file.read(), np.uint8, offset=8)
+    return X[:rows] / 255, y[:rows].astype(int)
+
+
+@cache
+def load(name):
+    match name:
+        case "heart_scale":
+            return Problem(*libsvm(name, 13), *libsvm(name, 13), dict(C=1, gamma=1 / 13))
+        case "svmguide1":
+            return Problem(*libsvm(name, 4), *libsvm("svmguide1.t", 4), dict(C=1, gamma=0.25))
+        case "ijcnn1":
+            parts = *libsvm("ijcnn1.xz", 22), *libsvm("ijcnn1.t.xz", 22)
+            return Problem(*parts, dict(C=32, gamma=2))
+        case "a9a":
+            parts = *libsvm("a9a.xz", 123), *libsvm("a9a.t.xz", 123)
+            return Problem(*parts, dict(C=32, gamma=2**-7))
+        case "w8a":
+            return Problem(*split(*libsvm("w8a.xz", 300), 9749), dict(C=8, gamma=2**-5))
+        case "cadata":
+            X, y = table("cadata.csv.xz")
+            return Problem(*split(scale(X), y / 1e5, 2640), dict(C=10, gamma=0.5, epsilon=0.1))
+        case "letter":
+            parts = *libsvm("letter.xz", 16), *libsvm("letter.t.xz", 16)
+            return Problem(*parts, dict(C=16, gamma=4))
+        case "news20":
+            X, y = libsvm("news20.xz", 62061, dense=False)
+            X_test, y_test = libsvm("news20.t.xz", 62061, dense=False)
+            return Problem(normalize(X), y, normalize(X_test), y_test, dict(C=8, gamma=0.5))
+        case "covtype":
+            X, y = table("covtype.csv.xz")
+            parts = split(minmax_scale(X), np.where(y == 2, 1, -1), 116203)
+            return Problem(*parts, dict(C=32, gamma=32))
+        case "covtype100k":
+            return load("covtype").first(100_000)
+        case "covtype10k":
+            return load("covtype").first(10_000)
+        case "fashion20k":
+            parts = *images("train", 20_000), *images("t10k", 10_000)
+            return Problem(*parts, dict(C=10, gamma=0.01))
+        case "shirt20k":
+            all_ten = load("fashion20k")
+            y, y_test = (np.where(y == 6, 1, -1) for y in (all_ten.y, all_ten.y_test))
+            return replace(all_ten, y=y, y_test=y_test)
+        case "noise50k":
+            X, y = make_classification(
+                50_000, 30, n_informative=20, n_clusters_per_class=4, flip_y=0.1, random_state=0
+            )
+            X = scale(X)
+            return Problem(X, y, X[:10_000], y[:10_000], dict(C=10, gamma=1 / 30))
+    raise KeyError(name)
