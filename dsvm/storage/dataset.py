@@ -1,0 +1,216 @@
+"""The data store: parts of X, y, weight and aside columns, one after another, and their schema."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from urllib.parse import quote, unquote
+
+import numpy as np
+from scipy import sparse
+
+from dsvm.arrays import Array, Block
+from dsvm.errors import InputError
+from dsvm.model.schema import Schema
+from dsvm.solver.source import Chunk, Shape
+from dsvm.storage.csr import StoredCsr
+from dsvm.storage.dense import StoredArray
+from dsvm.storage.location import Location
+from dsvm.storage.manifest import Manifest, Transaction
+from dsvm.storage.parts import PartRecord, Stored
+
+KIND = "dataset"
+_ASIDE = "aside-"
+
+
+def working_type(stored: np.dtype) -> np.dtype:
+    """The type of `Chunk.X`: float32 where that holds the stored type exactly."""
+    return np.dtype(np.float32 if np.can_cast(stored, np.float32) else np.float64)
+
+
+class DatasetWriter:
+    """Writes or extends a data store. It pickles, so that parts can be written side by side."""
+
+    def __init__(self, location: Location, append: bool = False) -> None:
+        self._transaction = Transaction(location, KIND)
+        self._kept: tuple[PartRecord, ...] = ()
+        self.schema: Schema | None = None  # of the rows that are appended to
+        if append and self._transaction.replaces:
+            manifest = Manifest.open(location, KIND)
+            self._kept = manifest.parts
+            self.schema = Schema.from_json(manifest.attributes["schema"])
+
+    def write_part(self, name: str, chunks: Iterable[Chunk]) -> PartRecord:
+        """Store `chunks` in their own types. `name` identifies them to `finished_part`."""
+        part = self._transaction.part(name)
+        for chunk in chunks:
+            weight = None if chunk.weight is None else np.asarray(chunk.weight, np.float64)
+            aside = {_ASIDE + quote(key, safe=""): values for key, values in chunk.aside.items()}
+            for key, values in {"X": chunk.X, "y": chunk.y, "weight": weight, **aside}.items():
+                if values is not None:
+                    part.append(key, values)
+        return part.finish()
+
+    def finished_part(self, name: str) -> PartRecord | None:
+        """The part of this name, if a writer finished it before it was killed."""
+        return self._transaction.finished_part(name)
+
+    def commit(self, parts: Sequence[PartRecord], schema: Schema) -> "Dataset":
+        """Make the store hold `parts` in this order, after any rows that it is appended to."""
+        if self.schema is not None:
+            schema = _extended(self.schema, schema)
+        parts = [part for part in (*self._kept, *parts) if part.rows]
+        _check([part.open(self._transaction.location) for part in parts], schema)
+        attributes = {"rows": sum(part.rows for part in parts), "schema": schema.to_json()}
+        return Dataset(self._transaction.commit(parts, attributes))
+
+    def abort(self) -> None:
+        """Remove every uncommitted part. A store that was already there stays as it was."""
+        self._transaction.abort()
+
+
+class Dataset:
+    """A committed data store, as a `Source`."""
+
+    lazy = True
+
+    def __init__(self, manifest: Manifest) -> None:
+        self.manifest, self.identity = manifest, manifest.identity
+        self.schema = Schema.from_json(manifest.attributes["schema"])
+        self._parts = [part.open(manifest.location) for part in manifest.parts]
+        self._starts = [0, *accumulate(part.rows for part in manifest.parts)]
+        self.types = {  # of each array over all parts
+            name: np.result_type(*{part[name].dtype for part in self._parts})
+            for name in self._parts[0]
+        }
+        self.dtype = working_type(self.types["X"])
+        self.has_labels = "y" in self.types
+        self.shape = self._measure()
+
+    @classmethod
+    def open(cls, location: Location) -> "Dataset":
+        return cls(Manifest.open(location, KIND))
+
+    def part(self, start: int, stop: int) -> "_Rows":
+        stop = min(stop, self.shape.rows)
+        first = min(bisect_right(self._starts, start), len(self._parts)) - 1
+        spans = []
+        for index in range(first, max(first + 1, bisect_left(self._starts, stop))):
+            offset, end = self._starts[index : index + 2]
+            low, high = max(start, offset) - offset, min(stop, end) - offset
+            arrays = {name: array.window(low, high) for name, array in self._parts[index].items()}
+            spans.append(_Span(arrays, low, high))
+        return _Rows(start, self.schema.width, {**self.types, "X": self.dtype}, tuple(spans))
+
+    def _measure(self) -> Shape:
+        rows, columns = self._starts[-1], self.schema.width
+        read_bytes = max(array.read_bytes for part in self._parts for array in part.values())
+        X = self._parts[0]["X"]
+        if isinstance(X, StoredArray):
+            aligned = X.chunk_rows < rows and all(
+                start % X.chunk_rows == 0 for start in self._starts[:-1]
+            )
+            row_bytes, stored_rows = columns * self.dtype.itemsize, X.chunk_rows if aligned else 1
+            return Shape(rows, columns, False, row_bytes, stored_rows, read_bytes, False)
+        entries = sum(part["X"].nnz for part in self._parts if isinstance(part["X"], StoredCsr))
+        entry_bytes = entries * (self.dtype.itemsize + 4)
+        return Shape(rows, columns, True, entry_bytes / rows + 4, 1, read_bytes, False)
+
+
+@dataclass(frozen=True)
+class _Span:
+    """Rows `start` to `stop` of one stored part."""
+
+    arrays: dict[str, Stored]
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class _Rows:
+    start: int
+    width: int
+    types: dict[str, np.dtype]
+    spans: tuple[_Span, ...]
+
+    def read(self) -> Chunk:
+        is_sparse = isinstance(self.spans[0].arrays["X"], StoredCsr)
+        X = self._sparse() if is_sparse else self._dense("X", self.width)
+        columns = {name: self._dense(name) for name in self.types if name != "X"}
+        y, weight = columns.pop("y", None), columns.pop("weight", None)
+        aside = {unquote(name.removeprefix(_ASIDE)): values for name, values in columns.items()}
+        return Chunk(self.start, X, y, weight, aside)
+
+    def _dense(self, name: str, *row_shape: int) -> Array:
+        ends = list(accumulate(span.stop - span.start for span in self.spans))
+        values = np.empty((ends[-1], *row_shape), self.types[name])
+        for span, out in zip(self.spans, np.split(values, ends[:-1]), strict=True):
+            array = span.arrays[name]
+            assert isinstance(array, StoredArray)
+            array.read(span.start, span.stop, out)
+        return values
+
+    def _sparse(self) -> Block:
+        blocks = []
+        for span in self.spans:
+            X = span.arrays["X"]
+            assert isinstance(X, StoredCsr)
+            widened = replace(X, shape=(X.shape[0], self.width))
+            blocks.append(widened.read(span.start, span.stop, self.types["X"]))
+        return blocks[0] if len(blocks) == 1 else sparse.vstack(blocks, format="csr")
+
+
+def _extended(old: Schema, new: Schema) -> Schema:
+    """The schema after an append. What the old rows mean must not change."""
+    if old.names != new.names:
+        raise InputError(
+            f"The store has the columns {old.names}, and the new rows have {new.names}. "
+            "Append rows with the same columns, or write a new store."
+        )
+    for before, after in zip(old.columns or (), new.columns or (), strict=True):
+        if before != replace(after, categories=after.categories[: len(before.categories)]):
+            raise InputError(
+                f'Column "{before.name}" has another kind or other category codes in the new '
+                "rows than in the store. Write a new store from all the files."
+            )
+    if old.index_base != new.index_base:
+        raise InputError(
+            f"The store's indices start at {old.index_base}, and the new rows' at "
+            f"{new.index_base}. Write a new store from all the files."
+        )
+    return replace(new, width=max(old.width, new.width))
+
+
+def _check(parts: Sequence[dict[str, Stored]], schema: Schema) -> None:
+    if not parts:
+        raise InputError("The data has no rows. Check the input.")
+    for part in parts:
+        X = part["X"]
+        if _contents(part) != _contents(parts[0]):
+            raise InputError(
+                f"Some rows have {_contents(parts[0])}, and others {_contents(part)}. "
+                "All rows of a store must have the same."
+            )
+        narrower = isinstance(X, StoredCsr) and X.shape[1] < schema.width
+        if X.shape[1:] != (schema.width,) and not narrower:
+            raise InputError(
+                f"Some rows have {X.shape[-1]} columns, and the store has {schema.width}. "
+                "Give every row the same columns."
+            )
+        for name, array in part.items():
+            if name != "X" and array.shape != X.shape[:1]:
+                raise InputError(
+                    f"X has {X.shape[0]} rows, and {name} has the shape {array.shape}. "
+                    "Give one value for each row."
+                )
+
+
+def _contents(part: dict[str, Stored]) -> str:
+    def kind(array: Stored) -> str:
+        if isinstance(array, StoredCsr):
+            return "sparse"
+        return {"O": "text"}.get(
+            array.stored.kind, "times" if array.dtype.kind in "mM" else "numbers"
+        )
+
+    return ", ".join(f"{unquote(name)} ({kind(part[name])})" for name in sorted(part))

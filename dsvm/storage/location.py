@@ -1,0 +1,199 @@
+"""A place on a local disk or behind an fsspec URL, and the few file operations done there."""
+
+import errno
+import os
+import re
+import shutil
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from copy import copy
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import unquote
+
+from dsvm.errors import DsvmError, StorageError
+
+T = TypeVar("T")
+
+PATIENCE = 60.0  # seconds of retrying: outlasts the restart of a storage server
+TEMPORARY = ".dsvm-tmp"  # ends the name of a local file that is still being written
+
+_PASSING_LOCALLY = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN}  # network disks
+_FULL = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
+_ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
+_LASTING = (*_ABSENT, PermissionError, ValueError, TypeError, ImportError, NotImplementedError)
+_USER = re.compile(r"(?<=://)([^/]*:[^@]*|[^/]*)@")
+_QUERY = re.compile(r"\?[^\s'\":]*")
+
+
+class Location:
+    """A file or folder. `location / name` is one inside it; `str` shows no credentials.
+
+    A pickled location does carry them, because workers need them.
+    """
+
+    def __init__(
+        self,
+        path: "str | os.PathLike[str] | Location",
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        if isinstance(path, Location):
+            path, storage_options = path.url, storage_options or path.storage_options
+        text = os.fspath(path).removeprefix("file://")
+        if not text:
+            raise StorageError("The path is empty. Name a folder or a URL.")
+        self.is_local = "://" not in text
+        self.storage_options: dict[str, Any] = {} if self.is_local else dict(storage_options or {})
+        if self.is_local:
+            self._path, self._query = os.path.abspath(os.path.expanduser(text)), ""
+        else:
+            base, mark, query = text.partition("?")
+            self._path, self._query = base.rstrip("/"), mark + query
+
+    @property
+    def url(self) -> str:
+        """The whole address, credentials included: never show or store it."""
+        return self._path + self._query
+
+    def __truediv__(self, name: str) -> "Location":
+        child = copy(self)
+        child._path = f"{self._path}/{name}"
+        return child
+
+    def __str__(self) -> str:
+        return self._path if self.is_local else _USER.sub("", self._path)
+
+    def __repr__(self) -> str:
+        return f"Location({str(self)!r})"
+
+    def read(self) -> bytes | None:
+        """The file's content, or None if there is no such file."""
+
+        def read() -> bytes | None:
+            with suppress(*_ABSENT):
+                return Path(self.url).read_bytes() if self.is_local else self._call("cat_file")
+            return None
+
+        return self.attempt("read", read)
+
+    def write(self, content: bytes | memoryview) -> None:
+        """Replace the file in one step. A power cut spares it once its folder is synced."""
+        if self.is_local:
+            self.attempt("write", lambda: _replace(Path(self.url), content))
+        else:
+            self.attempt("write", lambda: self._call("pipe_file", bytes(content)))
+
+    def sync(self) -> None:
+        """Make the entries of a local folder durable, where the file system can."""
+        if self.is_local:
+            with suppress(OSError):
+                descriptor = os.open(self.url, os.O_RDONLY)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
+
+    def names(self) -> list[str] | None:
+        """What the folder holds, or None if nothing is here. A file holds its own name."""
+
+        def names() -> list[str] | None:
+            with suppress(FileNotFoundError):
+                if not self.is_local:
+                    paths = self._call("ls", detail=False)
+                elif os.path.isfile(self.url):
+                    paths = [self.url]
+                else:
+                    paths = os.listdir(self.url)
+                return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
+            return None
+
+        return self.attempt("list", names)
+
+    def remove(self) -> None:
+        """Delete the file, or the folder with all that it holds, if it exists."""
+
+        def remove() -> None:
+            with suppress(FileNotFoundError):
+                if not self.is_local:
+                    self._call("rm", recursive=True)
+                elif os.path.isdir(self.url):
+                    shutil.rmtree(self.url)
+                else:
+                    os.unlink(self.url)
+
+        self.attempt("remove", remove)
+
+    def attempt(self, verb: str, action: Callable[[], T]) -> T:
+        """Run `action`, again while its failure may pass; then raise a `StorageError`."""
+        deadline, pause = time.monotonic() + PATIENCE, 0.1
+        while True:
+            try:
+                return action()
+            except (DsvmError, MemoryError):
+                raise
+            except Exception as error:
+                passing = self._may_pass(error)
+                if not passing or time.monotonic() + pause > deadline:
+                    cause = self._redact(f"{type(error).__name__}: {error}")
+                    advice = _advice(error, passing)
+                    break
+            time.sleep(pause)
+            pause = min(2 * pause, 5.0)
+        # Raised out here, so that no traceback chains the library's unredacted error.
+        raise StorageError(f"Cannot {verb} {self} ({cause}). {advice}")
+
+    def _call(self, method: str, *args: Any, **options: Any) -> Any:
+        from fsspec import url_to_fs
+
+        filesystem, path = url_to_fs(self.url, **self.storage_options)
+        filesystem.invalidate_cache()  # other processes write here too
+        return getattr(filesystem, method)(path, *args, **options)
+
+    def _may_pass(self, error: Exception) -> bool:
+        number = getattr(error, "errno", None)
+        if self.is_local:
+            return number in _PASSING_LOCALLY
+        refused = "Credentials" in type(error).__name__ or getattr(error, "status", 0) in (401, 403)
+        return not (refused or isinstance(error, _LASTING) or number in {*_FULL, errno.EINVAL})
+
+    def _redact(self, message: str) -> str:
+        if self.is_local:
+            return message
+        user = _USER.search(self._path)
+        secrets = [*_texts(self.storage_options), *(user[1].split(":") if user else ())]
+        message = _QUERY.sub("", _USER.sub("", message))
+        for secret in sorted(filter(None, secrets), key=len, reverse=True):
+            message = message.replace(secret, "***").replace(unquote(secret), "***")
+        return message
+
+
+def _texts(options: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in options.items():
+        if isinstance(value, Mapping):
+            yield from _texts(value)
+        elif isinstance(value, str) and name != "endpoint_url":
+            yield value
+
+
+def _advice(error: Exception, passing: bool) -> str:
+    if passing:
+        return f"It kept failing for {PATIENCE:g} s. Check that the storage is up, and run again."
+    if getattr(error, "errno", None) in _FULL:
+        return "The disk is full. Free some space, or write somewhere else."
+    if isinstance(error, ImportError):
+        return "Install the package for this kind of URL; for S3, pip install 'dsvm[s3]'."
+    return "Check the path, its permissions and any storage options."
+
+
+def _replace(path: Path, content: bytes | memoryview) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f"{path.name}.{os.urandom(4).hex()}{TEMPORARY}")
+    try:
+        with temporary.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)

@@ -1,0 +1,66 @@
+"""A part: a Zarr group of named arrays, written by one process and never changed afterwards."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dsvm.arrays import Block
+from dsvm.errors import InputError
+from dsvm.storage import metadata
+from dsvm.storage.csr import CsrWriter, StoredCsr
+from dsvm.storage.dense import ArrayWriter, StoredArray
+from dsvm.storage.location import Location
+
+Stored = StoredArray | StoredCsr
+
+
+@dataclass(frozen=True)
+class PartRecord:
+    """What the manifest says of a finished part: each array's shape, type and checksums."""
+
+    folder: str
+    arrays: dict[str, dict[str, Any]]
+
+    @property
+    def rows(self) -> int:
+        """The length of the first array."""
+        return next((fields["shape"][0] for fields in self.arrays.values()), 0)
+
+    def open(self, root: Location) -> dict[str, Stored]:
+        return {
+            name: (StoredCsr if "indptr" in fields else StoredArray).from_json(
+                root / self.folder / name, fields
+            )
+            for name, fields in self.arrays.items()
+        }
+
+    @classmethod
+    def find(cls, root: Location, folder: str) -> "PartRecord | None":
+        """The record of the part in `folder`, if it was finished."""
+        arrays = metadata.read_group(root / folder)
+        return None if arrays is None else cls(folder, arrays)
+
+
+class PartWriter:
+    def __init__(self, root: Location, folder: str) -> None:
+        self._folder, self._location = folder, root / folder
+        self._writers: dict[str, ArrayWriter | CsrWriter] = {}
+        (self._location / metadata.DOCUMENT).remove()  # unfinished from now on
+
+    def append(self, name: str, rows: Block) -> None:
+        """Add dense or sparse rows to the array `name`. The first call creates it."""
+        kind = CsrWriter if sparse.issparse(rows) else ArrayWriter
+        if kind is ArrayWriter:
+            rows = np.atleast_1d(rows)
+        if name not in self._writers:
+            self._writers[name] = kind(self._location / name, rows)
+        if not isinstance(self._writers[name], kind):
+            raise InputError(f"{name} has both dense and sparse rows. Make them all one kind.")
+        self._writers[name].append(rows)
+
+    def finish(self) -> PartRecord:
+        arrays = {name: writer.finish().to_json() for name, writer in self._writers.items()}
+        metadata.write_group(self._location, arrays)
+        return PartRecord(self._folder, arrays)
