@@ -1,0 +1,63 @@
+"""The `dsvm` command: its subcommands, and how a failure reaches the user.
+
+Each subcommand is the function of its own name in the module of that name. The modules import
+the rest of dsvm inside those functions, so that `dsvm --help` loads no numerical library.
+"""
+
+import signal
+import sys
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from dsvm import __version__
+from dsvm.cli.console import FAILED, say
+from dsvm.errors import DsvmError
+
+COMMANDS = [
+    "ingest",
+]
+
+app = typer.Typer(
+    name="dsvm",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,  # usage errors quote the user's text
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for name in COMMANDS:
+    app.command(name)(getattr(import_module(f"dsvm.cli.{name}"), name))
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"dsvm {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _dsvm(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Exact support vector machines for data that does not fit in memory.
+
+    Exit status: 0 done, 1 failed, 2 wrong usage, 3 stopped before converging.
+    """
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run the command line. It always ends in `SystemExit`."""
+    # A batch system's SIGTERM takes the path of Ctrl-C, which stops the local workers too.
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(arguments, prog_name="dsvm")
+    except DsvmError as error:
+        say(f"Error: {error}")
+        sys.exit(FAILED)
+    finally:
+        signal.signal(signal.SIGTERM, before)

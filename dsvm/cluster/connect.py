@@ -1,0 +1,117 @@
+"""Starting a cluster on this machine, or joining one that runs."""
+
+import json
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dsvm.errors import ClusterError, InputError
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+LOOPBACK = "127.0.0.1"
+DASHBOARD_PORT = 8787  # Dask's usual one; it takes a free port if this is in use
+CONNECT_SECONDS = 5
+WORKER_BYTES = 400 * 10**6  # the interpreter and its imports, on top of dsvm's budget
+PAUSE_FRACTION = 0.7  # Dask pauses a worker at 80% of its limit, and dsvm's memory cannot spill
+
+
+@contextmanager
+def connect(
+    workers: int | None = None,
+    scheduler: str | None = None,
+    scheduler_file: str | None = None,
+    memory: int | str | None = None,
+    *,
+    dashboard: bool = True,
+) -> Iterator["Client | None"]:
+    """A client of the named cluster, or of local one-thread workers; None for `workers=0`.
+
+    `memory` is dsvm's budget for each worker. TLS is set in Dask's own configuration.
+    """
+    if sum(choice is not None for choice in (workers, scheduler, scheduler_file)) > 1:
+        raise InputError("Pass only one of --workers, --scheduler and --scheduler-file.")
+    if workers == 0:
+        yield None
+    elif scheduler is not None:
+        with _join(scheduler) as client:
+            yield client
+    elif scheduler_file is not None:
+        with _join(_address_in(scheduler_file)) as client:
+            yield client
+    else:
+        with _environment_restored(), _start(workers, memory, dashboard) as client:
+            yield client
+
+
+def _address_in(scheduler_file: str) -> str:
+    """Dask's own reading of the file would wait for ever for one that is missing."""
+    try:
+        return str(json.loads(Path(scheduler_file).read_bytes())["address"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise ClusterError(
+            f"Cannot read a scheduler's address from {scheduler_file} ({error}). "
+            "Check the path, and that `dask scheduler --scheduler-file` has started."
+        ) from error
+
+
+def _join(address: str) -> "Client":
+    from distributed import Client
+
+    try:
+        return Client(address, timeout=CONNECT_SECONDS)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise ClusterError(
+            f"Cannot reach a Dask scheduler at {address} ({error}). Check the address, that "
+            "the scheduler runs, and any TLS settings in Dask's configuration."
+        ) from error
+
+
+@contextmanager
+def _start(workers: int | None, memory: int | str | None, dashboard: bool) -> Iterator["Client"]:
+    from dask.system import CPU_COUNT
+    from dask.utils import parse_bytes
+    from distributed import Client, LocalCluster
+    from distributed.system import MEMORY_LIMIT
+
+    workers = workers or CPU_COUNT
+    limit = MEMORY_LIMIT // workers
+    if memory is not None:
+        limit = min(int((parse_bytes(memory) + WORKER_BYTES) / PAUSE_FRACTION), MEMORY_LIMIT)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"Port \d+ is already in use")
+        cluster = LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            processes=True,
+            memory_limit=limit,
+            host=LOOPBACK,
+            dashboard_address=f"{LOOPBACK}:{DASHBOARD_PORT if dashboard else 0}",
+            scheduler_kwargs={"dashboard": dashboard},
+            silence_logs=logging.CRITICAL,  # a task's failure reaches the user as an exception
+        )
+    with cluster, Client(cluster) as client:
+        yield client
+
+
+@contextmanager
+def _environment_restored() -> Iterator[None]:
+    """Dask's nanny sets its workers' variables, such as one BLAS thread, in this process too."""
+    import dask
+    import distributed  # noqa: F401  (importing it loads the defaults read below)
+
+    names = ["PYTHONHASHSEED", *dask.config.get("distributed.nanny.pre-spawn-environ")]
+    before = {name: os.environ.get(name) for name in names}
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
