@@ -1,0 +1,261 @@
+"""Kernel matrices and kernel expansions, computed tile by tile in bounded memory."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dsvm.arrays import Array
+from dsvm.kernels import tiles
+from dsvm.kernels.cells import cell_order
+from dsvm.kernels.functions import BOXED_WIDTH, COMPILED, Kernel
+from dsvm.kernels.rows import Rows
+from dsvm.kernels.simd import aligned, lanes_of
+from dsvm.kernels.threads import Threads
+from dsvm.kernels.tiles import BAND, Packed, Scratch, Terms
+
+TILE_ROWS = 2 * lanes_of(np.float32)  # matrices are padded to a multiple of this
+_PIECE_WORK = 4e9  # multiply-adds between two looks at whether to stop: about 50 ms
+_LEAST_WORK = 2e7  # less is not worth waking a thread for
+_FULL_PANEL_WIDTH = 2048  # wider sparse rows get a panel of only the columns that occur
+_CALLED_ROWS = 1024  # a Python kernel gets blocks of at most this many rows
+_DENSE_NORMALS = 1 << 22  # values; more, and the w of sparse rows stay sparse
+# The most that all skipped tiles together can add to any sum: far below the type's rounding.
+SKIPPED = {np.dtype(np.float32): 1e-6, np.dtype(np.float64): 1e-11}
+
+
+def padded(count: int) -> int:
+    return -(-count // TILE_ROWS) * TILE_ROWS
+
+
+def _centre(kernel: Kernel, rows: Rows) -> Array:
+    """A point among the rows, so that offsets cost no digits. Sparse columns stay sparse."""
+    if not kernel.radial or not len(rows):
+        return np.zeros(rows.width)
+    sample = rows.sample(32)
+    block = sample.block()
+    if not rows.sparse:
+        return block.mean(axis=0, dtype=np.float64)
+    counts = np.bincount(block.indices, minlength=rows.width)
+    totals = np.bincount(block.indices, block.data, rows.width)
+    return np.where(counts > 0.8 * len(sample), totals / len(sample), 0.0)
+
+
+def _pack(kernel: Kernel, rows: Rows, dtype: Any, reach: float = math.inf) -> Packed:
+    gamma = kernel.gamma * math.log2(math.e)
+    factor, bias = {
+        "linear": (1.0, 0.0),
+        "poly": (kernel.gamma, kernel.coef0),
+        "rbf": (2 * gamma, 0.0),
+        "sigmoid": (2 * gamma, 2 * math.log2(math.e) * kernel.coef0),
+        "laplacian": (1.0, 0.0),
+    }[kernel.name]
+    centre = _centre(kernel, rows)
+    if kernel.name == "laplacian":  # only the sparse loop knows the L1 distance
+        rows = rows.as_form(is_sparse=True)
+    centred = np.flatnonzero(centre)
+    slot = np.full(rows.width if rows.sparse and len(centred) else 0, -1)
+    if rows.sparse:
+        slot[centred] = np.arange(len(centred))
+        size = int(rows.lengths.sum()) + len(rows) * len(centred)
+        values = np.empty(size, dtype)
+    else:
+        size = 0
+        values = np.empty((len(rows) + 5) * rows.width, dtype)  # rows are read six at a time
+        values[len(rows) * rows.width :] = 0
+    boxes = np.empty((-(-len(rows) // BAND) if reach < math.inf else 0, 2, rows.width))
+    if len(boxes):
+        tiles.bound_bands(rows.flat, rows.index, boxes, np.empty((3, rows.width)))
+    packed = Packed(
+        values=values,
+        columns=np.empty(size, np.int32),
+        starts=np.zeros(len(rows) + 1 if rows.sparse else 0, np.int64),
+        bias=np.full(len(rows), bias, dtype),
+        centre=centre,
+        centred=centred,
+        boxes=boxes,
+        kind=COMPILED.index(kernel.name),
+        degree=int(kernel.degree),
+        norm_factor=-gamma,
+        reach=reach,
+    )
+    tiles.pack(rows.flat, rows.index, float(factor), slot, packed)
+    return packed
+
+
+def _scratch(left: Rows, right: Packed, sums: int) -> Scratch:
+    dtype = right.values.dtype
+    rows = 2 * lanes_of(dtype)
+    narrowed = left.sparse and len(right.starts) > 0 and left.width > _FULL_PANEL_WIDTH
+    columns = left.width
+    if narrowed:
+        most = np.add.reduceat(left.lengths, np.arange(0, len(left), rows)).max()
+        columns = 1 + min(columns, len(right.centred) + int(most))
+    small = aligned((BAND + 1 + sums + (0 if left.sparse else columns)) * rows, dtype)
+    small[:] = 0
+    tile, bias, partial = np.cumsum([BAND, 1, sums]) * rows
+    return Scratch(
+        panel=aligned(columns * rows, dtype) if left.sparse else small[partial:],
+        tile=small[:tile],
+        bias=small[tile:bias],
+        partial=small[bias:partial],
+        place=np.zeros(left.width if narrowed else 0, np.int32),
+        box=np.empty((3, left.width if len(right.boxes) else 0)),
+    )
+
+
+def _pieces(count: int, work_per_row: float, threads: Threads) -> list[slice]:
+    """Cut the left rows so that threads share them evenly and no piece takes long."""
+    work = count * work_per_row
+    shared = 1 if threads.count == 1 else min(3 * threads.count, work / _LEAST_WORK)
+    size = padded(math.ceil(count / max(1, shared, work / _PIECE_WORK))) or 1
+    return [slice(start, start + size) for start in range(0, count, size)]
+
+
+def _work_per_row(right: Packed) -> float:
+    return len(right.values) * (3 if len(right.starts) else 1) + 12 * len(right.bias)
+
+
+def matrix(
+    kernel: Kernel, left: Rows, right: Rows, dtype: Any, threads: Threads, out: Array | None = None
+) -> Array:
+    """K(right, left), in the first columns of a right x padded(left) array.
+
+    `out` may be a window of a wider array, if its rows are long enough for the padding.
+    """
+    if out is None:
+        out = aligned(len(right) * padded(len(left)), dtype).reshape(len(right), padded(len(left)))
+    if not len(right):
+        return out
+    if not kernel.compiled:
+        for start in range(0, len(left), _CALLED_ROWS):
+            part = left[start : start + _CALLED_ROWS]
+            out[:, start : start + len(part)] = kernel.call(part, right).T
+        out[:, len(left) : padded(len(left))] = 0
+        return out
+    packed = _pack(kernel, right, dtype)
+    stride = out.strides[0] // out.itemsize
+    length = (len(right) - 1) * stride + out.shape[1]
+    cells = np.lib.stride_tricks.as_strided(out, (length,), (out.itemsize,))
+    no_terms = Terms(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, dtype))
+
+    def compute(piece: slice) -> None:
+        part = left[piece]
+        scratch, window = _scratch(part, packed, 0), cells[piece.start :]
+        tiles.run_tiles(
+            part.flat, part.index, packed, no_terms, scratch, np.empty((0, 0)), window, stride
+        )
+
+    threads.map(compute, _pieces(len(left), _work_per_row(packed), threads))
+    rows = 2 * lanes_of(dtype)
+    out[:, -(-len(left) // rows) * rows : padded(len(left))] = 0
+    return out
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """The functions f_k(x) = sum_j coefficients[j, k] K(x, rows[j])."""
+
+    rows: Rows
+    coefficients: Any  # CSR, rows x functions
+
+    @classmethod
+    def single(cls, rows: Rows, weights: Array) -> "Expansion":
+        count = len(weights)
+        parts = weights, np.zeros(count, np.int32), np.arange(count + 1, dtype=np.int32)
+        return cls(rows, sparse.csr_array(parts, shape=(count, 1)))
+
+    def normals(self) -> Any:
+        """w_k = sum_j coefficients[j, k] rows[j], functions x width; sparse only if it must be."""
+        if self.rows.sparse and self.coefficients.shape[1] * self.rows.width > _DENSE_NORMALS:
+            return sparse.csr_array(self.coefficients.T @ self.rows.block().astype(np.float64))
+        return self.rows.combine(self.coefficients)
+
+
+def project(normals: Any, rows: Rows) -> Array:
+    """The linear functions with these normals, at the rows: functions x rows."""
+    if not sparse.issparse(normals):
+        return rows.project(normals)
+    values = rows.block() @ normals.T
+    return np.ascontiguousarray((values.toarray() if rows.sparse else values).T)
+
+
+class Evaluator:
+    """An expansion made ready for many blocks of rows.
+
+    With `skip`, tiles of an RBF kernel too far apart to matter are left out (see SKIPPED). That
+    pays when the left rows come in `cell_order`; `ordered` says that the expansion's already do.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        expansion: Expansion,
+        dtype: Any,
+        skip: bool = False,
+        ordered: bool = False,
+    ) -> None:
+        self.kernel, self.expansion = kernel, expansion
+        rows, coefficients = expansion.rows, expansion.coefficients
+        self.functions = coefficients.shape[1]
+        self.computed = 0  # kernel values so far
+        if kernel.name == "linear":
+            self.normals = expansion.normals()
+        elif kernel.compiled:
+            reach = math.inf
+            if skip and kernel.name == "rbf" and kernel.gamma > 0 and rows.width <= BOXED_WIDTH:
+                total = np.abs(coefficients.data).sum()
+                reach = math.log1p(total / SKIPPED[np.dtype(dtype)]) / kernel.gamma
+                if not ordered:
+                    order = cell_order(rows, 2 * BAND)
+                    rows, coefficients = rows[order], coefficients[order]
+            self.packed = _pack(kernel, rows, dtype, reach)
+            self.terms = Terms(
+                coefficients.indptr.astype(np.int64),
+                coefficients.indices.astype(np.int64),
+                coefficients.data.astype(dtype),
+            )
+
+    def __call__(self, left: Rows, threads: Threads) -> Array:
+        """The functions' values, functions x rows, summed in float64."""
+        right = self.expansion.rows
+        if not len(left) or not len(right):
+            return np.zeros((self.functions, len(left)))
+        if self.kernel.name == "linear":
+            parts = threads.map(
+                lambda piece: project(self.normals, left[piece]),
+                _pieces(len(left), 30 * left.mean_length * self.functions, threads),
+            )
+        elif self.kernel.compiled:
+            parts = threads.map(
+                lambda piece: self._tiled(left[piece]),
+                _pieces(len(left), _work_per_row(self.packed), threads),
+            )
+        else:
+            starts = range(0, len(left), _CALLED_ROWS)
+            parts = [self._called(left[at : at + _CALLED_ROWS], threads) for at in starts]
+        values = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+        if not np.isfinite(values).all():
+            raise self.kernel.overflow()
+        return values
+
+    def _tiled(self, left: Rows) -> Array:
+        sums = np.zeros((self.functions, len(left)))
+        scratch = _scratch(left, self.packed, self.functions)
+        computed = tiles.run_tiles(
+            left.flat, left.index, self.packed, self.terms, scratch, sums, scratch.tile, 0
+        )
+        self.computed += computed
+        return sums
+
+    def _called(self, left: Rows, threads: Threads) -> Array:
+        sums = np.zeros((self.functions, len(left)))
+        for start in range(0, len(self.expansion.rows), _CALLED_ROWS):
+            threads.check()
+            piece = slice(start, start + _CALLED_ROWS)
+            values = self.kernel.call(left, self.expansion.rows[piece])
+            sums += self.expansion.coefficients[piece].T @ values.T
+            self.computed += values.size
+        return sums

@@ -1,0 +1,74 @@
+"""The threads that one worker computes on."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Cancelled(Exception):
+    """The job that this work belongs to has ended."""
+
+
+@cache
+def _helpers(count: int) -> tuple[ThreadPoolExecutor, threading.Semaphore]:
+    """Jobs in one process share their helpers, so that together they stay within its cores."""
+    return ThreadPoolExecutor(count, "dsvm"), threading.Semaphore(count - 1)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_helpers.cache_clear)
+
+
+class Threads:
+    """Runs short pieces of work on up to `count` threads, and gives up between them if told to."""
+
+    def __init__(self, count: int = 1) -> None:
+        self.count = count
+        self.cancelled = threading.Event()
+
+    def check(self) -> None:
+        if self.cancelled.is_set():
+            raise Cancelled
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """`function` of each item, in order. Calls may nest: inner ones take the idle threads."""
+        queue = list(enumerate(items))[::-1]
+        results: dict[int, Result] = {}
+
+        def drain() -> None:
+            try:
+                while True:
+                    self.check()
+                    try:
+                        number, item = queue.pop()
+                    except IndexError:
+                        return
+                    results[number] = function(item)
+            finally:
+                queue.clear()
+
+        def assist() -> None:
+            try:
+                drain()
+            finally:
+                idle.release()
+
+        pool, idle = _helpers(self.count)
+        wanted = range(min(self.count, len(queue)) - 1)
+        helpers = [pool.submit(assist) for _ in wanted if idle.acquire(blocking=False)]
+        try:
+            drain()
+        finally:
+            if not all(helper.done() for helper in helpers):
+                idle.release()  # this thread only waits now, so another may compute
+                wait(helpers)
+                idle.acquire()
+        for helper in helpers:
+            helper.result()
+        return [results[number] for number in range(len(results))]

@@ -1,0 +1,290 @@
+"""The compiled tile loop: dot products, kernel function and weighted sum, all within the cache.
+
+A tile is two vectors of left rows by BAND right rows. The left rows are transposed into a panel
+as they come, so any selection of any block serves as it lies. The right rows are packed once.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dsvm.arrays import Array
+from dsvm.kernels.jit import inner, jit
+from dsvm.kernels.rows import Flat, span
+from dsvm.kernels.simd import absolute, exp2, fill, fma, lanes, load, maximum, minimum, store
+
+LINEAR, POLY, RBF, SIGMOID, LAPLACIAN = range(5)  # in the order of functions.COMPILED
+BAND = 24
+u64 = np.uint64  # an unsigned index spares the test for a negative one
+
+
+class Packed(NamedTuple):
+    """The right rows, scaled so that `panel . row + left bias + bias` is the kernel's argument."""
+
+    values: Array
+    columns: Array
+    starts: Array  # empty for dense rows
+    bias: Array
+    centre: Array  # subtracted from both sides
+    centred: Array  # the columns where `centre` is not zero
+    boxes: Array  # bands x 2 x width: each band's lowest and highest values; empty if unused
+    kind: int
+    degree: int
+    norm_factor: float  # a row's bias is this times its norm
+    reach: float  # tiles whose squared distance is larger are skipped
+
+
+class Terms(NamedTuple):
+    """A CSR matrix of right rows x sums: what each row adds to each sum."""
+
+    starts: Array
+    sums: Array
+    weights: Array
+
+
+class Scratch(NamedTuple):
+    panel: Array  # columns x tile rows
+    tile: Array  # BAND x tile rows
+    bias: Array  # of the panel's rows
+    partial: Array  # sums x tile rows
+    place: Array  # of each column in the panel; empty where the panel has all columns
+    box: Array
+
+
+@jit
+def pack(block: Flat, index: Array, factor: float, slot: Array, out: Packed) -> None:
+    """Fill `out` with the rows, centred and times `factor`. `slot` inverts `out.centred`."""
+    at = u64(0)
+    for i in range(len(index)):
+        start, stop = span(block, index[i])
+        first = at
+        if len(block.starts) == 0:
+            for column in range(u64(block.width)):
+                out.values[at + column] = block.values[u64(start) + column] - out.centre[column]
+            at += u64(block.width)
+        else:
+            for column in out.centred:
+                out.values[at], out.columns[at] = -out.centre[column], column
+                at += u64(1)
+            for k in range(u64(start), u64(stop)):
+                column = block.columns[k]
+                if len(slot) and slot[column] >= 0:
+                    out.values[first + u64(slot[column])] = block.values[k] - out.centre[column]
+                else:
+                    out.values[at], out.columns[at] = block.values[k], column
+                    at += u64(1)
+            out.starts[i + 1] = at
+        norm = 0.0
+        for k in range(first, at):
+            norm += np.float64(out.values[k]) ** 2
+            out.values[k] *= factor
+        if out.kind == RBF:
+            out.bias[i] = out.norm_factor * norm
+
+
+@inner
+def _bound(block: Flat, index: Array, box: Array) -> None:
+    """The rows' lowest values into box[0], their highest into box[1]; box[2] is scratch."""
+    for column in range(u64(block.width)):
+        box[0, column], box[1, column], box[2, column] = np.inf, -np.inf, 0.0
+    for row in index:
+        start, stop = span(block, row)
+        for k in range(u64(start), u64(stop)):
+            column = u64(block.columns[k]) if len(block.starts) else k - u64(start)
+            box[0, column] = min(box[0, column], block.values[k])
+            box[1, column] = max(box[1, column], block.values[k])
+            box[2, column] += 1
+    for column in range(u64(block.width)):
+        if box[2, column] < len(index):
+            box[0, column], box[1, column] = min(box[0, column], 0.0), max(box[1, column], 0.0)
+
+
+@jit
+def bound_bands(block: Flat, index: Array, boxes: Array, box: Array) -> None:
+    for band in range(len(boxes)):
+        _bound(block, index[band * BAND : (band + 1) * BAND], box)
+        for column in range(block.width):
+            boxes[band, 0, column], boxes[band, 1, column] = box[0, column], box[1, column]
+
+
+@inner
+def _distance(box: Array, boxes: Array, band: int) -> float:
+    """The least squared distance between two boxes."""
+    total = 0.0
+    for k in range(u64(box.shape[1])):
+        a, b = box[0, k] - boxes[u64(band), 1, k], boxes[u64(band), 0, k] - box[1, k]
+        apart = a if a > b else b
+        apart = apart if apart > 0.0 else 0.0
+        total += apart * apart
+    return total
+
+
+@inner
+def _transpose(block: Flat, index: Array, right: Packed, scratch: Scratch) -> None:
+    """Put the rows, centred, into the panel, and their biases beside it."""
+    panel, place, n = scratch.panel, scratch.place, lanes(scratch.panel)
+    used = block.width
+    if len(place):  # only the columns that occur get a place; place 0 holds zeros for the others
+        used = 1
+        for column in right.centred:
+            place[column] = used
+            used += 1
+        for row in index:
+            for k in range(block.starts[row], block.starts[row + 1]):
+                if place[block.columns[k]] == 0:
+                    place[block.columns[k]] = used
+                    used += 1
+    if len(block.starts):
+        for at in range(0, used * 2 * n, n):
+            store(panel, at, fill(panel, 0))
+        for column in right.centred:
+            at = (place[column] if len(place) else column) * 2 * n
+            store(panel, at, fill(panel, -right.centre[column]))
+            store(panel, at + n, fill(panel, -right.centre[column]))
+    for i in range(len(index)):
+        start, stop = span(block, index[i])
+        if len(block.starts):
+            for k in range(u64(start), u64(stop)):
+                c = u64(block.columns[k])
+                row = u64(place[c]) if len(place) else c
+                panel[row * u64(2 * n) + u64(i)] = block.values[k] - right.centre[c]
+        else:
+            for c in range(u64(block.width)):
+                panel[c * u64(2 * n) + u64(i)] = block.values[u64(start) + c] - right.centre[c]
+    for half in range(0, 2 * n, n):
+        norm = fill(panel, 0)
+        if right.kind == RBF or right.kind == LAPLACIAN:
+            for at in range(half, used * 2 * n, 2 * n):
+                x = load(panel, at)
+                norm = fma(x, x, norm) if right.kind == RBF else norm + absolute(x)
+        store(scratch.bias, half, norm * right.norm_factor)
+
+
+@inner
+def _dense_dots(panel: Array, right: Packed, first: int, count: int, tile: Array) -> None:
+    """Six right rows share each load of the panel, which makes this loop run at the FMA's limit."""
+    n, z, width = lanes(panel), right.values, len(right.centre)
+    w = u64(width)
+    for half in range(0, 2 * n, n):
+        for j in range(0, count, 6):
+            a = b = c = d = e = f = fill(panel, 0)
+            for column in range(width):
+                x = load(panel, column * 2 * n + half)
+                k = u64((first + j) * width + column)
+                a = fma(x, z[k], a)
+                b = fma(x, z[k + w], b)
+                c = fma(x, z[k + u64(2) * w], c)
+                d = fma(x, z[k + u64(3) * w], d)
+                e = fma(x, z[k + u64(4) * w], e)
+                f = fma(x, z[k + u64(5) * w], f)
+            at = j * 2 * n + half
+            store(tile, at, a)
+            store(tile, at + 2 * n, b)
+            store(tile, at + 4 * n, c)
+            store(tile, at + 6 * n, d)
+            store(tile, at + 8 * n, e)
+            store(tile, at + 10 * n, f)
+
+
+@inner
+def _sparse_dots(scratch: Scratch, right: Packed, first: int, count: int) -> None:
+    """Only a right row's own values cost. For the L1 distance, each adds |x - z| - |x|."""
+    panel, place, n = scratch.panel, scratch.place, lanes(scratch.panel)
+    for j in range(count):
+        a = b = fill(panel, 0)
+        for k in range(u64(right.starts[u64(first + j)]), u64(right.starts[u64(first + j + 1)])):
+            column = np.uint32(right.columns[k])
+            at = (place[column] if len(place) else right.columns[k]) * 2 * n
+            x, y, z = load(panel, at), load(panel, at + n), right.values[k]
+            if right.kind == LAPLACIAN:
+                a = fma(absolute(x - z) - absolute(x), right.norm_factor, a)
+                b = fma(absolute(y - z) - absolute(y), right.norm_factor, b)
+            else:
+                a, b = fma(x, z, a), fma(y, z, b)
+        store(scratch.tile, j * 2 * n, a)
+        store(scratch.tile, j * 2 * n + n, b)
+
+
+@inner
+def _function(x: Any, kind: int, degree: int, like: Array) -> Any:
+    """The kernel's value from its argument."""
+    if kind == RBF or kind == LAPLACIAN:
+        return exp2(minimum(0.0, x))
+    if kind == POLY:
+        power = fill(like, 1)
+        for _ in range(degree):
+            power = power * x
+        return power
+    if kind == SIGMOID:
+        return 1.0 - 2.0 / (exp2(minimum(64.0, maximum(-64.0, x))) + 1.0)
+    return x
+
+
+@inner
+def _flush(partial: Array, sums: Array, at: int, count: int, rows: int) -> None:
+    """Move the partial sums on into float64, before their rounding errors add up."""
+    for k in range(u64(len(sums))):
+        for i in range(u64(count)):
+            sums[k, u64(at) + i] += partial[k * u64(rows) + i]
+        for i in range(u64(rows)):
+            partial[k * u64(rows) + i] = 0
+
+
+@jit
+def run_tiles(
+    block: Flat,
+    index: Array,
+    right: Packed,
+    terms: Terms,
+    scratch: Scratch,
+    sums: Array,
+    matrix: Array,
+    stride: int,
+) -> int:
+    """With terms, sums[k, i] += sum_j K(i, j) terms[j, k]; else matrix[j stride + i] = K(i, j).
+
+    i runs over `index`, and j over the right rows. Returns the number of values computed.
+    """
+    panel, tile, partial = scratch.panel, scratch.tile, scratch.partial
+    n, rights, computed = lanes(panel), len(right.bias), 0
+    for at in range(0, len(index), 2 * n):
+        rows = index[at : at + 2 * n]
+        if len(right.boxes):
+            _bound(block, rows, scratch.box)
+        ready, pending = False, 0
+        for first in range(0, rights, BAND):
+            if (
+                len(right.boxes)
+                and _distance(scratch.box, right.boxes, first // BAND) > right.reach
+            ):
+                continue
+            if not ready:
+                _transpose(block, rows, right, scratch)
+                ready = True
+            count = min(BAND, rights - first)
+            computed += count * len(rows)
+            if len(right.starts):
+                _sparse_dots(scratch, right, first, count)
+            else:
+                _dense_dots(panel, right, first, count, tile)
+            for j in range(first, first + count):
+                for half in range(0, 2 * n, n):
+                    x = load(tile, (j - first) * 2 * n + half) + load(scratch.bias, half)
+                    x = _function(x + right.bias[u64(j)], right.kind, right.degree, panel)
+                    if len(terms.starts):
+                        for k in range(u64(terms.starts[u64(j)]), u64(terms.starts[u64(j + 1)])):
+                            to = terms.sums[k] * 2 * n + half
+                            store(partial, to, fma(x, terms.weights[k], load(partial, to)))
+                    else:
+                        store(matrix, j * stride + at + half, x)
+            pending += count
+            if pending >= 64 + 8 * len(sums):
+                _flush(partial, sums, at, len(rows), 2 * n)
+                pending = 0
+        if pending:
+            _flush(partial, sums, at, len(rows), 2 * n)
+        if len(scratch.place):
+            for row in rows:
+                for k in range(block.starts[row], block.starts[row + 1]):
+                    scratch.place[block.columns[k]] = 0
+    return computed

@@ -1,0 +1,93 @@
+"""What a caller gives the round loop, and what it gets back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from dsvm.arrays import Array, Block
+
+# Why a fit ended. "stalled": the gap stopped falling short of `tol`, as on unscaled columns.
+Reason = Literal["converged", "max_iter", "max_time", "stalled"]
+
+
+@dataclass(frozen=True)
+class WorkerRecord:
+    name: str
+    rows: int  # in its shard
+    entries_per_second: float  # kernel values, while it was busy
+    memory: int  # resident bytes of its process
+    budget: int
+
+
+@dataclass(frozen=True)
+class Round:
+    """The state after one scan. Every field is plain enough for JSON."""
+
+    number: int  # from 1; one for each scan
+    seconds: float  # since the fit began, earlier runs of a resumed one included
+    gap: float  # the worst of all problems
+    objective: float  # their sum
+    certified: bool  # the gap was computed in float64 over all rows
+    support: int  # rows with a multiplier in any problem
+    free: int  # multipliers on the margin, over all problems
+    bound: int  # multipliers at the bound
+    violators: int
+    swapped: int  # rows that entered the working sets before this scan
+    working_set: int
+    deals: int
+    gaps: tuple[float | None, ...]  # of each problem; None until it has been started
+    tasks: int  # in this round, as are the next four
+    entries: int  # kernel values
+    bytes_read: int
+    bytes_sent: int  # between coordinator and workers, both ways
+    worker_seconds: float  # of CPU
+    workers: tuple[WorkerRecord, ...]
+    lost_workers: int  # so far
+    checkpoints: int  # so far
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """All that a stopped fit needs to go on: JSON fields and named arrays."""
+
+    fields: dict[str, Any]
+    arrays: dict[str, Array]
+
+
+class Keeper(Protocol):
+    """Where the snapshots of one fit are kept."""
+
+    def load(self) -> Snapshot | None: ...
+
+    def due(self) -> bool: ...
+
+    def save(self, snapshot: Snapshot) -> None: ...
+
+
+@dataclass(frozen=True)
+class Settings:
+    tol: float = 1e-3
+    max_rounds: int | None = None
+    deadline: float | None = None  # on the clock of time.monotonic
+    callback: Callable[[Round], object] | None = None
+    keeper: Keeper | None = None
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Arrays without a stated shape have one value for each problem."""
+
+    support: Array  # the sorted numbers of the rows with a multiplier in any problem
+    beta: Any  # CSR array, problems x support
+    rows: Block | None  # the support rows, prepared; None if they do not fit the budget
+    normals: Block | None  # w of a linear kernel, problems x width; sparse only if it must be
+    w0: Array  # the decision value is K beta + w0
+    epsilon: Array  # as given or as found
+    objective: Array  # L; without the epsilon term where epsilon is found
+    norm: Array  # |w|^2 = beta' K beta; NaN unless certified
+    gap: Array
+    free: Array  # how many multipliers are on the margin
+    bound: Array
+    certified: bool
+    reason: Reason
+    history: list[Round] = field(default_factory=list)
