@@ -104,7 +104,8 @@ class CsrWriter:
 
 def canonical(matrix: Block) -> Block:
     """`matrix` as a `csr_array` with sorted, unique indices. The original is left as it is."""
-    matrix = sparse.csr_array(matrix)
+    if not isinstance(matrix, sparse.csr_array):
+        matrix = sparse.csr_array(matrix)
     if not matrix.has_canonical_format:
         matrix = matrix.copy()
         matrix.sum_duplicates()

@@ -1,0 +1,137 @@
+"""Learning, in one pass, what fills each column's gaps and how the column is scaled."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+from dsvm.arrays import Array
+from dsvm.errors import InputError
+from dsvm.model.gaps import column_name, rows_with_gaps
+from dsvm.model.schema import Schema
+from dsvm.model.statistics import Moments, Sample, Summary
+from dsvm.solver.source import Chunk, Fold
+
+# Sums depend on the order of their terms in the last few bits. Keeping this many hides that.
+KEPT_BITS = 32
+WILD_RATIO = 100  # in a distance, the narrower of two such columns counts 1e-4 of the wider
+
+
+def category_counts(schema: Schema) -> dict[int, int]:
+    """The place of each column of categories, and how many it has."""
+    columns = enumerate(schema.columns or ())
+    return {at: len(column.categories) for at, column in columns if column.kind == "category"}
+
+
+def summarise(schema: Schema, fold: Fold, missing: str | None) -> Summary:
+    summary = fold(partial(_measure, schema, missing), Summary.merge)
+    if summary.rows == 0:
+        raise InputError(
+            "Every row has a gap or the weight zero, so none is left. Pass --missing median, or "
+            "drop the columns that are mostly empty."
+            if missing == "drop"
+            else "Every row has the weight zero. Give some rows a positive weight."
+        )
+    return summary
+
+
+def _measure(schema: Schema, missing: str | None, chunk: Chunk) -> Summary:
+    X = chunk.X
+    gaps = rows_with_gaps(X, chunk.start, schema, allowed=missing is not None)
+    used = np.ones(X.shape[0], bool) if chunk.weight is None else chunk.weight != 0
+    if missing == "drop" and gaps is not None:
+        used &= ~gaps
+    rows = np.flatnonzero(used)
+    X = X if len(rows) == len(used) else X[rows]
+    if missing is None:
+        return Summary(len(rows), Moments.of(X), None, {})
+    tallies = {}
+    for at, count in category_counts(schema).items():
+        codes = X[:, [at]].toarray() if sparse.issparse(X) else X[:, at]
+        tallies[at] = np.bincount(codes[codes >= 0].astype(np.intp), minlength=count)
+    return Summary(len(rows), Moments.of(X), Sample.of(X, chunk.start + rows), tallies)
+
+
+def fills(summary: Summary) -> Array:
+    """Each column's median, or its commonest category; its mean if the sample has only gaps."""
+    assert summary.sample is not None
+    medians = summary.sample.medians()
+    fill = np.where(np.isnan(medians), _rounded(summary.moments.mean), medians)
+    for at, tally in summary.tallies.items():
+        fill[at] = tally.argmax() if tally.any() else -1
+    return fill
+
+
+def scaling(
+    schema: Schema, summary: Summary, fill: Array | None, scale: str, is_sparse: bool
+) -> tuple[Array | None, Array]:
+    """`centre` and `factor` of `(x - centre) * factor`. Sparse data has no centre."""
+    moments = summary.moments
+    if fill is not None:
+        moments = moments.merge(Moments.constant(summary.rows - moments.count, fill))
+    if scale == "standard":
+        spread = _rounded(moments.deviation)
+        grid = np.ldexp(1.0, np.frexp(spread)[1] - KEPT_BITS)
+        centre = np.where(spread > 0, np.rint(moments.mean / grid) * grid, moments.low)
+    elif is_sparse:
+        centre, spread = np.zeros(schema.width), np.maximum(-moments.low, moments.high)
+    else:
+        centre, spread = moments.low.copy(), moments.high - moments.low
+    if not np.isfinite(spread).all():
+        column = column_name(schema, int(np.isfinite(spread).argmin()))
+        raise InputError(
+            f"The values of column {column} are too large to scale. Divide them first."
+        )
+    factor = 1 / np.where(spread >= np.finfo(np.float64).tiny, spread, 1)
+    categories = list(category_counts(schema))
+    centre[categories], factor[categories] = 0, 1
+    return None if is_sparse else centre, factor
+
+
+def _rounded(values: Array) -> Array:
+    fraction, exponent = np.frexp(values)
+    return np.ldexp(np.rint(np.ldexp(fraction, KEPT_BITS)), exponent - KEPT_BITS)
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """The least and greatest value of each column: cheap to take within another pass."""
+
+    low: Array
+    high: Array
+
+    @classmethod
+    def of(cls, chunk: Chunk) -> "Ranges":
+        X = chunk.X
+        if not sparse.issparse(X):
+            return cls(np.fmin.reduce(X, initial=np.inf), np.fmax.reduce(X, initial=-np.inf))
+        low, high = np.zeros((2, X.shape[1]), X.dtype)
+        np.fmin.at(low, X.indices, X.data)
+        np.fmax.at(high, X.indices, X.data)
+        return cls(low, high)
+
+    def merge(self, other: "Ranges") -> "Ranges":
+        return Ranges(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
+
+
+def scale_warning(schema: Schema, ranges: Ranges) -> str | None:
+    """Advice to scale, if the columns of unprepared chunks differ wildly in their ranges.
+
+    The widest is compared with the lower quartile: a few nearly constant columns do no harm.
+    """
+    spans = ranges.high.astype(np.float64) - ranges.low
+    spans[list(category_counts(schema))] = 1
+    varying = np.flatnonzero(spans > 0)
+    if len(varying) < 2:
+        return None
+    order = varying[np.argsort(spans[varying])]
+    narrow, wide = int(order[len(order) // 4]), int(order[-1])
+    if spans[wide] < WILD_RATIO * spans[narrow]:
+        return None
+    return (
+        f"The columns differ wildly in scale: column {column_name(schema, wide)} spans "
+        f"{spans[wide]:.3g}, and column {column_name(schema, narrow)} only {spans[narrow]:.3g}. "
+        "The model will all but ignore the narrow ones. Pass --scale standard (in Python, "
+        'scale="standard").'
+    )

@@ -1,0 +1,173 @@
+"""Zarr arrays that other programs wrote, read through the Zarr library."""
+
+import gzip
+import math
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.errors import NodeNotFoundError
+from zarr.storage import LocalStore, MemoryStore
+
+from dsvm.arrays import Array
+from dsvm.errors import InputError, StorageError
+from dsvm.storage.in_memory import Held
+from dsvm.storage.location import Location
+from dsvm.storage.rows import Rows, as_block
+
+# Zarr decodes the chunks of one request side by side, so a request is kept this small.
+REQUEST_BYTES = 2**22
+REQUEST_CHUNKS = 256
+COPIES = 3  # of a request's values at once: encoded, decoded, and gathered
+TEXT_BYTES = 100  # allowed for one value of text
+
+Box = tuple[slice, ...]
+
+
+def open_node(location: Location) -> Any:
+    """The Zarr array or group at `location`."""
+
+    def open_() -> Any:
+        options = location.storage_options or None
+        try:
+            return zarr.open(location.url, mode="r", storage_options=options)
+        except (NodeNotFoundError, FileNotFoundError, NotADirectoryError):
+            return None
+
+    node = location.attempt("open", open_)
+    if node is not None:
+        return node
+    if location.names() is None:
+        raise StorageError(
+            f"{location} does not exist, or this machine cannot see it. Check the path."
+        )
+    raise StorageError(
+        f"{location} is not a Zarr store. Check the path; `dsvm ingest` makes a store from CSV, "
+        "Parquet or LIBSVM files."
+    )
+
+
+def local_location(node: Any) -> Location | None:
+    """Where an open array or group lies, if on a disk: workers may have another working folder."""
+    return Location(node.store.root / node.path) if isinstance(node.store, LocalStore) else None
+
+
+def member(group: Any, name: str, location: Location | None, *, needed: bool) -> Rows | None:
+    where = location or Location(f"zarr://{group.path}")
+    node = where.attempt("open", lambda: group.get(name))
+    if isinstance(node, zarr.Array):
+        return zarr_rows(node, location and location / name)
+    if not needed:
+        return None
+    names = where.attempt("list", lambda: sorted(group.array_keys()))
+    raise InputError(
+        f'{location or "The Zarr group"} has no array "{name}". Its arrays are {names}: '
+        "name the right one, or give the path of the array itself."
+    )
+
+
+def zarr_rows(array: Any, location: Location | None) -> Rows:
+    dtype = np.dtype(array.dtype)
+    request = _request_shape(array.shape, array.chunks, dtype)
+    return Rows(
+        array.shape,
+        dtype,
+        partial(_ZarrWindow, location or array, array.shape, request),
+        stored_rows=max(1, min(array.chunks[:1] + array.shape[:1], default=1)),
+        read_bytes=COPIES * math.prod(request) * _value_bytes(dtype),
+        lazy=True,
+    )
+
+
+@dataclass(frozen=True)
+class _ZarrWindow:
+    origin: Any  # a Location, or the array itself where it has none
+    shape: tuple[int, ...]
+    request: tuple[int, ...]
+    start: int
+    stop: int
+
+    def read(self, dtype: np.dtype | None) -> Array:
+        array = self._open()
+        out = np.empty((self.stop - self.start, *self.shape[1:]), dtype or array.dtype)
+        rows = (slice(self.start, self.stop), *(slice(0, size) for size in self.shape[1:]))
+        for box in _cut(rows, self.request):
+            place = slice(box[0].start - self.start, box[0].stop - self.start)
+            out[(place, *box[1:])] = self._fetch(array, box)
+        return as_block(out, dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if isinstance(getattr(self.origin, "store", None), MemoryStore):  # it would travel whole
+            return Held, (self.read(None),)
+        return type(self), (self.origin, self.shape, self.request, self.start, self.stop)
+
+    def _open(self) -> Any:
+        """Opened for every read: where the path is not visible, Zarr would give fill values."""
+        if not isinstance(self.origin, Location):
+            return self.origin
+        array = open_node(self.origin)
+        if getattr(array, "shape", None) != self.shape:
+            raise StorageError(
+                f"{self.origin} had the shape {self.shape}, and was rewritten while it was being "
+                "read. Run again when nothing writes to it."
+            )
+        return array
+
+    def _fetch(self, array: Any, box: Box) -> Array:
+        known = isinstance(self.origin, Location)
+        where = self.origin if known else Location(f"zarr://{array.path}")
+
+        def decoded(box: Box) -> Array | None:
+            try:
+                return array[box]
+            except (ValueError, RuntimeError, EOFError, zlib.error, gzip.BadGzipFile):
+                return None
+
+        values = where.attempt("read", partial(decoded, box))
+        if values is not None:
+            return values
+        files = array.shards or array.chunks
+        for piece in _cut(box, files):
+            if where.attempt("read", partial(decoded, piece)) is None:
+                box = piece
+                break
+        index = tuple(cut.start // size for cut, size in zip(box, files, strict=True))
+        raise StorageError(
+            f"The chunk {where / array.metadata.encode_chunk_key(index)} is damaged: it cannot "
+            "be decoded. Restore it from a copy, or write the store again."
+        )
+
+
+def _cut(box: Box, steps: tuple[int, ...]) -> Iterator[Box]:
+    """The pieces of `box` between multiples of `steps`."""
+    axes = [
+        [
+            slice(max(low, cut.start), min(low + step, cut.stop))
+            for low in range(cut.start - cut.start % step, cut.stop, step)
+        ]
+        for cut, step in zip(box, steps, strict=True)
+    ]
+    return product(*axes)
+
+
+def _request_shape(
+    shape: tuple[int, ...], chunks: tuple[int, ...], dtype: np.dtype
+) -> tuple[int, ...]:
+    """As many whole chunks as one request may take, along the columns first; at least one."""
+    chunks = tuple(max(1, chunk) for chunk in chunks)
+    room = min(REQUEST_CHUNKS, REQUEST_BYTES // (math.prod(chunks) * _value_bytes(dtype)))
+    request: list[int] = []
+    for size, chunk in zip(reversed(shape), reversed(chunks), strict=True):
+        count = max(1, min(room, -(-size // chunk)))
+        request.insert(0, count * chunk)
+        room //= count
+    return tuple(request)
+
+
+def _value_bytes(dtype: np.dtype) -> int:
+    return TEXT_BYTES if dtype.kind in "OT" else max(1, dtype.itemsize)

@@ -1,0 +1,189 @@
+"""Dask arrays and data frames.
+
+A window carries the tasks of its own blocks and runs them in the thread that reads it. Handing
+them to the scheduler would deadlock a worker whose only thread is the one that waits.
+"""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import dask
+import numpy as np
+from dask._task_spec import convert_legacy_graph
+from dask.task_spec import DataNode
+from dask.typing import Key
+from scipy import sparse
+
+from dsvm.arrays import Block
+from dsvm.errors import InputError
+from dsvm.storage.persisted import Persisted
+from dsvm.storage.rows import Rows, as_block
+
+COPIES = 3  # of a row of blocks at once: a task's input, its result, and the converted rows
+
+Convert = Callable[[Any, np.dtype | None], Block]
+
+
+def dask_array_rows(array: Any) -> Rows:
+    if array.ndim not in (1, 2):
+        return Rows(array.shape, array.dtype, _Graph([], None).window([], as_block))
+    blocks = array.to_delayed(optimize_graph=False).reshape(array.numblocks[0], -1)
+    graph = _Graph([[block.key for block in row] for row in blocks], array)
+    heights, widths = array.chunks[0], array.chunks[1] if array.ndim == 2 else (1,)
+    # A sparse array's declared block type is often wrong, so one block is looked at.
+    is_sparse = array.ndim == 2 and _measure_all([blocks[0, 0]])[0].entries is not None
+    entries, largest = None, 0
+    if is_sparse or math.isnan(sum(heights) + sum(widths)):
+        found = np.array(_measure_all(blocks.ravel()), object).reshape(blocks.shape)
+        heights, widths = [size.rows for size in found[:, 0]], [size.width for size in found[0]]
+        counts = [sum(size.entries or 0 for size in row) for row in found]
+        if is_sparse:
+            entries, largest = sum(counts), max(counts) * (array.dtype.itemsize + 8)
+    if not is_sparse:
+        largest = max(heights) * sum(widths) * array.dtype.itemsize
+    shape = (sum(heights), sum(widths))[: array.ndim]
+    window = graph.window(heights, _convert_block)
+    return Rows(shape, array.dtype, window, entries, _step(heights), COPIES * largest, lazy=True)
+
+
+def dask_frame_rows(frame: Any) -> Rows:
+    """A data frame or a series. One pass finds its partitions' lengths and its categories."""
+    from dsvm.storage import frames
+
+    partitions = frame.to_delayed()
+    graph = _Graph([[partition.key] for partition in partitions], partitions[0])
+    if frame.ndim == 1:
+        sizes = _measure_all(partitions)
+        heights = [size.rows for size in sizes]
+        dtype = frame.dtype if isinstance(frame.dtype, np.dtype) else np.dtype(object)
+        window, read_bytes = graph.window(heights, as_block), COPIES * 8 * max(heights)
+        return Rows((sum(heights),), dtype, window, None, _step(heights), read_bytes, lazy=True)
+    surveys = dask.compute(*map(dask.delayed(frames.survey), partitions))
+    schema, heights = frames.schema_of(frame.columns, surveys), [each.rows for each in surveys]
+    largest = max(max(each.bytes, 8 * each.rows * schema.width) for each in surveys)
+    return Rows(
+        (sum(heights), schema.width),
+        np.result_type(*{each.dtype for each in surveys}),
+        graph.window(heights, partial(frames.encode, schema)),
+        stored_rows=_step(heights),
+        read_bytes=COPIES * largest,
+        lazy=True,
+        schema=schema,
+    )
+
+
+@dataclass(frozen=True)
+class _Size:
+    rows: int
+    width: int
+    entries: int | None
+
+
+def _measure(block: Any) -> _Size:
+    return _Size(block.shape[0], math.prod(block.shape[1:]), getattr(block, "nnz", None))
+
+
+def _measure_all(blocks: Sequence[Any]) -> tuple[_Size, ...]:
+    return dask.compute(*map(dask.delayed(_measure), blocks))
+
+
+def _step(heights: Sequence[int]) -> int:
+    """The height of regular blocks. Uneven ones are cut somewhere by any step: their largest."""
+    return max(1, *heights)
+
+
+def _convert_block(block: Any, dtype: np.dtype | None) -> Block:
+    return as_block(block.tocsr() if hasattr(block, "tocsr") else block, dtype)
+
+
+@dataclass(frozen=True)
+class _Stripe:
+    """Rows `start` to `stop` of one row of blocks, which is `height` high."""
+
+    keys: list[Key]
+    tasks: dict[Key, Any]
+    persisted: Persisted | None
+    height: int
+    start: int
+    stop: int
+
+    def read(self, convert: Convert, dtype: np.dtype | None) -> Block:
+        known = self.persisted.fetch() if self.persisted else {}
+        tasks = {**self.tasks, **{key: DataNode(key, block) for key, block in known.items()}}
+        pieces = []
+        for block in dask.core.get(tasks, self.keys):
+            if block.shape[0] != self.height:
+                raise InputError(
+                    f"The Dask block {self.keys[0]} has {block.shape[0]} rows, where "
+                    f"{self.height} were declared or found before. Declare the right chunks, and "
+                    "persist a collection whose rows change from one computation to the next."
+                )
+            block = block.tocsr() if hasattr(block, "tocsr") else getattr(block, "iloc", block)
+            pieces.append(convert(block[self.start : self.stop], dtype))
+        if len(pieces) == 1:
+            return pieces[0]
+        return sparse.hstack(pieces, "csr") if sparse.issparse(pieces[0]) else np.hstack(pieces)
+
+
+@dataclass(frozen=True)
+class _GraphWindow:
+    stripes: tuple[_Stripe, ...]
+    convert: Convert
+
+    def read(self, dtype: np.dtype | None) -> Block:
+        first = self.stripes[0].read(self.convert, dtype)
+        if dtype is None or sparse.issparse(first):
+            pieces = [first, *(stripe.read(self.convert, dtype) for stripe in self.stripes[1:])]
+            joined = np.concatenate(pieces) if dtype is None else sparse.vstack(pieces, "csr")
+            return as_block(joined, dtype)
+        # Always a copy: a view would keep its whole block alive.
+        ends = list(accumulate(stripe.stop - stripe.start for stripe in self.stripes))
+        out = np.empty((ends[-1], *first.shape[1:]), dtype)
+        out[: ends[0]] = first
+        del first
+        for stripe, low, high in zip(self.stripes[1:], ends, ends[1:], strict=False):
+            out[low:high] = stripe.read(self.convert, dtype)
+        return out
+
+
+class _Graph:
+    """A collection's tasks, and the keys of its blocks, row by row."""
+
+    def __init__(self, keys: list[list[Key]], collection: Any) -> None:
+        self._keys, self._collection = keys, collection  # holding it keeps its futures alive
+        graph = {} if collection is None else dict(collection.__dask_graph__())
+        self._persisted = Persisted.of(graph)
+        remote = set(self._persisted.keys if self._persisted else ())
+        self._tasks = convert_legacy_graph(
+            {key: task for key, task in graph.items() if key not in remote}, {*graph, *remote}
+        )
+
+    def window(self, heights: Sequence[int], convert: Convert) -> Callable[..., _GraphWindow]:
+        return partial(self._window, [0, *accumulate(heights)], convert)
+
+    def _window(self, starts: list[int], convert: Convert, start: int, stop: int) -> _GraphWindow:
+        first = min(bisect_right(starts, start), len(self._keys)) - 1
+        stripes = []
+        for index in range(first, max(first + 1, bisect_left(starts, stop))):
+            offset, end = starts[index : index + 2]
+            if end > offset or index == first:
+                rows = max(start, offset) - offset, min(stop, end) - offset
+                keys = self._keys[index]
+                stripes.append(_Stripe(keys, *self._cull(keys), end - offset, *rows))
+        return _GraphWindow(tuple(stripes), convert)
+
+    def _cull(self, keys: list[Key]) -> tuple[dict[Key, Any], Persisted | None]:
+        tasks, remote, wanted = {}, set(), list(keys)
+        while wanted:
+            key = wanted.pop()
+            if key not in self._tasks:
+                remote.add(key)
+            elif key not in tasks:
+                tasks[key] = self._tasks[key]
+                wanted += tasks[key].dependencies
+        return tasks, self._persisted and self._persisted.only(remote)

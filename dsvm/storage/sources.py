@@ -1,0 +1,258 @@
+"""`open_source`: any kind of input, as the rows that the solver reads.
+
+Dask, Zarr and pandas are imported only for input of their own kind.
+"""
+
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+from scipy import sparse
+
+from dsvm.errors import InputError
+from dsvm.model.schema import Schema
+from dsvm.solver.source import Chunk, Part, Shape, Source
+from dsvm.storage.dataset import Dataset, working_type
+from dsvm.storage.in_memory import array_rows, sparse_rows
+from dsvm.storage.location import Location
+from dsvm.storage.manifest import kind_at
+from dsvm.storage.rows import Rows, Window
+
+Options = Mapping[str, Any] | None
+
+
+class DataSource(Source, Protocol):
+    """A `Source` that also says what it holds."""
+
+    schema: Schema
+    dtype: np.dtype  # of Chunk.X
+    has_labels: bool
+    lazy: bool  # a path, Zarr or Dask input, which workers can read for themselves
+
+    @property
+    def identity(self) -> str | None:
+        """A digest of the content, where that is known without reading the rows."""
+
+
+def open_source(
+    X: Any,
+    y: Any = None,
+    weight: Any = None,
+    *,
+    storage_options: Options = None,
+    x_name: str = "X",
+    y_name: str = "y",
+) -> DataSource:
+    """Open a store, an array or a data frame. Nothing that is passed is ever written to.
+
+    `y` and `weight` are arrays of any kind, paths of Zarr arrays, or names of columns of the data
+    frame `X`; they replace those of a store. `x_name` and `y_name` name a foreign group's arrays.
+    """
+    named: dict[str, Any] = {}
+    if hasattr(X, "columns") and hasattr(X, "iloc"):
+        roles = {"target": y, "weight": weight}
+        named = {role: name for role, name in roles.items() if _is_column(X, name)}
+        y, weight = (X[named[role]] if role in named else roles[role] for role in roles)
+        X = X.drop(columns=list(named.values())) if named else X
+    features, labels = _open_features(X, storage_options, x_name, y_name if y is None else None)
+    rows = features.shape.rows
+    if y is not None:
+        labels = _open_rows(y, "y", storage_options)
+    if isinstance(weight, int | float | np.number):
+        weight = np.broadcast_to(weight, rows)
+    weights = None if weight is None else _open_rows(weight, "weight", storage_options)
+    if labels is None and weights is None:
+        return features
+    _check_column(labels, "y", rows)
+    _check_column(weights, "weight", rows)
+    return _Labelled(features, labels, weights, replace(features.schema, **named))
+
+
+def _is_column(frame: Any, name: Any) -> bool:
+    return isinstance(name, str) and name in frame.columns
+
+
+def _is_a(data: Any, module: str, *names: str) -> bool:
+    """`isinstance` without the import: no object comes from a module that is not loaded."""
+    loaded = sys.modules.get(module)
+    return loaded is not None and isinstance(data, tuple(getattr(loaded, name) for name in names))
+
+
+def _is_path(data: Any) -> bool:
+    return isinstance(data, str | os.PathLike | Location)
+
+
+def _is_zarr(data: Any) -> bool:
+    return _is_a(data, "zarr", "Array", "Group")
+
+
+def _open_features(
+    X: Any, options: Options, x_name: str, y_name: str | None
+) -> tuple[DataSource, Rows | None]:
+    """X, and the labels that lie beside it in a foreign group."""
+    if not (_is_path(X) or _is_zarr(X)):
+        return _Features(_open_rows(X, "X", options)), None
+    location = _locate(X, options)
+    if location is not None and kind_at(location) is not None:
+        return Dataset.open(location), None
+
+    from dsvm.storage import foreign
+
+    node = foreign.open_node(location) if location and _is_path(X) else X
+    if _is_a(node, "zarr", "Array"):
+        return _Features(foreign.zarr_rows(node, location)), None
+    features = foreign.member(node, x_name, location, needed=True)
+    assert features is not None
+    labels = foreign.member(node, y_name, location, needed=y_name != "y") if y_name else None
+    return _Features(features), labels
+
+
+def _locate(data: Any, options: Options) -> Location | None:
+    if _is_path(data):
+        return Location(data, options)
+    from dsvm.storage.foreign import local_location
+
+    return local_location(data)
+
+
+def _open_rows(data: Any, name: str, options: Options) -> Rows:
+    if _is_a(data, "xarray", "DataArray"):
+        data = data.data
+    if _is_path(data) or _is_zarr(data):
+        from dsvm.storage import foreign
+
+        location = _locate(data, options)
+        node = foreign.open_node(location) if location and _is_path(data) else data
+        if not _is_a(node, "zarr", "Array"):
+            raise InputError(f"{name} is a Zarr group. Give the path of one array inside it.")
+        return foreign.zarr_rows(node, location)
+    if _is_a(data, "dask.array", "Array"):
+        from dsvm.storage.graphs import dask_array_rows
+
+        return dask_array_rows(data)
+    if _is_a(data, "dask.dataframe", "DataFrame", "Series"):
+        from dsvm.storage.graphs import dask_frame_rows
+
+        if name != "X" and data.ndim == 2 and len(data.columns) == 1:
+            data = data[data.columns[0]]
+        return dask_frame_rows(data)
+    if name == "X" and _is_a(data, "pandas", "DataFrame"):
+        from dsvm.storage.frames import frame_rows
+
+        return frame_rows(data)
+    return sparse_rows(data) if sparse.issparse(data) else array_rows(data, name)
+
+
+def _check_features(X: Rows) -> None:
+    if len(X.shape) != 2:
+        advice = "X.reshape(-1, 1) makes one column, and X.reshape(1, -1) one row"
+        raise InputError(
+            f"X must have two dimensions, rows and columns, but has the shape {X.shape}. "
+            f"Reshape your data: {advice if len(X.shape) < 2 else 'X.reshape(len(X), -1)'}."
+        )
+    if X.dtype.kind == "c":
+        raise InputError(
+            f"Complex data not supported: X has the type {X.dtype}. Give real numbers."
+        )
+    if X.dtype.kind not in "biufO":
+        raise InputError(
+            f"X holds {'text' if X.dtype.kind in 'UST' else X.dtype}, not numbers. Convert it, or "
+            "pass a data frame, whose text columns are read as categories."
+        )
+    for size, what in zip(X.shape, ("rows", "columns"), strict=True):
+        if size == 0:
+            raise InputError(f"X has no {what}: its shape is {X.shape}. Check the input.")
+
+
+def _check_column(column: Rows | None, name: str, rows: int) -> None:
+    if column is None:
+        return
+    if column.entries is not None:
+        raise InputError(f"{name} is a sparse matrix. Give a dense array, one value for each row.")
+    if not column.shape or column.shape[1:] not in ((), (1,)):
+        raise InputError(f"{name} has the shape {column.shape}. Give one value for each row.")
+    if column.shape[0] != rows:
+        raise InputError(
+            f"X has {rows} rows, and {name} has {column.shape[0]}. Give one value for each row."
+        )
+    if column.dtype.kind in ("cV" if name == "y" else "cVUSTmM"):
+        wanted = "real numbers, booleans or text" if name == "y" else "real numbers"
+        raise InputError(f"{name} has the type {column.dtype}. Give {wanted}.")
+
+
+class _Features:
+    """X alone."""
+
+    identity = None
+    has_labels = False
+
+    def __init__(self, X: Rows) -> None:
+        _check_features(X)
+        rows, columns = X.shape
+        self._X, self.lazy, self.dtype = X, X.lazy, working_type(X.dtype)
+        self.schema = X.schema or Schema(columns)
+        is_sparse, size = X.entries is not None, self.dtype.itemsize
+        row_bytes = (X.entries or 0) * (size + 4) / rows + 4 if is_sparse else columns * size
+        self.shape = Shape(
+            rows, columns, is_sparse, row_bytes, X.stored_rows, X.read_bytes, X.in_memory
+        )
+
+    def part(self, start: int, stop: int) -> Part:
+        return _FeaturePart(start, self._X.window(start, min(stop, self.shape.rows)), self.dtype)
+
+
+@dataclass(frozen=True)
+class _FeaturePart:
+    start: int
+    X: Window
+    dtype: np.dtype
+
+    def read(self) -> Chunk:
+        return Chunk(self.start, self.X.read(self.dtype))
+
+
+class _Labelled:
+    """A source, with labels or weights from elsewhere."""
+
+    identity = None
+
+    def __init__(
+        self, features: DataSource, y: Rows | None, weight: Rows | None, schema: Schema
+    ) -> None:
+        self._features, self._columns = features, (y, weight)
+        given = [column for column in self._columns if column is not None]
+        self.schema, self.dtype = schema, features.dtype
+        self.has_labels = y is not None or features.has_labels
+        self.lazy = features.lazy or any(column.lazy for column in given)
+        read_bytes = max(features.shape.read_bytes, *(column.read_bytes for column in given))
+        self.shape = replace(features.shape, read_bytes=read_bytes)
+
+    def part(self, start: int, stop: int) -> Part:
+        stop = min(stop, self.shape.rows)
+        y, weight = (column and column.window(start, stop) for column in self._columns)
+        return _LabelledPart(self._features.part(start, stop), y, weight)
+
+
+@dataclass(frozen=True)
+class _LabelledPart:
+    features: Part
+    y: Window | None
+    weight: Window | None
+
+    def read(self) -> Chunk:
+        chunk = self.features.read()
+        if self.y is not None:
+            chunk = replace(chunk, y=self.y.read(None).reshape(-1))
+        if self.weight is not None:
+            weight = self.weight.read(np.dtype(np.float64)).reshape(-1)
+            if (bad := ~np.isfinite(weight) | (weight < 0)).any():
+                row = int(bad.argmax())
+                raise InputError(
+                    f"row {chunk.start + row}: the weight is {weight[row]}. "
+                    "Give finite weights that are not negative."
+                )
+            chunk = replace(chunk, weight=weight)
+        return chunk
