@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 LOOPBACK = "127.0.0.1"
 DASHBOARD_PORT = 8787  # Dask's usual one; it takes a free port if this is in use
 CONNECT_SECONDS = 5
+NANNY_VARIABLES = ("PYTHONHASHSEED", "__DASK_PARENT_PID")  # beside those in its configuration
 WORKER_BYTES = 400 * 10**6  # the interpreter and its imports, on top of dsvm's budget
 PAUSE_FRACTION = 0.7  # Dask pauses a worker at 80% of its limit, and dsvm's memory cannot spill
 
@@ -105,7 +106,7 @@ def _environment_restored() -> Iterator[None]:
     import dask
     import distributed  # noqa: F401  (importing it loads the defaults read below)
 
-    names = ["PYTHONHASHSEED", *dask.config.get("distributed.nanny.pre-spawn-environ")]
+    names = [*dask.config.get("distributed.nanny.pre-spawn-environ"), *NANNY_VARIABLES]
     before = {name: os.environ.get(name) for name in names}
     try:
         yield

@@ -1,7 +1,7 @@
 """What a user can say about the input, and the limits on it."""
 
 import codecs
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dsvm.errors import InputError
@@ -10,7 +10,9 @@ MAX_COLUMNS = 100_000  # of a table
 MAX_INDEX = 100_000_000  # of LIBSVM text; a dense vector of this width takes 800 MB
 MAX_CATEGORIES = 10_000  # of one column
 MAX_LINE_BYTES = 16 * 2**20
+MIN_MEMORY = 16 * 10**6  # the writer holds a chunk of 4 MB, and a copy as it compresses
 
+BATCH_GROWTH = 64  # a cell of two bytes takes some 40 on its way; a sample holds four batches
 FORMATS = ("csv", "parquet", "libsvm")
 
 
@@ -27,7 +29,8 @@ class ReadOptions:
     date_format: str | None = None
     index_base: int | None = None
     storage_options: dict[str, Any] | None = None
-    batch_bytes: int = 8 * 2**20  # larger batches read no faster
+    batch_bytes: int = 4 * 2**20  # parsed at once; larger batches read no faster
+    part_bytes: int = 64 * 2**20  # of one task: about a second's work, and the most a kill undoes
 
     def __post_init__(self) -> None:
         separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(self.separator or "")
@@ -48,6 +51,23 @@ class ReadOptions:
             raise InputError(
                 f"--encoding {self.encoding!r} is not known. Try cp1252 or utf-16."
             ) from None
+
+    def within(self, memory: int | str | None) -> "ReadOptions":
+        """These options, with batches small enough for a budget in bytes, or one such as "1GB"."""
+        if memory is None:
+            return self
+        from dask.utils import parse_bytes
+
+        try:
+            budget = parse_bytes(memory)
+        except ValueError:
+            raise InputError(f"memory={memory!r} is not a size, such as 500MB.") from None
+        if budget < MIN_MEMORY:
+            raise InputError(
+                f"Reading needs {MIN_MEMORY // 10**6} MB at least, and the budget is "
+                f"{budget / 1e6:g} MB. Raise --memory."
+            )
+        return replace(self, batch_bytes=min(self.batch_bytes, budget // BATCH_GROWTH))
 
 
 @dataclass(frozen=True)

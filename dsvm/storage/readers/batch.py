@@ -1,0 +1,80 @@
+"""What every reader yields, and how columns are found by name."""
+
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from dsvm.errors import InputError
+from dsvm.storage.readers.options import MAX_COLUMNS
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive rows of a table, as the input has them: text, or Arrow's own types."""
+
+    table: pa.Table
+    origin: str  # the name of the file or frame
+    where: Callable[[int], str]  # a row's place, for a message; may be slow
+    decimal: str = "."
+    date_format: str | None = None
+    named: bool = True  # False where the names stand in for a missing header
+    typed: bool = False  # whether a column of text was meant as text
+
+    def __len__(self) -> int:
+        return int(self.table.num_rows)
+
+
+class Piece(Protocol):
+    """A run of rows that one task reads. It pickles small."""
+
+    @property
+    def key(self) -> str:
+        """Equal for two pieces only if they hold the same rows."""
+
+    def batches(self) -> Iterator[Any]: ...
+
+
+class Names:
+    """A table's column names. Letter case and outer spaces count only to tell two apart."""
+
+    def __init__(self, names: Sequence[str], origin: str) -> None:
+        if len(names) > MAX_COLUMNS:
+            raise InputError(
+                f"{origin} has {len(names):,} columns; the limit is {MAX_COLUMNS:,}. "
+                "Save data this wide as LIBSVM text, or pass it as an array."
+            )
+        self.names, self.origin = list(names), origin
+        self._places: dict[str, list[int]] = {}
+        for place, name in enumerate(names):
+            self._places.setdefault(_fold(name), []).append(place)
+
+    def get(self, name: str) -> int | None:
+        alike = self._places.get(_fold(name), [])
+        places = [place for place in alike if self.names[place] == name] or alike
+        if len(places) > 1:
+            raise InputError(
+                f'{self.origin} has {len(places)} columns named "{name}". Rename all but one.'
+            )
+        return places[0] if places else None
+
+    def find(self, wanted: Sequence[str], hint: str = "") -> list[int]:
+        """The places of these columns; an error names all that are missing."""
+        places = [self.get(name) for name in wanted]
+        if missing := [name for name, at in zip(wanted, places, strict=True) if at is None]:
+            raise InputError(
+                f"{self.origin} has no column {quoted(missing)}{hint}. "
+                f"Its columns are {quoted(self.names)}."
+            )
+        return [place for place in places if place is not None]
+
+
+def quoted(names: Sequence[str], most: int = 30) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(f'"{name}"' for name in names[:most]) + more
+
+
+def _fold(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip().casefold()

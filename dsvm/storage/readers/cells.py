@@ -1,0 +1,179 @@
+"""One column of a batch, read as numbers, dates or text. A cell that does not fit is an error."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dsvm.arrays import Array
+from dsvm.errors import InputError
+from dsvm.storage.readers.batch import Batch
+
+GAPS = frozenset(["", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null"])
+
+# Also "1,200", "$5", "(3)" and "12 kg": better refused by name than taken for categories.
+NUMBER_LIKE = (
+    r"[-+\u2212(]?[$€£]? ?(\d[\d.,' \u00a0\u202f]*|[.,]\d+)([eE][-+]?\d+)?"
+    r"\s?[-)%$€£]?( [a-z]{1,3})?|[-+]?(?i:inf|infinity)"
+)
+DATE_LIKE = (
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
+    r"|\d\d?[- ][A-Za-z]{3,9}[- ]\d{4}|[A-Za-z]{3,9} \d\d?, \d{4})([T ]\d\d?:\d\d.*)?"
+)
+_DAYS = ["%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"]
+_DAYS += ["%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y"]
+_TIMES = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
+DATE_FORMATS = ["ISO8601", *(day + time for day in _DAYS for time in _TIMES)]
+
+
+@dataclass(frozen=True)
+class Cells:
+    batch: Batch
+    at: int
+
+    @property
+    def name(self) -> str:
+        return str(self.batch.table.field(self.at).name)
+
+    @cached_property
+    def values(self) -> pa.Array:
+        column = self.batch.table.column(self.at)
+        values = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        return values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
+
+    @property
+    def is_text(self) -> bool:
+        return str(self.values.type) in ("string", "large_string", "string_view")
+
+    def error(self, row: int, problem: str) -> InputError:
+        return InputError(f'{self.batch.where(int(row))}, column "{self.name}": {problem}')
+
+    def raw_text(self) -> pa.Array:
+        return pc.utf8_trim_whitespace(self._cast(pa.string()))
+
+    def text(self) -> pa.Array:
+        """Trimmed text, with null for a gap."""
+        return _clean(self._cast(pa.string()))
+
+    def distinct(self) -> tuple[list[str], Array]:
+        """The different texts, trimmed, and each row's index among them: -1 for a gap."""
+        raw = self._cast(pa.string()).dictionary_encode()
+        clean = _clean(raw.dictionary).dictionary_encode()
+        return clean.dictionary.to_pylist(), clean.indices.take(raw.indices).fill_null(
+            -1
+        ).to_numpy()
+
+    def numbers(self) -> Array:
+        """float64, with NaN for a gap. True is 1 and false 0."""
+        values = self._parse_numbers() if self.is_text else self._cast(pa.float64())
+        numbers: Array = values.to_numpy(zero_copy_only=False)
+        if (infinite := np.isinf(numbers)).any():
+            raise self.error(int(infinite.argmax()), "infinite. Mend the cell, or leave it empty.")
+        return numbers
+
+    def are_plain_numbers(self) -> bool:
+        return _try_numbers(self.values) is not None
+
+    def _parse_numbers(self) -> pa.Array:
+        comma = self.batch.decimal == ","
+        if not comma and (numbers := _try_numbers(self.values)) is not None:
+            return numbers
+        text = self.text()
+        if comma:  # a point is then no part of a number
+            text = pc.replace_substring(pc.replace_substring(text, ".", "!"), ",", ".")
+        if (numbers := _try_numbers(text)) is not None:
+            return numbers
+        text = pc.replace_substring(pc.utf8_lower(text), "\u2212", "-")
+        for word, digit in ("^true$", "1"), ("^false$", "0"):
+            text = pc.replace_substring_regex(text, word, digit)
+        plain = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)$"
+        row = pc.index(pc.match_substring_regex(text, plain), False).as_py()
+        if row >= 0:
+            raise self.error(
+                row,
+                f'"{self.values[row]}" is not a plain number with the decimal mark '
+                f"'{self.batch.decimal}'. Mend the cell, or see --decimal, --categorical, --drop.",
+            )
+        return text.cast(pa.float64())
+
+    def days(self) -> Array:
+        """Days since 1970 in UTC, with NaN for a gap."""
+        days: Array = (self.times() - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+        return days
+
+    def times(self) -> Array:
+        """datetime64 in UTC, with NaT for a gap."""
+        gap = np.array(["NaT"], "M8[us]")
+        if self.values.null_count == len(self.batch):
+            return gap.repeat(len(self.batch))
+        if is_date(self.values.type):
+            return np.asarray(self._cast(pa.timestamp("us")).to_numpy(zero_copy_only=False))
+        texts, codes = self.distinct()
+        return (np.append(self._parse_dates(texts, codes), gap) if texts else gap)[codes]
+
+    def _parse_dates(self, texts: list[str], codes: Array) -> Array:
+        given = self.batch.date_format
+        formats = [f for f in ([given] if given else DATE_FORMATS) if reads_as_date(texts[0], f)]
+        readings = {f: _read_dates(texts, f) for f in formats}
+        whole = {f: days for f, days in readings.items() if not np.isnan(days).any()}
+        if not whole:
+            bad = max((int(np.isnan(days).argmax()) for days in readings.values()), default=0)
+            raise self.error(
+                int(np.argmax(codes == bad)),
+                f'"{texts[bad]}" is not a date in a known spelling, the same as the others. '
+                "Mend the cell, or pass --date-format, as in '%d/%m/%y'.",
+            )
+        (first, days), *others = whole.items()
+        for other, other_days in others:
+            if (differ := days != other_days).any():
+                raise self.error(
+                    int(np.argmax(codes == differ.argmax())),
+                    f'"{texts[differ.argmax()]}" could have the day or the month first. '
+                    f"Pass --date-format '{first}' or --date-format '{other}'.",
+                )
+        return days
+
+    def _cast(self, to: pa.DataType) -> pa.Array:
+        try:
+            return self.values.cast(to, safe=False)
+        except pa.ArrowException:
+            raise InputError(
+                f'{self.batch.origin}: column "{self.name}" has the type {self.values.type}, '
+                "which cannot be used here. Convert it, or leave it out with --drop."
+            ) from None
+
+
+def _clean(text: pa.Array) -> pa.Array:
+    text = pc.utf8_trim_whitespace(text)
+    return pc.if_else(pc.is_in(text, pa.array(GAPS)), pa.scalar(None, pa.string()), text)
+
+
+def _try_numbers(text: pa.Array) -> pa.Array | None:
+    try:
+        text[:4].cast(pa.float64())  # Arrow is slow to fail on every cell of a long column
+        return text.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+
+
+def is_date(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind))
+
+
+def reads_as_date(text: str, date_format: str) -> bool:
+    if date_format == "ISO8601" and not re.fullmatch(DATE_LIKE, text):
+        return False  # pandas would take "2024" for a date
+    return not np.isnan(_read_dates([text], date_format)[0])
+
+
+def _read_dates(texts: list[str], date_format: str) -> Array:
+    import pandas as pd
+
+    try:
+        times = pd.to_datetime(texts, format=date_format, errors="coerce", utc=True)
+    except (ValueError, re.error) as error:
+        raise InputError(f"--date-format {date_format!r} cannot be used: {error}") from None
+    return np.asarray(times.tz_localize(None), "M8[us]")

@@ -1,0 +1,192 @@
+"""Turning batches of a table into chunks.
+
+Every chunk of a store has the same category codes. A coder holds them as a sample suggested them.
+A batch that needs more raises `Misfit`; the coder is then widened, and the piece is read again.
+"""
+
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Protocol, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dsvm.arrays import Array
+from dsvm.errors import InputError
+from dsvm.model.schema import Column, Schema
+from dsvm.solver.source import Chunk
+from dsvm.storage.readers.batch import Batch, Names, quoted
+from dsvm.storage.readers.cells import Cells
+from dsvm.storage.readers.options import MAX_CATEGORIES
+
+Labels = Literal["number", "float", "boolean", "text"]  # a "number" is an integer if it is whole
+
+
+class Misfit(Exception):
+    """A batch holds something that the coder has no room for."""
+
+
+class Coder(Protocol):
+    @property
+    def schema(self) -> Schema: ...
+
+    def encode(self, batch: Any, start: int) -> Chunk: ...
+
+    def widen(self, batch: Any) -> Self:
+        """A coder that also holds this batch."""
+
+    def merge(self, others: Sequence[Self]) -> Self:
+        """A coder that holds what this one and all the others do."""
+
+
+def narrowed(values: Array) -> Array:
+    """C-ordered, and float32 if that loses nothing."""
+    with np.errstate(over="ignore"):
+        for tried in values[:16], values:  # most data fails at once
+            narrow = tried.astype(np.float32)
+            if not ((narrow == tried) | np.isnan(tried)).all():
+                return np.ascontiguousarray(values)
+    return np.ascontiguousarray(narrow)
+
+
+def are_whole(values: Array) -> bool:
+    return bool(((values == np.rint(values)) & (np.abs(values) < 2.0**63)).all())
+
+
+def labels_of(dtype: np.dtype) -> Labels:
+    kinds: dict[str, Labels] = {"b": "boolean", "i": "number", "u": "number", "f": "float"}
+    return kinds.get(dtype.kind, "text")
+
+
+@dataclass(frozen=True)
+class TableCoder:
+    schema: Schema
+    labels: Labels | None = None
+    aside: tuple[Column, ...] = ()  # dates stay dates; any other kind is kept as its text
+    dropped: tuple[str, ...] = ()
+    lenient: bool = False  # for new data: ignore extra columns, and code unseen categories -1
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self.schema.columns or ()
+
+    def encode(self, batch: Batch, start: int) -> Chunk:
+        names = self._names(batch)
+        columns = np.empty((self.schema.width, len(batch)))
+        for out, (column, cells) in zip(columns, self._features(batch, names), strict=True):
+            out[:] = self._values(column, cells)
+
+        def cells_of(name: str) -> Cells:
+            return Cells(batch, names.find([name])[0])
+
+        target, weight = self.schema.target, self.schema.weight
+        y = read_labels(cells_of(target), self.labels) if target and self.labels else None
+        weights = _read_weights(cells_of(weight)) if weight else None
+        aside = {column.name: _read_aside(cells_of(column.name), column) for column in self.aside}
+        return Chunk(start, narrowed(columns.T), y, weights, aside)
+
+    def widen(self, batch: Batch) -> Self:
+        return self._with(
+            cells.distinct()[0] if column.kind == "category" else ()
+            for column, cells in self._features(batch, self._names(batch))
+        )
+
+    def merge(self, others: Sequence[Self]) -> Self:
+        return self._with(
+            [text for other in others for text in other.columns[at].categories]
+            for at in range(self.schema.width)
+        )
+
+    def _with(self, seen: Iterable[Sequence[str]]) -> Self:
+        """New categories follow the known ones, sorted, so that written codes stay valid."""
+        columns = tuple(
+            replace(old, categories=(*old.categories, *sorted({*texts} - {*old.categories})))
+            for old, texts in zip(self.columns, seen, strict=True)
+        )
+        if many := [column.name for column in columns if len(column.categories) > MAX_CATEGORIES]:
+            raise InputError(
+                f"{quoted(many)}: more different values than the limit of {MAX_CATEGORIES:,} "
+                f"categories. Pass {_drop_options(many)}."
+            )
+        return replace(self, schema=replace(self.schema, columns=columns))
+
+    def _names(self, batch: Batch) -> Names:
+        names = Names(batch.table.column_names, batch.origin)
+        if not self.lenient:
+            known = [column.name for column in (*self.columns, *self.aside)]
+            known += filter(None, [self.schema.target, self.schema.weight])
+            used = {*names.find(known), *map(names.get, self.dropped)}
+            if extra := [name for at, name in enumerate(names.names) if at not in used]:
+                raise InputError(
+                    f"{batch.origin} has columns that the rows before it lack: {quoted(extra)}. "
+                    f"Pass {_drop_options(extra)}."
+                )
+        return names
+
+    def _features(self, batch: Batch, names: Names) -> Iterator[tuple[Column, Cells]]:
+        places = names.find([column.name for column in self.columns])
+        return ((c, Cells(batch, at)) for c, at in zip(self.columns, places, strict=True))
+
+    def _values(self, column: Column, cells: Cells) -> Array:
+        if column.kind != "category":
+            return cells.numbers() if column.kind == "number" else cells.days()
+        texts, rows = cells.distinct()
+        found = pc.index_in(pa.array(texts, pa.string()), pa.array(column.categories, pa.string()))
+        if found.null_count and not self.lenient:
+            raise Misfit
+        return np.append(found.fill_null(-1).to_numpy(), np.nan)[rows]
+
+
+def read_labels(cells: Cells, labels: Labels) -> Array:
+    if labels == "text":
+        texts, codes = cells.distinct()
+        _refuse_gaps(cells, codes < 0, "target")
+        return np.array(texts, object)[codes]
+    numbers = cells.numbers()
+    _refuse_gaps(cells, np.isnan(numbers), "target")
+    if labels == "boolean":
+        if (other := ~np.isin(numbers, (0, 1))).any():
+            raise cells.error(int(other.argmax()), "not true or false. Pass --categorical.")
+        return numbers.astype(bool)
+    if labels == "float" or not are_whole(numbers):
+        return numbers
+    if np.abs(numbers).max() >= 2**53:  # float64 has rounded these
+        try:
+            return np.asarray(cells.text().cast(pa.int64()))
+        except pa.ArrowInvalid:
+            return numbers
+    return numbers.astype(np.int64)
+
+
+def _read_weights(cells: Cells) -> Array:
+    weights = cells.numbers()
+    _refuse_gaps(cells, np.isnan(weights), "weight")
+    if (negative := weights < 0).any():
+        raise cells.error(int(negative.argmax()), "a weight cannot be negative.")
+    return weights
+
+
+def _refuse_gaps(cells: Cells, gaps: Array, role: str) -> None:
+    if gaps.any():
+        raise cells.error(int(gaps.argmax()), f"the {role} is missing. Fill it, or remove the row.")
+
+
+def _read_aside(cells: Cells, column: Column) -> Array:
+    if column.kind == "date":
+        return cells.times()
+    return np.asarray(cells.raw_text().fill_null("").to_numpy(zero_copy_only=False))
+
+
+def not_features(reasons: dict[str, str]) -> InputError:
+    listed = ", ".join(f'"{name}" ({reason})' for name, reason in reasons.items())
+    return InputError(
+        f"These columns hold ids or free text, not features: {listed}. "
+        f"Pass {_drop_options(list(reasons))}. To keep one beside the features, name it with "
+        "--aside; to use its values as categories, with --categorical."
+    )
+
+
+def _drop_options(names: Sequence[str]) -> str:
+    return " ".join(f"--drop {shlex.quote(name)}" for name in names)

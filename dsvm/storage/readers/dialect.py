@@ -1,0 +1,181 @@
+"""How a delimited file is laid out. DuckDB detects the separator; the rest checks its answer."""
+
+import csv
+import io
+import re
+import tempfile
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from dsvm.errors import InputError
+from dsvm.storage.readers.cells import GAPS, NUMBER_LIKE
+from dsvm.storage.readers.files import File
+from dsvm.storage.readers.options import MAX_LINE_BYTES
+
+SAMPLE_ROWS = 2000
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    decimal: str
+    names: tuple[str, ...]  # one for each cell of a row; "" where the header has none
+    named: bool  # whether there is a header
+    skipped: int  # lines above the header
+    start: int  # the offset of the first row, in bytes
+
+
+@dataclass(frozen=True)
+class Record:
+    """A row that is not empty, and the lines it takes: first <= line < stop, from 0."""
+
+    cells: list[str]
+    first: int
+    stop: int
+
+
+def split_lines(text: str) -> list[str]:
+    return list(io.StringIO(text, newline=""))
+
+
+def read_records(lines: list[str], separator: str, first: int = 0) -> list[Record]:
+    csv.field_size_limit(max(csv.field_size_limit(), 4 * MAX_LINE_BYTES))
+    reader = csv.reader(lines[first:], delimiter=separator, skipinitialspace=separator != " ")
+    records, at = [], first
+    for cells in islice(reader, SAMPLE_ROWS):
+        if "".join(cells).strip():
+            records.append(Record([cell.strip() for cell in cells], at, first + reader.line_num))
+        at = first + reader.line_num
+    return records
+
+
+def detect_dialect(file: File, head: str) -> Dialect:
+    options, skip = file.options, file.options.skip_rows or 0
+    lines = split_lines(head.removeprefix("\ufeff"))
+    separator = options.separator or _separator(file, lines[skip:])
+    records = read_records(lines, separator, skip)
+    if not records:
+        raise InputError(f"{file.name} has no rows" + (" after --skip-rows." if skip else "."))
+    top = 0 if options.skip_rows is not None else _first_row_of_table(records)
+    first, below = records[top], [record.cells for record in records[top + 1 :]]
+    named = _is_header(file, first, below) if options.header is None else options.header
+    if top and not named:
+        raise InputError(
+            f"{file.name}, line {records[0].first + 1} does not fit the table of "
+            f"{len(first.cells)} columns below it. Mend it, or pass --skip-rows {first.first}."
+        )
+    if named:
+        names = [cell or _stand_in(at, below) for at, cell in enumerate(first.cells)]
+        if below and all(row[len(names) :] == [""] for row in below[:20]):
+            names.append("")  # the rows end in a separator, and the header does not
+    else:
+        below.insert(0, first.cells)
+        names = [_stand_in(at, below) for at in range(len(first.cells))]
+    before = "".join(lines[: first.stop if named else first.first])
+    start = len(before.encode()) + 3 * head.startswith("\ufeff")
+    decimal = options.decimal or _decimal_mark(file, separator, below)
+    return Dialect(separator, decimal, tuple(names), named, first.first, start)
+
+
+def _separator(file: File, lines: list[str]) -> str:
+    lines = [line.rstrip("\r\n") + "\n" for line in lines if line.strip()][:200]
+    separator = _ask_duckdb("".join(lines)) if lines else ","
+    # It splits "1,5;2,5" at the commas, which leaves the true separator in every row.
+    records = read_records(lines, separator)
+    table = records[_first_row_of_table(records) :] if records else []
+    for rival in ";\t" if separator == "," and table else "":
+        if all(rival in "".join(record.cells) for record in table):
+            raise InputError(
+                f"{file.name} could be split at ',' or at {rival!r}. Pass --separator."
+            )
+    return separator
+
+
+def _ask_duckdb(sample: str) -> str:
+    import duckdb  # only here, so that workers need not load it
+
+    config: dict[str, str | bool | int | float | list[str]] = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "threads": 1,
+    }
+    query = """SELECT Delimiter, len(Columns) FROM sniff_csv(?, quote = '"', escape = '"',
+        all_varchar = true, max_line_size = ?, ignore_errors = ?, null_padding = ?)"""
+    with tempfile.TemporaryDirectory() as folder, duckdb.connect(config=config) as database:
+        path = Path(folder, "sample.csv")
+        path.write_bytes(sample.encode())
+        # One ragged row makes the strict answer a single column: then ask more leniently.
+        for lenient in ([False, False], [True, False], [False, True]):
+            try:
+                size = max(len(sample) * 4, 2**16)
+                found = database.execute(query, [str(path), size, *lenient]).fetchone()
+            except duckdb.Error:
+                continue
+            if found and found[1] > 1:
+                return str(found[0])
+    return ","
+
+
+def _first_row_of_table(records: list[Record]) -> int:
+    """Passes over titles: they have fewer cells than the rows, even if padded to their width."""
+    widths = Counter(len(record.cells) for record in reversed(records))
+    width = widths.most_common(1)[0][0]
+    rows = [record.cells for record in records if len(record.cells) == width]
+    used = [at for at in range(width) if any(row[at] for row in rows)]
+    for top, record in enumerate(records):
+        cells = record.cells + [""] * (width - len(record.cells))
+        # pandas leaves the first name empty, above its index.
+        full = all(cells[at] for at in used[1:]) and (cells[0] or len(record.cells) == width)
+        if full or (len(record.cells) == width and _is_number(next(filter(None, cells)))):
+            return top
+    return 0
+
+
+def _is_number(cell: str) -> bool:
+    return re.fullmatch(NUMBER_LIKE, cell) is not None
+
+
+def _is_header(file: File, first: Record, below: list[list[str]]) -> bool:
+    if not any(map(_is_number, first.cells)):
+        return True
+    doubtful = len(first.cells) > 2 and first.cells[:-1] == [
+        str(at) for at in range(len(first.cells) - 1)
+    ]
+    for at, cell in enumerate(first.cells):
+        if cell not in GAPS and not _is_number(cell):
+            column = [row[at] for row in below if at < len(row) and row[at] not in GAPS]
+            if column and all(map(_is_number, column)):
+                return True
+            doubtful |= cell not in column and not any(map(str.isdigit, cell[:1]))
+    if doubtful:
+        raise InputError(
+            f"{file.name}, line {first.first + 1} could be a header or a row. "
+            "Pass --header or --no-header."
+        )
+    return False
+
+
+def _stand_in(at: int, rows: list[list[str]]) -> str:
+    """The name of a column that has none. The empty one after a closing separator needs none."""
+    unused = rows and not any(any(row[at:]) for row in rows)
+    return "" if unused else f"column{at + 1}"
+
+
+def _decimal_mark(file: File, separator: str, rows: list[list[str]]) -> str:
+    """1,5 can only have a decimal comma; 1,500 and 1.500 could also be whole numbers."""
+    cells = {cell for row in rows for cell in row}
+    unsure = None
+    for mark in ".,":
+        marked = [c for c in cells if re.fullmatch(rf"[-+]?\d*[{mark}]\d+([eE][-+]?\d+)?", c)]
+        if any(not re.fullmatch(rf"[-+]?[1-9]\d?\d?[{mark}]\d\d\d", cell) for cell in marked):
+            return mark
+        if marked and (mark == "," or separator == ";"):
+            unsure = min(marked)
+    if unsure:
+        raise InputError(
+            f'{file.name}: "{unsure}" could have a decimal mark or a thousands separator. '
+            "Pass --decimal . or --decimal , and save numbers without thousands separators."
+        )
+    return "."

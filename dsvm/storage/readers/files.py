@@ -1,0 +1,189 @@
+"""Finding input files, and reading text from them in blocks of whole lines."""
+
+import codecs
+import lzma
+import os
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO, Any
+
+import fsspec
+import pyarrow as pa
+
+from dsvm.errors import DsvmError, InputError
+from dsvm.storage.location import Location
+from dsvm.storage.readers.options import MAX_LINE_BYTES, ReadOptions
+
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd"}
+# In a folder: hidden files, markers such as Spark's _SUCCESS, and stores.
+_NOT_DATA = re.compile(r"/[._]|\.zarr/")
+
+
+@dataclass(frozen=True)
+class File:
+    name: str  # as messages show it
+    filesystem: Any
+    path: str
+    size: int
+    version: str  # changes when the file does
+    options: ReadOptions
+
+    @property
+    def key(self) -> str:
+        options = self.options
+        return str(
+            [
+                self.path,
+                self.size,
+                self.version,
+                options.encoding,
+                options.date_format,
+                options.decimal,
+            ]
+        )
+
+    @property
+    def compression(self) -> str | None:
+        return COMPRESSIONS.get(os.path.splitext(self.path)[1].lower())
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """The decompressed bytes. A failure to read them is reported with the file's name."""
+        try:
+            zstd = self.compression == "zstd"  # fsspec needs one more package for it
+            unpack = None if zstd else self.compression
+            with self.filesystem.open(self.path, "rb", compression=unpack) as stream:
+                yield pa.CompressedInputStream(stream, "zstd") if zstd else stream
+        except DsvmError:
+            raise
+        except UnicodeError as error:
+            raise self.undecodable() from error
+        except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+            raise InputError(
+                f"{self.name} cannot be read: {error}. "
+                "Check that it is whole, and that every worker can see it."
+            ) from error
+
+    @contextmanager
+    def open_text(self) -> Iterator[Any]:
+        """The text, as UTF-8 bytes."""
+        encoding = self.options.encoding
+        with self.open() as raw:
+            yield raw if encoding == "utf-8" else codecs.EncodedFile(raw, "utf-8", encoding)
+
+    def undecodable(self) -> InputError:
+        return InputError(
+            f"{self.name} is not {self.options.encoding} text. Save it as UTF-8, or name its "
+            "encoding, as in --encoding cp1252 or --encoding utf-16."
+        )
+
+    def blocks(
+        self, size: int, start: int = 0, stop: int | None = None
+    ) -> Iterator[tuple[int, bytes]]:
+        """Whole lines, about `size` bytes at a time, each block with its offset in the text."""
+        with self.open_text() as stream:
+            position, rest = stream.seek(start) if self.can_split else 0, b""
+            while data := stream.read(size if stop is None else min(size, stop - position)):
+                position += len(data)
+                data = rest + data[max(0, len(data) - (position - start)) :]
+                end = data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
+                if end:
+                    yield start, data[:end]
+                elif len(data) > MAX_LINE_BYTES:
+                    raise InputError(
+                        f"{self.where(start)} is longer than the limit of "
+                        f"{MAX_LINE_BYTES // 2**20} MB. Is this a table or LIBSVM text?"
+                    )
+                start, rest = start + end, data[end:]
+            if rest:
+                yield start, rest + b"\n"
+
+    def head(self, size: int = 2**18) -> str:
+        """The first lines, a byte-order mark included."""
+        data = b""
+        for _, block in self.blocks(size):
+            data += block
+            if data.count(b"\n") > 20 or len(data) > 8 * size:
+                break
+        try:
+            return data.decode()
+        except UnicodeDecodeError:
+            raise self.undecodable() from None
+
+    @property
+    def can_split(self) -> bool:
+        return self.compression is None and self.options.encoding == "utf-8"
+
+    def ranges(self, start: int, size: int | None) -> list[tuple[int, int | None]]:
+        """Runs of whole lines, of about `size` bytes, that can be read side by side."""
+        cuts = [start]
+        if size and self.can_split:
+            with self.open() as stream:
+                while cuts[-1] + 1.5 * size < self.size:
+                    stream.seek(cuts[-1] + size)
+                    if not stream.readline().endswith(b"\n"):
+                        break
+                    cuts.append(stream.tell())
+        return list(zip(cuts, [*cuts[1:], None], strict=True))
+
+    def where(self, offset: int, lines_on: int = 0) -> str:
+        """The file and a line, for a message. Lines are only counted when something is wrong."""
+        line = 1 + lines_on
+        with self.open_text() as stream:
+            while offset > 0 and (data := stream.read(min(offset, 2**24))[:offset]):
+                line += data.count(b"\n") or data.count(b"\r")
+                offset -= len(data)
+        return f"{self.name}, line {line}"
+
+
+def find_files(paths: Paths, options: ReadOptions) -> list[File]:
+    """Expand folders and globs. A path that exists is taken as it is, whatever its characters."""
+    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+    if not listed:
+        raise InputError("No input file was given.")
+    files = [file for path in listed for file in _expand(os.fspath(path), options)]
+    seen = set()
+    for file in files:
+        if file.path in seen:
+            raise InputError(f"{file.name} is among the inputs twice. Name each file once.")
+        seen.add(file.path)
+    return files
+
+
+def _expand(given: str, options: ReadOptions) -> list[File]:
+    location = Location(given, options.storage_options)
+    given = given if location.is_local else str(location)  # shows no credentials
+    try:
+        if location.is_local:
+            filesystem, root = fsspec.filesystem("file"), location.url
+        else:
+            filesystem, root = fsspec.url_to_fs(location.url, **location.storage_options)
+        if filesystem.isfile(root):
+            found = {root: filesystem.info(root)}
+        elif filesystem.isdir(root):
+            inside = filesystem.find(root, detail=True).items()
+            found = {p: info for p, info in inside if not _NOT_DATA.search(p[len(root) :])}
+        else:
+            found = filesystem.glob(root, detail=True)
+    except (OSError, ValueError, ImportError) as error:
+        raise InputError(f"{given} cannot be opened: {error}") from error
+    files = []
+    for path in sorted(found, key=_natural_order):
+        info = filesystem.info(path) if found[path].get("islink") else found[path]
+        if info["type"] != "directory":
+            name = given.rstrip("/") + path[len(root) :] if path.startswith(root) else path
+            version = str(info.get("mtime") or info.get("ETag") or filesystem.ukey(path))
+            files.append(File(name, filesystem, path, info["size"], version, options))
+    if not files:
+        raise InputError(f"{given}: no such file, and no files in such a folder or pattern.")
+    return files
+
+
+def _natural_order(path: str) -> list[tuple[str, int]]:
+    """Sorts part-2 before part-10."""
+    return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d*)", path)]

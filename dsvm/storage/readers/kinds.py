@@ -1,0 +1,162 @@
+"""Deciding, from a sample of a table, what each column is."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dsvm.errors import InputError
+from dsvm.model.schema import Column, Schema
+from dsvm.solver.source import Chunk
+from dsvm.storage.readers.batch import Batch, Names, quoted
+from dsvm.storage.readers.cells import DATE_LIKE, NUMBER_LIKE, Cells, is_date, reads_as_date
+from dsvm.storage.readers.coding import Labels, TableCoder, labels_of, not_features
+from dsvm.storage.readers.options import MAX_CATEGORIES, Roles
+
+Kind = Literal["number", "date", "category"]
+
+FEW_VALUES = 50  # a column with no more different values is never taken for ids or free text
+ID_NAME = r"(?i:(.*[\W_])?(id|uid)|index|row_?(number|num)?|unnamed: 0)|.*[a-z](Id|ID)"
+
+
+def plan_table(sample: Sequence[Batch], roles: Roles) -> TableCoder:
+    first = sample[0]
+    seen = [Names(batch.table.column_names, batch.origin) for batch in sample]
+    names = seen[0]
+
+    def find(option: str, *wanted: str | None) -> list[str]:
+        given = [name for name in wanted if name is not None]
+        return [names.names[at] for at in names.find(given, f" (from --{option})")]
+
+    def cells_of(name: str) -> list[Cells]:
+        return [Cells(b, its.find([name])[0]) for b, its in zip(sample, seen, strict=True)]
+
+    target, weight = find("target", roles.target), find("weight", roles.weight)
+    aside, forced = find("aside", *roles.aside), find("categorical", *roles.categorical)
+    # A column to drop may be in later files only.
+    drop = [name if (at := names.get(name)) is None else names.names[at] for name in roles.drop]
+    find("drop", *(name for name in drop if all(other.get(name) is None for other in seen)))
+    uses = Counter([*target, *weight, *{*drop}, *{*aside}])
+    if twice := [name for name, count in uses.items() if count > 1]:
+        raise InputError(
+            f"Name {quoted(twice)} in only one of --target, --weight, --drop and --aside."
+        )
+    features = [name for name in names.names if name not in uses]
+    if not features:
+        raise InputError(
+            f"{first.origin} has no feature column: it has only {quoted(names.names)}. "
+            "Check --separator and --drop."
+        )
+    places = [its.find(features) for its in seen]
+    columns, refused = [], {}
+    for name, *place in zip(features, *places, strict=True):
+        cells = list(map(Cells, sample, place))
+        kind = "category" if name in forced else _kind(cells)
+        if name not in forced and (reason := _why_no_feature(name, kind, cells)):
+            refused[name] = reason
+        columns.append(Column(name, kind))
+    if refused:
+        raise not_features(refused)
+    labels: Labels | None = None
+    if target:
+        labels = "text" if target[0] in forced else label_kind(cells_of(target[0]))
+    schema = Schema(
+        len(columns), tuple(columns), next(iter(target), None), next(iter(weight), None)
+    )
+    dates = [name for name in aside if name not in forced and _kind(cells_of(name)) == "date"]
+    kept = tuple(Column(name, "date" if name in dates else "category") for name in aside)
+    coder = TableCoder(schema, labels, kept, tuple(drop))
+    return coder.merge([coder.widen(batch) for batch in sample])
+
+
+def plan_append(schema: Schema, row: Chunk, roles: Roles) -> TableCoder:
+    """New rows take the columns and roles of the store, of which `row` is one."""
+    for option, given, kept in (
+        ("target", [roles.target], [schema.target]),
+        ("weight", [roles.weight], [schema.weight]),
+        ("aside", roles.aside, row.aside),
+    ):
+        names = Names([name for name in kept if name], "the store")
+        for name in given:
+            if name is not None and names.get(name) is None:
+                raise InputError(
+                    f'"{name}" is not the store\'s --{option} ({quoted(names.names) or "none"}). '
+                    f"Leave --{option} out: appended rows are read as the first ones were."
+                )
+    aside = tuple(
+        Column(name, "date" if values.dtype.kind == "M" else "category")
+        for name, values in row.aside.items()
+    )
+    return TableCoder(schema, None if row.y is None else labels_of(row.y.dtype), aside, roles.drop)
+
+
+def label_kind(sample: Sequence[Cells]) -> Labels:
+    stored = sample[0].values.type
+    if pa.types.is_floating(stored) or pa.types.is_decimal(stored):
+        return "float"
+    if pa.types.is_integer(stored):
+        return "number"
+    if sample[0].batch.typed and not pa.types.is_boolean(stored):
+        return "text"
+    counts = _count(sample)
+    if _are_booleans(counts):
+        return "boolean"
+    return "number" if _mostly(NUMBER_LIKE, counts) else "text"
+
+
+def _kind(sample: Sequence[Cells]) -> Kind:
+    first = sample[0]
+    if pa.types.is_dictionary(first.batch.table.field(first.at).type):
+        return "category"
+    if not first.is_text and not pa.types.is_null(first.values.type):
+        return "date" if is_date(first.values.type) else "number"
+    date_format = first.batch.date_format
+    if not date_format and all(cells.are_plain_numbers() for cells in sample):
+        return "number"
+    counts = _count(sample)
+    if counts and date_format and reads_as_date(next(iter(counts)), date_format):
+        return "date"
+    if not counts or _are_booleans(counts):
+        return "number"
+    if _mostly(DATE_LIKE, counts):
+        return "date"
+    return "number" if _mostly(NUMBER_LIKE, counts) else "category"
+
+
+def _count(sample: Sequence[Cells]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for cells in sample:
+        texts, numbers = pc.value_counts(cells.text().drop_null()).flatten()
+        counts.update(dict(zip(texts.to_pylist(), numbers.to_pylist(), strict=True)))
+    return counts
+
+
+def _are_booleans(counts: Counter[str]) -> bool:
+    return bool(counts) and all(text.lower() in ("true", "false") for text in counts)
+
+
+def _mostly(pattern: str, counts: Counter[str]) -> bool:
+    """Whether the cells that differ are mistakes, to be reported, rather than categories."""
+    odd = [count for text, count in counts.items() if not re.fullmatch(pattern, text)]
+    return sum(odd) <= counts.total() * (0.5 if len(odd) <= 3 else 0.1)
+
+
+def _why_no_feature(name: str, kind: Kind, sample: Sequence[Cells]) -> str | None:
+    if kind == "category":
+        counts = _count(sample)
+        if len(counts) > MAX_CATEGORIES:
+            return f"over the limit of {MAX_CATEGORIES:,} values"
+        if len(counts) > max(FEW_VALUES, counts.total() / 2):
+            return f"{len(counts):,} different values in {counts.total():,} cells"
+    elif kind == "number":
+        # An index saved by pandas has no name, in a file whose other columns have one.
+        unnamed = name == "column1" and sample[0].batch.named
+        if unnamed or re.fullmatch(ID_NAME, name):
+            values = np.concatenate([cells.numbers() for cells in sample])
+            if FEW_VALUES < len(values) == len(np.unique(values)) and (values % 1 == 0).all():
+                return "a different whole number in each row"
+    return None

@@ -1,0 +1,96 @@
+"""New data, read the way a model's training data was."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from dsvm.errors import InputError
+from dsvm.model.schema import Column, Schema
+from dsvm.solver.source import Chunk
+from dsvm.storage.readers.batch import Batch, Names
+from dsvm.storage.readers.cells import Cells
+from dsvm.storage.readers.coding import Coder, Labels, TableCoder, labels_of
+from dsvm.storage.readers.kinds import label_kind
+from dsvm.storage.readers.libsvm import SparseBatch, SparseCoder
+from dsvm.storage.readers.options import ReadOptions
+from dsvm.storage.readers.pieces import to_pieces
+
+
+def read_like(
+    data: Any,
+    schema: Schema,
+    *,
+    options: ReadOptions | None = None,
+    aside: Sequence[str] = (),
+    need_target: bool = False,
+    label_type: np.dtype | None = None,
+) -> Iterator[Chunk]:
+    """Stream files, or a data frame, in input order, typed and coded by `schema`.
+
+    Columns are matched by name, others are ignored, and an unseen category is coded -1. A table's
+    target, and its weight if it has one, are read only with `need_target`; the target is then read
+    as `label_type` (the dtype of the model's classes), or as its first rows suggest. The columns
+    in `aside` come as their text.
+    """
+    options = options or ReadOptions()
+    inputs = to_pieces(data, options, keep_empty=not need_target)
+    start, labels = 0, None if label_type is None else labels_of(label_type)
+    for piece in chain.from_iterable(inputs):
+        coder: Coder | None = None
+        for batch in (piece.compute() if hasattr(piece, "dask") else piece).batches():
+            if isinstance(batch, SparseBatch):
+                coder = coder or _sparse_coder(batch, schema, options, aside)
+            else:
+                if coder is None:
+                    coder = _table_coder(batch, schema, aside, need_target, labels)
+                    labels = coder.labels
+            yield coder.encode(batch, start)
+            start += len(batch)
+
+
+def _sparse_coder(
+    batch: SparseBatch, schema: Schema, options: ReadOptions, aside: Sequence[str]
+) -> SparseCoder:
+    if schema.columns is not None or aside:
+        raise InputError(f"{batch.origin} is LIBSVM text, but named columns are needed.")
+    base = next(base for base in (options.index_base, schema.index_base, 1) if base is not None)
+    return SparseCoder(base, fixed_base=True, width=schema.width)
+
+
+def _table_coder(
+    batch: Batch, schema: Schema, aside: Sequence[str], need_target: bool, labels: Labels | None
+) -> TableCoder:
+    names = Names(batch.table.column_names, batch.origin)
+    if schema.columns is None or not batch.named:
+        schema = _by_position(schema, names, aside, need_target)
+    kept = tuple(Column(name, "category") for name in aside)
+    if not need_target:
+        return TableCoder(replace(schema, weight=None), None, kept, lenient=True)
+    if schema.target is None:
+        raise InputError(f"The model names no target column to look for in {batch.origin}.")
+    labels = labels or label_kind([Cells(batch, names.find([schema.target], " (the target)")[0])])
+    if schema.weight and names.get(schema.weight) is None:
+        schema = replace(schema, weight=None)
+    return TableCoder(schema, labels, kept, lenient=True)
+
+
+def _by_position(schema: Schema, names: Names, aside: Sequence[str], need_target: bool) -> Schema:
+    """Where the model or the table has no names: exactly the features, in the model's order."""
+    skipped = set(names.find(aside))
+    left = [name for at, name in enumerate(names.names) if at not in skipped]
+    known = schema.names is not None and all(names.get(n) is not None for n in schema.names)
+    if known and (len(left) > schema.width or need_target):
+        return schema  # laid out as the training file, which had no header either
+    target = left.pop() if need_target and left else None
+    if len(left) != schema.width:
+        raise InputError(
+            f"{names.origin} has {len(left)} feature columns, but the model has {schema.width}. "
+            "Without names on both sides, columns are matched by position"
+            + (", and the target comes last." if need_target else ".")
+        )
+    columns = schema.columns or (Column(""),) * schema.width
+    renamed = tuple(replace(column, name=name) for column, name in zip(columns, left, strict=True))
+    return Schema(schema.width, renamed, target)

@@ -1,0 +1,77 @@
+"""Choosing each file's reader, and cutting files and frames into pieces."""
+
+import os
+import re
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from dsvm.errors import InputError
+from dsvm.storage.readers.batch import Piece
+from dsvm.storage.readers.delimited import DelimitedPiece
+from dsvm.storage.readers.dialect import detect_dialect
+from dsvm.storage.readers.files import File, find_files
+from dsvm.storage.readers.libsvm import LibsvmPiece
+from dsvm.storage.readers.options import ReadOptions
+from dsvm.storage.readers.typed import FramePiece, parquet_pieces
+
+LIBSVM_LINE = re.compile(r"^\ufeff?[ \t]*[-+]?[\d.][\w.+-]*[ \t]+(qid|\d+):[^\s:,;]+(\s|$)", re.M)
+
+
+def is_files(data: Any) -> bool:
+    listed = data if isinstance(data, list | tuple) else [data]
+    return all(isinstance(path, str | os.PathLike) for path in listed)
+
+
+def is_frame(data: Any) -> bool:
+    return hasattr(data, "columns") and hasattr(data, "iloc")
+
+
+def to_pieces(
+    data: Any, options: ReadOptions, cut: bool = False, keep_empty: bool = False
+) -> list[Sequence[Any]]:
+    """For each file, frame or partition in order, its pieces: one, or none, unless `cut`.
+
+    The pieces of a Dask data frame are `dask.delayed` values.
+    """
+    if is_frame(data) and hasattr(data, "dask"):
+        from dask import delayed
+
+        return [
+            [delayed(partial(FramePiece, options=options, origin=f"partition {at}"))(partition)]
+            for at, partition in enumerate(data.to_delayed())
+        ]
+    if is_frame(data):
+        return [[FramePiece(data, options)]]
+    size = options.part_bytes if cut else None
+    inputs = [_cut(file, size, keep_empty) for file in find_files(data, options)]
+    pieces = [piece for of_file in inputs for piece in of_file]
+    if len({isinstance(piece, LibsvmPiece) for piece in pieces}) > 1:
+        sparse = next(piece.file.name for piece in pieces if isinstance(piece, LibsvmPiece))
+        raise InputError(f"{sparse} is LIBSVM text, but other inputs are tables. Give one kind.")
+    return inputs
+
+
+def _cut(file: File, size: int | None, keep_empty: bool) -> Sequence[Piece]:
+    chosen = file.options.format
+    with file.open() as stream:
+        magic = stream.read(4)
+    if not magic:
+        return []
+    if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+        raise InputError(
+            f"{file.name} is a zip archive or a spreadsheet. Unpack it, or save it as CSV."
+        )
+    if chosen == "parquet" or (chosen is None and magic == b"PAR1"):
+        return parquet_pieces(file, size)
+    head = file.head()
+    if chosen == "libsvm" or (chosen is None and _is_libsvm(file, head)):
+        return [LibsvmPiece(file, *run) for run in file.ranges(0, size)]
+    dialect = detect_dialect(file, head)
+    runs = file.ranges(dialect.start, size)
+    return [DelimitedPiece(file, dialect, *run, keep_empty) for run in runs]
+
+
+def _is_libsvm(file: File, head: str) -> bool:
+    named_table = re.search(r"\.[ct]sv(\.\w+)?$", file.path, re.I)
+    return not named_table and LIBSVM_LINE.search(head) is not None

@@ -1,0 +1,63 @@
+"""Choosing, from a sample of the input, how its rows are coded."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from dsvm.errors import InputError
+from dsvm.storage.dataset import Dataset
+from dsvm.storage.readers.batch import Batch, Piece
+from dsvm.storage.readers.coding import Coder
+from dsvm.storage.readers.kinds import plan_append, plan_table
+from dsvm.storage.readers.libsvm import SparseBatch, SparseCoder
+from dsvm.storage.readers.options import ReadOptions, Roles
+
+SAMPLED_INPUTS = 4  # files or partitions
+SAMPLED_ROWS = 50_000  # of each: over twice the limit on categories, to tell those from ids
+
+
+def spread(inputs: Sequence[Any]) -> list[Any]:
+    """All the inputs, starting with a few from the first to the last."""
+    first = {round(at) for at in np.linspace(0, len(inputs) - 1, SAMPLED_INPUTS)}
+    return [inputs[at] for at in sorted(range(len(inputs)), key=lambda at: at not in first)]
+
+
+def plan_coder(
+    pieces: Iterable[Piece], roles: Roles, options: ReadOptions, stored: Dataset | None
+) -> Coder:
+    """Samples the first few of `pieces` that have rows. `stored` is a store to append to."""
+    firsts = (_sample(batch) for piece in pieces for batch in islice(piece.batches(), 1))
+    sample = list(islice(firsts, SAMPLED_INPUTS))
+    if not sample:
+        raise InputError("The input has no rows. Check the files, and --skip-rows.")
+    first = sample[0]
+    is_sparse = isinstance(first, SparseBatch)
+    if stored and (stored.schema.index_base if is_sparse else stored.schema.columns) is None:
+        raise InputError(
+            f"{first.origin} is {'LIBSVM text' if is_sparse else 'a table'}, and the store was "
+            "made from another kind of input. Append the same kind, or write a new store."
+        )
+    if not is_sparse:
+        if stored is None:
+            return plan_table(sample, roles)
+        coder = plan_append(stored.schema, stored.part(0, 1).read(), roles)
+        return coder.merge([coder.widen(batch) for batch in sample])
+    if roles != Roles():
+        raise InputError(
+            f"{first.origin} is LIBSVM text, which has no named columns: its target comes first. "
+            "Leave out --target, --weight, --drop, --aside and --categorical."
+        )
+    base = options.index_base
+    if base is None and stored:
+        base = stored.schema.index_base
+    sparse = SparseCoder() if base is None else SparseCoder(base, fixed_base=True)
+    return sparse.merge([sparse.widen(batch) for batch in sample])
+
+
+def _sample(batch: Any) -> Any:
+    if isinstance(batch, Batch):
+        return replace(batch, table=batch.table.slice(0, SAMPLED_ROWS))
+    return batch

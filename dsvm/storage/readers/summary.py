@@ -1,0 +1,89 @@
+"""What ingest made of each column, from running counts of the rows that it wrote."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from dsvm.arrays import Array, Block
+from dsvm.model.schema import Column
+from dsvm.storage.readers.batch import quoted
+from dsvm.storage.readers.coding import TableCoder
+
+MOST_LABELS = 1000  # that are told apart; a target with more is described by its type
+EXAMPLES = 5
+
+
+@dataclass(frozen=True)
+class ColumnSummary:
+    name: str
+    became: str  # number, date, category, target, weight, aside or dropped
+    gaps: int = 0
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Summary:
+    rows: int
+    added_rows: int
+    features: int
+    sparse: bool
+    parts: int
+    resumed_parts: int  # that an interrupted run had finished
+    columns: tuple[ColumnSummary, ...]  # of a table, over the added rows
+    notes: tuple[str, ...]
+
+
+@dataclass
+class Tally:
+    """For each column of a table: gaps, and the lowest and highest value. And the labels."""
+
+    gaps: Any = 0
+    low: Any = np.nan
+    high: Any = np.nan
+    labels: set[Any] = field(default_factory=set)
+
+    def count(self, X: Block, y: Array | None) -> None:
+        labels = set() if y is None or len(self.labels) > MOST_LABELS else set(y.tolist())
+        self.add(Tally(np.isnan(X).sum(0), np.fmin.reduce(X), np.fmax.reduce(X), labels))
+
+    def add(self, other: "Tally") -> None:
+        self.gaps = self.gaps + other.gaps
+        self.low, self.high = np.fmin(self.low, other.low), np.fmax(self.high, other.high)
+        if len(self.labels) <= MOST_LABELS:
+            self.labels |= other.labels
+
+
+def describe_columns(coder: TableCoder, tally: Tally) -> tuple[ColumnSummary, ...]:
+    columns = [
+        ColumnSummary(column.name, column.kind, int(gaps), _values(column, low, high))
+        for column, gaps, low, high in zip(
+            coder.columns, tally.gaps, tally.low, tally.high, strict=True
+        )
+    ]
+    if coder.schema.target:
+        many = f"over {MOST_LABELS:,} different values"
+        detail = many if len(tally.labels) > MOST_LABELS else _examples(sorted(tally.labels))
+        columns.append(ColumnSummary(coder.schema.target, "target", 0, detail))
+    if coder.schema.weight:
+        columns.append(ColumnSummary(coder.schema.weight, "weight"))
+    for column in coder.aside:
+        kept_as = "dates" if column.kind == "date" else "text"
+        columns.append(ColumnSummary(column.name, "aside", 0, kept_as))
+    return (*columns, *(ColumnSummary(name, "dropped") for name in coder.dropped))
+
+
+def _values(column: Column, low: float, high: float) -> str:
+    if np.isnan(low):
+        return "none"
+    if column.kind == "category":
+        return _examples(list(column.categories))
+    if column.kind == "date":
+        return " to ".join(str(np.datetime64(int(days // 1), "D")) for days in (low, high))
+    return f"{low:.6g} to {high:.6g}"
+
+
+def _examples(values: list[Any]) -> str:
+    if values and not isinstance(values[0], str) and len(values) > EXAMPLES:
+        return f"{len(values):,} values, {values[0]:.6g} to {values[-1]:.6g}"
+    return quoted([str(value) for value in values], EXAMPLES)

@@ -1,0 +1,69 @@
+"""One task of an ingest: a piece of the input becomes a part of the store."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from dsvm.solver.source import Chunk, Part
+from dsvm.storage.dataset import DatasetWriter
+from dsvm.storage.dense import StoredArray
+from dsvm.storage.location import Location
+from dsvm.storage.parts import PartRecord
+from dsvm.storage.readers.batch import Piece
+from dsvm.storage.readers.coding import Coder, Misfit, TableCoder
+from dsvm.storage.readers.summary import Tally
+
+
+@dataclass(frozen=True)
+class Written:
+    record: PartRecord
+    tally: Tally
+    resumed: bool = False
+
+
+def write_piece(
+    writer: DatasetWriter, store: Location, coder: Coder, piece: Piece, check: Callable[[], None]
+) -> Written | Coder:
+    """The part, or, if the piece does not fit `coder`, a coder that it fits."""
+    name = f"{piece.key} {coder}"
+    if record := writer.finished_part(name):
+        counted = isinstance(coder, TableCoder) and record.rows
+        return Written(record, _recount(record, store) if counted else Tally(), resumed=True)
+    batches, tally = piece.batches(), Tally()
+    batch: Any = None
+
+    def chunks() -> Iterator[Chunk]:
+        nonlocal batch
+        for batch in batches:
+            check()
+            chunk = coder.encode(batch, 0)
+            if isinstance(coder, TableCoder):
+                tally.count(chunk.X, chunk.y)
+            yield chunk
+
+    try:
+        return Written(writer.write_part(name, chunks()), tally)
+    except Misfit:
+        wider = coder.widen(batch)
+    for batch in batches:
+        check()
+        wider = wider.widen(batch)
+    return wider
+
+
+def write_rows(
+    writer: DatasetWriter, named: tuple[str, Part], check: Callable[[], None]
+) -> Written:
+    """Rows that are numbers already."""
+    name, part = named
+    return Written(writer.write_part(name, [part.read()]), Tally())
+
+
+def _recount(record: PartRecord, store: Location) -> Tally:
+    arrays, tally = record.open(store), Tally()
+    X, y = arrays["X"], arrays.get("y")
+    assert isinstance(X, StoredArray)
+    for start in range(0, record.rows, X.chunk_rows):
+        stop = min(start + X.chunk_rows, record.rows)
+        tally.count(X.read(start, stop), None if y is None else y.read(start, stop))
+    return tally

@@ -1,0 +1,219 @@
+"""From files, data frames or arrays to a data store."""
+
+import os
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from dsvm.cluster.side_by_side import Task, computed, side_by_side
+from dsvm.errors import ClusterError, InputError
+from dsvm.model.schema import Schema
+from dsvm.storage.dataset import Dataset, DatasetWriter
+from dsvm.storage.location import Location
+from dsvm.storage.metadata import read_group
+from dsvm.storage.readers.coding import Coder, TableCoder
+from dsvm.storage.readers.delimited import CutInsideQuotes
+from dsvm.storage.readers.options import ReadOptions, Roles
+from dsvm.storage.readers.pieces import is_files, is_frame, to_pieces
+from dsvm.storage.readers.plan import plan_coder, spread
+from dsvm.storage.readers.summary import ColumnSummary, Summary, Tally, describe_columns
+from dsvm.storage.readers.writing import Written, write_piece, write_rows
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+Progress = Callable[[int, int], None]  # parts done, and parts in all
+Store = str | os.PathLike[str] | Location
+
+
+def ingest(
+    data: Any,
+    store: Store,
+    *,
+    target: Any = None,
+    weight: Any = None,
+    drop: str | Sequence[str] = (),
+    aside: str | Sequence[str] = (),
+    categorical: str | Sequence[str] = (),
+    append: bool = False,
+    client: "Client | None" = None,
+    memory: int | str | None = None,
+    progress: Progress | None = None,
+    **read_options: Any,
+) -> Summary:
+    """Write `data` to the Zarr store `store`, whole or not at all.
+
+    `data` is files (paths, folders, globs or URLs), a pandas or Dask data frame, or a dense,
+    sparse, Dask or Zarr array. `target` and `weight` name a table's columns; beside an array they
+    are arrays. `read_options` are the fields of `ReadOptions`. With a `client`, parts are written
+    side by side, each within `memory`. An interrupted ingest of files resumes when run again.
+    """
+    options = ReadOptions(**read_options)
+    names = [_names(given) for given in (drop, aside, categorical)]
+    if is_files(data) or is_frame(data):
+        roles = Roles(_name(target, "target"), _name(weight, "weight"), *names)
+        return Ingest(data, store, roles, options, append, memory).run(client, progress)
+    if any(names):
+        raise InputError("An array has no named columns. Leave out drop, aside and categorical.")
+    location = Location(store, options.storage_options)
+    return _ingest_array(
+        (data, target, weight), location, options.within(memory), append, client, progress
+    )
+
+
+class Ingest:
+    """An ingest of files or a frame. Making it checks a sample, before any cluster need start."""
+
+    def __init__(
+        self,
+        data: Any,
+        store: Store,
+        roles: Roles,
+        options: ReadOptions,
+        append: bool = False,
+        memory: int | str | None = None,
+    ) -> None:
+        self._data, self._options, self._append = data, options.within(memory), append
+        self._store = Location(store, options.storage_options)
+        inputs = to_pieces(data, self._options, cut=True)
+        self._pieces = [piece for pieces in inputs for piece in pieces]
+        # Only an input's first piece is sure to start outside a quoted cell.
+        sampled = map(computed, spread([pieces[0] for pieces in inputs if pieces]))
+        stored = _stored(self._store) if append else None
+        self._coder = plan_coder(sampled, roles, self._options, stored)
+
+    @property
+    def gains_from_workers(self) -> bool:
+        """Whether the input is large enough to repay the start of a cluster."""
+        size = sum(
+            file.size for file in {piece.file.path: piece.file for piece in self._pieces}.values()
+        )
+        return len(self._pieces) > 1 and size > self._options.part_bytes
+
+    def run(self, client: "Client | None" = None, progress: Progress | None = None) -> Summary:
+        if is_frame(self._data) and not hasattr(self._data, "dask"):
+            client = None  # sending the rows would take longer than writing them
+        with _writing(self._store, self._append) as writer:
+            try:
+                coder, parts = self._write(writer, self._pieces, client, progress)
+            except CutInsideQuotes:
+                whole = [piece for (piece,) in filter(None, to_pieces(self._data, self._options))]
+                coder, parts = self._write(writer, whole, client, progress)
+            width = max(part.record.arrays["X"]["shape"][1] for part in parts if part.record.rows)
+            dataset = writer.commit([p.record for p in parts], replace(coder.schema, width=width))
+        if not isinstance(coder, TableCoder):
+            return _summary(dataset, parts, ())
+        tally = Tally()
+        for part in parts:
+            tally.add(part.tally)
+        return _summary(dataset, parts, describe_columns(coder, tally))
+
+    def _write(
+        self,
+        writer: DatasetWriter,
+        pieces: Sequence[Any],
+        client: "Client | None",
+        progress: Progress | None,
+    ) -> tuple[Coder, list[Written]]:
+        """Write every piece; then again, with a wider coder, those that did not fit."""
+        coder = self._coder
+        parts: dict[int, Written] = {}
+        while left := [at for at in range(len(pieces)) if at not in parts]:
+            task = partial(write_piece, writer, self._store, coder)
+            results = _run(task, [pieces[at] for at in left], client, progress)
+            parts |= {at: r for at, r in zip(left, results, strict=True) if isinstance(r, Written)}
+            wider = coder.merge([result for result in results if not isinstance(result, Written)])
+            if wider.schema.index_base != coder.schema.index_base:
+                parts.clear()
+            coder = wider
+        return coder, [parts[at] for at in range(len(pieces))]
+
+
+def _ingest_array(
+    arrays: tuple[Any, Any, Any],
+    store: Location,
+    options: ReadOptions,
+    append: bool,
+    client: "Client | None",
+    progress: Progress | None,
+) -> Summary:
+    from dsvm.storage.sources import open_source
+
+    source = open_source(*arrays, storage_options=options.storage_options)
+    shape = source.shape
+    step = max(1, int(min(options.part_bytes, 8 * options.batch_bytes) / shape.row_bytes))
+    if step > shape.stored_rows:
+        step -= step % shape.stored_rows
+    # Nothing tells one array from another, so no part of an earlier run may be taken up.
+    named = [(uuid.uuid4().hex, source.part(at, at + step)) for at in range(0, shape.rows, step)]
+    with _writing(store, append) as writer:
+        parts = _run(partial(write_rows, writer), named, client if source.lazy else None, progress)
+        dataset = writer.commit([part.record for part in parts], Schema(shape.columns))
+    return _summary(dataset, parts, ())
+
+
+def _stored(store: Location) -> Dataset | None:
+    """The store to append to. There is none yet if nothing was committed there."""
+    return Dataset.open(store) if "identity" in (read_group(store) or {}) else None
+
+
+@contextmanager
+def _writing(store: Location, append: bool) -> Iterator[DatasetWriter]:
+    """A failure undoes the work. Ctrl-C or a lost cluster leaves the parts for the next run."""
+    writer = DatasetWriter(store, append)
+    try:
+        yield writer
+    except ClusterError:
+        raise
+    except Exception:
+        writer.abort()
+        raise
+
+
+def _run(
+    task: Task[Any], items: Sequence[Any], client: "Client | None", progress: Progress | None
+) -> list[Any]:
+    results: list[Any] = []
+
+    def done(result: Any) -> None:
+        results.append(result)
+        if progress:
+            progress(len(results), len(items))
+
+    side_by_side(task, items, client, done)
+    return results
+
+
+def _summary(
+    dataset: Dataset, parts: Sequence[Written], columns: tuple[ColumnSummary, ...]
+) -> Summary:
+    notes = []
+    if not dataset.has_labels:
+        notes.append("The store has no target. To classify or regress, name one with --target.")
+    if any(column.gaps for column in columns):
+        notes.append("Some cells are empty: train with --missing median or --missing drop.")
+    if dataset.schema.index_base is not None:
+        notes.append(f"The indices start at {dataset.schema.index_base}.")
+    return Summary(
+        rows=dataset.shape.rows,
+        added_rows=sum(part.record.rows for part in parts),
+        features=dataset.shape.columns,
+        sparse=dataset.shape.sparse,
+        parts=len(parts),
+        resumed_parts=sum(part.resumed for part in parts),
+        columns=columns,
+        notes=tuple(notes),
+    )
+
+
+def _name(given: Any, role: str) -> str | None:
+    if given is not None and not isinstance(given, str | int):
+        raise InputError(f"For a table, {role} is the name of a column, not {type(given)}.")
+    return None if given is None else str(given)
+
+
+def _names(given: str | Sequence[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(map(str, given))
