@@ -19,7 +19,13 @@ from dsvm.storage.readers.delimited import CutInsideQuotes
 from dsvm.storage.readers.options import ReadOptions, Roles
 from dsvm.storage.readers.pieces import is_files, is_frame, to_pieces
 from dsvm.storage.readers.plan import plan_coder, spread
-from dsvm.storage.readers.summary import ColumnSummary, Summary, Tally, describe_columns
+from dsvm.storage.readers.summary import (
+    ColumnSummary,
+    Summary,
+    Tally,
+    describe_columns,
+    describe_layout,
+)
 from dsvm.storage.readers.writing import Written, write_piece, write_rows
 
 if TYPE_CHECKING:
@@ -87,11 +93,9 @@ class Ingest:
 
     @property
     def gains_from_workers(self) -> bool:
-        """Whether the input is large enough to repay the start of a cluster."""
-        size = sum(
-            file.size for file in {piece.file.path: piece.file for piece in self._pieces}.values()
-        )
-        return len(self._pieces) > 1 and size > self._options.part_bytes
+        """Whether the files are large enough to repay the start of a cluster."""
+        sizes = {piece.file.path: piece.file.size for piece in self._pieces}
+        return len(self._pieces) > 1 and sum(sizes.values()) > self._options.part_bytes
 
     def run(self, client: "Client | None" = None, progress: Progress | None = None) -> Summary:
         if is_frame(self._data) and not hasattr(self._data, "dask"):
@@ -105,11 +109,13 @@ class Ingest:
             width = max(part.record.arrays["X"]["shape"][1] for part in parts if part.record.rows)
             dataset = writer.commit([p.record for p in parts], replace(coder.schema, width=width))
         if not isinstance(coder, TableCoder):
-            return _summary(dataset, parts, ())
+            return _summary(dataset, parts)
         tally = Tally()
         for part in parts:
             tally.add(part.tally)
-        return _summary(dataset, parts, describe_columns(coder, tally))
+        return _summary(
+            dataset, parts, describe_columns(coder, tally), describe_layout(self._pieces)
+        )
 
     def _write(
         self,
@@ -152,7 +158,7 @@ def _ingest_array(
     with _writing(store, append) as writer:
         parts = _run(partial(write_rows, writer), named, client if source.lazy else None, progress)
         dataset = writer.commit([part.record for part in parts], Schema(shape.columns))
-    return _summary(dataset, parts, ())
+    return _summary(dataset, parts)
 
 
 def _stored(store: Location) -> Dataset | None:
@@ -188,9 +194,12 @@ def _run(
 
 
 def _summary(
-    dataset: Dataset, parts: Sequence[Written], columns: tuple[ColumnSummary, ...]
+    dataset: Dataset,
+    parts: Sequence[Written],
+    columns: tuple[ColumnSummary, ...] = (),
+    layout: Sequence[str] = (),
 ) -> Summary:
-    notes = []
+    notes = list(layout)
     if not dataset.has_labels:
         notes.append("The store has no target. To classify or regress, name one with --target.")
     if any(column.gaps for column in columns):

@@ -61,7 +61,10 @@ class Cells:
     def distinct(self) -> tuple[list[str], Array]:
         """The different texts, trimmed, and each row's index among them: -1 for a gap."""
         raw = self._cast(pa.string()).dictionary_encode()
-        clean = _clean(raw.dictionary).dictionary_encode()
+        # Spellings that look the same: a quote after a space, odd spaces, and composed letters.
+        texts = pc.replace_substring_regex(raw.dictionary, r'^\s+"(.*)"\s*$', r"\1")
+        texts = pc.replace_substring_regex(texts, "[\\x00\u00a0\u202f]", " ")
+        clean = _clean(pc.utf8_normalize(texts, "NFC")).dictionary_encode()
         return clean.dictionary.to_pylist(), clean.indices.take(raw.indices).fill_null(
             -1
         ).to_numpy()
@@ -95,7 +98,8 @@ class Cells:
             raise self.error(
                 row,
                 f'"{self.values[row]}" is not a plain number with the decimal mark '
-                f"'{self.batch.decimal}'. Mend the cell, or see --decimal, --categorical, --drop.",
+                f"'{self.batch.decimal}'. Save it without units or thousands separators, or see "
+                "--decimal, --categorical and --drop.",
             )
         return text.cast(pa.float64())
 
@@ -155,7 +159,7 @@ def _try_numbers(text: pa.Array) -> pa.Array | None:
     try:
         text[:4].cast(pa.float64())  # Arrow is slow to fail on every cell of a long column
         return text.cast(pa.float64())
-    except pa.ArrowInvalid:
+    except pa.ArrowException:
         return None
 
 

@@ -74,4 +74,4 @@ def _cut(file: File, size: int | None, keep_empty: bool) -> Sequence[Piece]:
 
 def _is_libsvm(file: File, head: str) -> bool:
     named_table = re.search(r"\.[ct]sv(\.\w+)?$", file.path, re.I)
-    return not named_table and LIBSVM_LINE.search(head) is not None
+    return not named_table and LIBSVM_LINE.search(head.replace("\r", "\n")) is not None

@@ -11,6 +11,7 @@ from dsvm.errors import InputError
 from dsvm.storage.dataset import Dataset
 from dsvm.storage.readers.batch import Batch, Piece
 from dsvm.storage.readers.coding import Coder
+from dsvm.storage.readers.delimited import DelimitedPiece
 from dsvm.storage.readers.kinds import plan_append, plan_table
 from dsvm.storage.readers.libsvm import SparseBatch, SparseCoder
 from dsvm.storage.readers.options import ReadOptions, Roles
@@ -29,7 +30,7 @@ def plan_coder(
     pieces: Iterable[Piece], roles: Roles, options: ReadOptions, stored: Dataset | None
 ) -> Coder:
     """Samples the first few of `pieces` that have rows. `stored` is a store to append to."""
-    firsts = (_sample(batch) for piece in pieces for batch in islice(piece.batches(), 1))
+    firsts = (_sample(batch) for piece in pieces for batch in islice(_uncut(piece).batches(), 1))
     sample = list(islice(firsts, SAMPLED_INPUTS))
     if not sample:
         raise InputError("The input has no rows. Check the files, and --skip-rows.")
@@ -55,6 +56,11 @@ def plan_coder(
         base = stored.schema.index_base
     sparse = SparseCoder() if base is None else SparseCoder(base, fixed_base=True)
     return sparse.merge([sparse.widen(batch) for batch in sample])
+
+
+def _uncut(piece: Piece) -> Piece:
+    """The cut that ends a piece of delimited text may lie inside a quoted cell."""
+    return replace(piece, stop=None) if isinstance(piece, DelimitedPiece) else piece
 
 
 def _sample(batch: Any) -> Any:

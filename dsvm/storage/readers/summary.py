@@ -1,5 +1,6 @@
 """What ingest made of each column, from running counts of the rows that it wrote."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,8 +10,9 @@ from dsvm.arrays import Array, Block
 from dsvm.model.schema import Column
 from dsvm.storage.readers.batch import quoted
 from dsvm.storage.readers.coding import TableCoder
+from dsvm.storage.readers.delimited import DelimitedPiece
 
-MOST_LABELS = 1000  # that are told apart; a target with more is described by its type
+MOST_LABELS = 1000  # that are told apart
 EXAMPLES = 5
 
 
@@ -71,6 +73,18 @@ def describe_columns(coder: TableCoder, tally: Tally) -> tuple[ColumnSummary, ..
         kept_as = "dates" if column.kind == "date" else "text"
         columns.append(ColumnSummary(column.name, "aside", 0, kept_as))
     return (*columns, *(ColumnSummary(name, "dropped") for name in coder.dropped))
+
+
+def describe_layout(pieces: Sequence[Any]) -> list[str]:
+    """What was detected of delimited files, where a wrong guess would lose a row or a name."""
+    layouts = {p.file.name: p.dialect for p in pieces if isinstance(p, DelimitedPiece)}
+    notes = []
+    for name, dialect in layouts.items():
+        if dialect.skipped:
+            notes.append(f"{name}: the table starts on line {dialect.skipped + 1}.")
+        if not dialect.named:
+            notes.append(f"{name} has no header: its columns are column1, column2 and so on.")
+    return notes[:EXAMPLES]
 
 
 def _values(column: Column, low: float, high: float) -> str:

@@ -1,0 +1,49 @@
+import os
+import socket
+
+import psutil
+import pytest
+
+from dsvm.cluster import connect as connecting
+from dsvm.cluster.connect import connect
+from dsvm.errors import ClusterError, InputError
+
+
+def listeners():
+    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    return {c.laddr for p in processes for c in p.net_connections() if c.status == "LISTEN"}
+
+
+@pytest.mark.slow
+def test_a_local_cluster_stays_on_loopback_can_be_joined_and_leaves_no_trace(tmp_path):
+    environment, before = dict(os.environ), listeners()
+    with connect(1, memory="200MB") as client:
+        assert {address.ip for address in listeners() - before} == {"127.0.0.1"}
+        client.write_scheduler_file(tmp_path / "scheduler.json")
+        with connect(scheduler_file=str(tmp_path / "scheduler.json")) as joined:
+            assert list(joined.nthreads().values()) == [1]
+    assert dict(os.environ) == environment
+
+
+def test_no_workers_means_no_client():
+    with connect(0) as client:
+        assert client is None
+
+
+def test_a_scheduler_that_does_not_answer_is_an_error(monkeypatch):
+    monkeypatch.setattr(connecting, "CONNECT_SECONDS", 0.2)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+        with pytest.raises(ClusterError, match=address), connect(scheduler=address):
+            pass
+
+
+def test_a_missing_scheduler_file_is_an_error(tmp_path):
+    with pytest.raises(ClusterError, match="absent"), connect(None, None, f"{tmp_path}/absent"):
+        pass
+
+
+def test_two_ways_to_a_cluster_at_once_are_refused(tmp_path):
+    with pytest.raises(InputError, match="only one"), connect(2, None, f"{tmp_path}/file"):
+        pass

@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+
+from dsvm.errors import InputError
+from dsvm.storage.readers import batch, coding
+from tests.storage.readers.stored import ingested, saved, table
+
+PEOPLE = "id,full name,age\n" + "".join(f"{n:03},person {n},{n % 9}\n" for n in range(60))
+
+
+@pytest.mark.parametrize(
+    "days",
+    [
+        ("2024-01-02", "2024-03-25"),
+        ("2024/01/02", "2024/03/25"),
+        ("02.01.2024", "25.03.2024"),
+        ("02/01/2024", "25/03/2024"),
+        ("1/2/2024", "3/25/2024"),
+        ("2 Jan 2024", "25 Mar 2024"),
+        ("2024-01-02T01:00:00+01:00", "2024-03-25T00:00:00Z"),
+    ],
+)
+def test_dates_in_any_spelling_become_days_since_1970(tmp_path, days):
+    assert table(tmp_path, "day,a\n{},1\n,2\n{},3\n".format(*days))["day"] == [19724, None, 19807]
+
+
+def test_dates_that_read_both_ways_need_their_format(tmp_path):
+    content = "day,a\n02/01/2024,1\n03/01/2024,2\n"
+    with pytest.raises(InputError, match=r"line 2.*day or the month first.*--date-format"):
+        table(tmp_path, content)
+    assert table(tmp_path, content, date_format="%d/%m/%Y")["day"] == [19724, 19725]
+
+
+def test_ids_and_free_text_are_refused_with_the_options_that_drop_them(tmp_path):
+    with pytest.raises(InputError, match="--drop id --drop 'full name'"):
+        table(tmp_path, PEOPLE)
+    assert list(table(tmp_path, PEOPLE, drop=["ID", "full name"])) == ["age"]
+
+
+def test_columns_aside_keep_their_text_and_dates_their_order(tmp_path):
+    path = saved(tmp_path, "id,day,a\n007,25.03.2023,1\nNA,02.01.2024,2\n")
+    schema, chunk = ingested(tmp_path, path, aside=["id", "day"])
+    assert schema.names == ["a"]
+    assert chunk.aside["id"].tolist() == ["007", "NA"]
+    assert np.array_equal(chunk.aside["day"], np.array(["2023-03-25", "2024-01-02"], "M8[D]"))
+
+
+def test_numbers_can_be_named_as_categories(tmp_path):
+    assert table(tmp_path, "zip,a\n01,1\n1,2\n", categorical="zip")["zip"] == ["01", "1"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        (("+1", "-1"), [1, -1]),
+        (("1", "0.5"), [1.0, 0.5]),
+        (("TRUE", "false"), [True, False]),
+        (("9007199254740993", "1"), [2**53 + 1, 1]),
+        (("b", "a"), ["b", "a"]),
+    ],
+)
+def test_labels_keep_their_type(tmp_path, labels, expected):
+    y = table(tmp_path, "a,y\n1,{}\n2,{}\n".format(*labels), target="y")["y"]
+    assert list(map(repr, y)) == list(map(repr, expected))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"target": "b"}, 'line 3, column "b": the target is missing'),
+        ({"weight": "c"}, 'line 2, column "c": a weight cannot be negative'),
+        ({"target": "d"}, r'no column "d" \(from --target\). Its columns are "a", "b", "c"'),
+        ({"drop": "d"}, r'no column "d" \(from --drop\)'),
+        ({"target": "a", "drop": "a"}, "only one of"),
+        ({"drop": ["a", "b", "c"]}, "no feature column"),
+        ({"memory": "1MB"}, "Raise --memory"),
+    ],
+)
+def test_options_that_do_not_fit_the_table_are_refused(tmp_path, options, message):
+    with pytest.raises(InputError, match=message):
+        table(tmp_path, "a,b,c\n1,2,-1\n3,,1\n", **options)
+
+
+def test_limits_on_columns_and_categories_are_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(coding, "MAX_CATEGORIES", 2)
+    with pytest.raises(InputError, match=r"limit of 2 categories\. Pass --drop b"):
+        table(tmp_path, "a,b\n" + "1,x\n" * 50 + "1,y\n1,z\n", batch_bytes=40)
+    monkeypatch.setattr(batch, "MAX_COLUMNS", 2)
+    with pytest.raises(InputError, match="3 columns; the limit is 2"):
+        table(tmp_path, "a,b,c\n1,2,3\n")
