@@ -38,6 +38,7 @@ def ingest(
 ) -> None:
     """Turn CSV, TSV, Parquet or LIBSVM files into a data store.
 
+    Unless a cluster is asked for, tables are read on threads, in this process.
     If it is interrupted, run the same command again: finished parts are kept.
     """
     from dsvm.cluster.connect import connect

@@ -1,8 +1,10 @@
 """Independent tasks that write something, run on a cluster or in this process."""
 
 import logging
+import threading
 import uuid
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -22,22 +24,33 @@ class _Stopped(DsvmError):
 
 
 def side_by_side(
-    task: Task[T], items: Sequence[Any], client: "Client | None", done: Callable[[T], None]
+    task: Task[T], items: Sequence[Any], where: "Client | int", done: Callable[[T], None]
 ) -> None:
-    """`done(task(item, check))` for each item, in order. An item may be a `dask.delayed` value.
+    """`done(task(item, check))` for each item, in order, on a cluster or on this many threads.
 
-    A task calls `check()` now and then, which raises once the job has ended. The error raised is
-    that of the first item that fails, and by then no task runs any more, so none writes later.
+    An item may be a `dask.delayed` value. A task calls `check()` now and then, which raises once
+    the job has ended. The error raised is that of the first item that fails, and by then no task
+    runs any more, so none writes later.
     """
-    if client is not None:
-        _on_workers(task, items, client, done)
-        return
-    for item in items:
-        done(task(computed(item), lambda: None))
+    if isinstance(where, int):
+        _on_threads(task, items, where, done)
+    else:
+        _on_workers(task, items, where, done)
 
 
 def computed(item: Any) -> Any:
     return item.compute() if hasattr(item, "dask") else item
+
+
+def _on_threads(task: Task[T], items: Sequence[Any], count: int, done: Callable[[T], None]) -> None:
+    ended = threading.Event()
+    pool = ThreadPoolExecutor(count, "dsvm")
+    try:
+        for result in pool.map(lambda item: task(computed(item), partial(_check, ended)), items):
+            done(result)
+    finally:
+        ended.set()
+        pool.shutdown(cancel_futures=True)
 
 
 def _on_workers(
@@ -81,14 +94,14 @@ def _on_workers(
 def _run(task: Task[T], job: str, item: Any) -> T | DsvmError:
     from distributed import Event, get_client
 
-    ended = Event(job, get_client())
-
-    def check() -> None:
-        if ended.is_set():
-            raise _Stopped
-
+    check = partial(_check, Event(job, get_client()))
     try:
         check()
         return task(item, check)
     except DsvmError as error:
         return error  # raising it would print a traceback in the worker's log
+
+
+def _check(ended: Any) -> None:
+    if ended.is_set():
+        raise _Stopped

@@ -8,6 +8,9 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from dask.system import CPU_COUNT
+from dask.utils import parse_bytes
+
 from dsvm.cluster.side_by_side import Task, computed, side_by_side
 from dsvm.errors import ClusterError, InputError
 from dsvm.model.schema import Schema
@@ -16,6 +19,7 @@ from dsvm.storage.location import Location
 from dsvm.storage.metadata import read_group
 from dsvm.storage.readers.coding import Coder, TableCoder
 from dsvm.storage.readers.delimited import CutInsideQuotes
+from dsvm.storage.readers.libsvm import LibsvmPiece
 from dsvm.storage.readers.options import ReadOptions, Roles
 from dsvm.storage.readers.pieces import is_files, is_frame, to_pieces
 from dsvm.storage.readers.plan import plan_coder, spread
@@ -30,6 +34,9 @@ from dsvm.storage.readers.writing import Written, write_piece, write_rows
 
 if TYPE_CHECKING:
     from distributed import Client
+
+MOST_THREADS = 8  # the steps between Arrow's calls take turns under Python's lock
+THREAD_BYTES = 200 * 10**6  # a batch on its way, at worst, and the writer's chunks
 
 Progress = Callable[[int, int], None]  # parts done, and parts in all
 Store = str | os.PathLike[str] | Location
@@ -54,8 +61,9 @@ def ingest(
 
     `data` is files (paths, folders, globs or URLs), a pandas or Dask data frame, or a dense,
     sparse, Dask or Zarr array. `target` and `weight` name a table's columns; beside an array they
-    are arrays. `read_options` are the fields of `ReadOptions`. With a `client`, parts are written
-    side by side, each within `memory`. An interrupted ingest of files resumes when run again.
+    are arrays. `read_options` are the fields of `ReadOptions`. Parts are written side by side,
+    by the workers of `client` or on threads here; `memory` is the budget of each process.
+    An interrupted ingest of files resumes when run again.
     """
     options = ReadOptions(**read_options)
     names = [_names(given) for given in (drop, aside, categorical)]
@@ -84,6 +92,7 @@ class Ingest:
     ) -> None:
         self._data, self._options, self._append = data, options.within(memory), append
         self._store = Location(store, options.storage_options)
+        self._threads = _threads(memory)
         inputs = to_pieces(data, self._options, cut=True)
         self._pieces = [piece for pieces in inputs for piece in pieces]
         # Only an input's first piece is sure to start outside a quoted cell.
@@ -93,19 +102,21 @@ class Ingest:
 
     @property
     def gains_from_workers(self) -> bool:
-        """Whether the files are large enough to repay the start of a cluster."""
-        sizes = {piece.file.path: piece.file.size for piece in self._pieces}
-        return len(self._pieces) > 1 and sum(sizes.values()) > self._options.part_bytes
+        """Whether processes beat threads: for much LIBSVM text, parsed under Python's lock."""
+        pieces = [piece for piece in self._pieces if isinstance(piece, LibsvmPiece)]
+        sizes = {piece.file.path: piece.file.size for piece in pieces}
+        return len(pieces) > 1 and sum(sizes.values()) > 2 * self._options.part_bytes
 
     def run(self, client: "Client | None" = None, progress: Progress | None = None) -> Summary:
         if is_frame(self._data) and not hasattr(self._data, "dask"):
             client = None  # sending the rows would take longer than writing them
+        where = client or self._threads
         with _writing(self._store, self._append) as writer:
             try:
-                coder, parts = self._write(writer, self._pieces, client, progress)
+                coder, parts = self._write(writer, self._pieces, where, progress)
             except CutInsideQuotes:
                 whole = [piece for (piece,) in filter(None, to_pieces(self._data, self._options))]
-                coder, parts = self._write(writer, whole, client, progress)
+                coder, parts = self._write(writer, whole, where, progress)
             width = max(part.record.arrays["X"]["shape"][1] for part in parts if part.record.rows)
             dataset = writer.commit([p.record for p in parts], replace(coder.schema, width=width))
         if not isinstance(coder, TableCoder):
@@ -121,7 +132,7 @@ class Ingest:
         self,
         writer: DatasetWriter,
         pieces: Sequence[Any],
-        client: "Client | None",
+        where: "Client | int",
         progress: Progress | None,
     ) -> tuple[Coder, list[Written]]:
         """Write every piece; then again, with a wider coder, those that did not fit."""
@@ -129,7 +140,7 @@ class Ingest:
         parts: dict[int, Written] = {}
         while left := [at for at in range(len(pieces)) if at not in parts]:
             task = partial(write_piece, writer, self._store, coder)
-            results = _run(task, [pieces[at] for at in left], client, progress)
+            results = _run(task, [pieces[at] for at in left], where, progress)
             parts |= {at: r for at, r in zip(left, results, strict=True) if isinstance(r, Written)}
             wider = coder.merge([result for result in results if not isinstance(result, Written)])
             if wider.schema.index_base != coder.schema.index_base:
@@ -156,9 +167,17 @@ def _ingest_array(
     # Nothing tells one array from another, so no part of an earlier run may be taken up.
     named = [(uuid.uuid4().hex, source.part(at, at + step)) for at in range(0, shape.rows, step)]
     with _writing(store, append) as writer:
-        parts = _run(partial(write_rows, writer), named, client if source.lazy else None, progress)
+        parts = _run(
+            partial(write_rows, writer), named, client if client and source.lazy else 1, progress
+        )
         dataset = writer.commit([part.record for part in parts], Schema(shape.columns))
     return _summary(dataset, parts)
+
+
+def _threads(memory: int | str | None) -> int:
+    """For an ingest in this process: Arrow parses and converts without Python's lock."""
+    affordable = MOST_THREADS if memory is None else parse_bytes(memory) // THREAD_BYTES
+    return max(1, min(CPU_COUNT, MOST_THREADS, affordable))
 
 
 def _stored(store: Location) -> Dataset | None:
@@ -180,7 +199,7 @@ def _writing(store: Location, append: bool) -> Iterator[DatasetWriter]:
 
 
 def _run(
-    task: Task[Any], items: Sequence[Any], client: "Client | None", progress: Progress | None
+    task: Task[Any], items: Sequence[Any], where: "Client | int", progress: Progress | None
 ) -> list[Any]:
     results: list[Any] = []
 
@@ -189,7 +208,7 @@ def _run(
         if progress:
             progress(len(results), len(items))
 
-    side_by_side(task, items, client, done)
+    side_by_side(task, items, where, done)
     return results
 
 

@@ -79,7 +79,7 @@ def main():
     parser.add_argument("--workers", type=int, help="by default, as the command chooses")
     parser.add_argument("--folder", help="for the file and the store, which are removed after")
     given = parser.parse_args()
-    options = ["--target", "label", "--memory", given.memory // (given.workers or CPU_COUNT)]
+    options = ["--target", "label", "--memory", given.memory // (given.workers or 1)]
     options += [] if given.workers is None else ["--workers", given.workers]
     with tempfile.TemporaryDirectory(dir=given.folder) as folder:
         path = Path(folder, "data.csv")

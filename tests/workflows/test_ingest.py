@@ -42,8 +42,9 @@ def test_a_killed_ingest_is_refused_as_incomplete_and_then_resumed(tmp_path):
     with pytest.raises(StorageError, match="incomplete"):
         read_back(store)
     summary = ingest(path, store, **SMALL)
-    assert summary.resumed_parts == 2
-    assert summary.columns == ingest(path, tmp_path / "other.zarr", **SMALL).columns
+    assert summary.resumed_parts >= 2
+    fresh = ingest(path, tmp_path / "other.zarr", **SMALL)
+    assert (fresh.columns, fresh.resumed_parts) == (summary.columns, 0)
     assert as_columns(*read_back(store)) == COLUMNS
 
 

@@ -65,7 +65,7 @@ class File:
             raise self.undecodable() from error
         except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
             raise InputError(
-                f"{self.name} cannot be read: {error}. "
+                f"{self.name} cannot be read: {str(error).replace(self.path, self.name)}. "
                 "Check that it is whole, and that every worker can see it."
             ) from error
 
@@ -122,7 +122,8 @@ class File:
     def ranges(self, start: int, size: int | None) -> list[tuple[int, int | None]]:
         """Runs of whole lines, of about `size` bytes, that can be read side by side."""
         cuts = [start]
-        if size and self.can_split:
+        # All readers of a file in fsspec's memory share one position.
+        if size and self.can_split and self.filesystem.protocol != "memory":
             with self.open() as stream:
                 while cuts[-1] + 1.5 * size < self.size:
                     stream.seek(cuts[-1] + size)
@@ -157,31 +158,33 @@ def find_files(paths: Paths, options: ReadOptions) -> list[File]:
 
 def _expand(given: str, options: ReadOptions) -> list[File]:
     location = Location(given, options.storage_options)
-    given = given if location.is_local else str(location)  # shows no credentials
-    try:
-        if location.is_local:
-            filesystem, root = fsspec.filesystem("file"), location.url
-        else:
-            filesystem, root = fsspec.url_to_fs(location.url, **location.storage_options)
-        if filesystem.isfile(root):
-            found = {root: filesystem.info(root)}
-        elif filesystem.isdir(root):
-            inside = filesystem.find(root, detail=True).items()
-            found = {p: info for p, info in inside if not _NOT_DATA.search(p[len(root) :])}
-        else:
-            found = filesystem.glob(root, detail=True)
-    except (OSError, ValueError, ImportError) as error:
-        raise InputError(f"{given} cannot be opened: {error}") from error
-    files = []
+    shown = given if location.is_local else str(location)  # without credentials
+    files = location.attempt("list", lambda: list(_list(location, shown, options)))
+    if not files:
+        raise InputError(
+            f"{shown}: no such file, folder or match, or no file in it. Check the path."
+        )
+    return files
+
+
+def _list(location: Location, shown: str, options: ReadOptions) -> Iterator[File]:
+    if location.is_local:
+        filesystem, root = fsspec.filesystem("file"), location.url
+    else:
+        filesystem, root = fsspec.url_to_fs(location.url, **location.storage_options)
+    if filesystem.isfile(root):
+        found = {root: filesystem.info(root)}
+    elif filesystem.isdir(root):
+        inside = filesystem.find(root, detail=True).items()
+        found = {path: info for path, info in inside if not _NOT_DATA.search(path[len(root) :])}
+    else:
+        found = filesystem.glob(root, detail=True)
     for path in sorted(found, key=_natural_order):
         info = filesystem.info(path) if found[path].get("islink") else found[path]
         if info["type"] != "directory":
-            name = given.rstrip("/") + path[len(root) :] if path.startswith(root) else path
+            name = shown.rstrip("/") + path[len(root) :] if path.startswith(root) else path
             version = str(info.get("mtime") or info.get("ETag") or filesystem.ukey(path))
-            files.append(File(name, filesystem, path, info["size"], version, options))
-    if not files:
-        raise InputError(f"{given}: no such file, and no files in such a folder or pattern.")
-    return files
+            yield File(name, filesystem, path, info["size"] or 0, version, options)
 
 
 def _natural_order(path: str) -> list[tuple[str, int]]:

@@ -177,3 +177,10 @@ def test_a_cut_inside_a_quoted_cell_changes_nothing(tmp_path):
     cell = "1,x\n" * 100 + "end"
     columns = table(tmp_path, f'a,b\n1,x\n2,"{cell}"\n3,x\n', part_bytes=100, batch_bytes=50)
     assert columns == {"a": [1, 2, 3], "b": ["x", cell, "x"]}
+
+
+def test_a_missing_or_repeated_file_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"absent\.csv: no such file"):
+        ingested(tmp_path, tmp_path / "absent.csv")
+    with pytest.raises(InputError, match="among the inputs twice"):
+        ingested(tmp_path, [saved(tmp_path, CLEAN), tmp_path])
