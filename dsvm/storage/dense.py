@@ -33,9 +33,9 @@ class StoredArray:
 
     @classmethod
     def from_json(cls, location: Location, fields: dict[str, Any]) -> "StoredArray":
-        types = np.dtype(fields["dtype"]), np.dtype(fields["stored"])
+        dtype, stored = np.dtype(fields["dtype"]), np.dtype(fields["stored"])
         layout = fields["chunk_rows"], fields["compressed"], tuple(fields["crc32"])
-        return cls(location, tuple(fields["shape"]), *types, *layout)
+        return cls(location, tuple(fields["shape"]), dtype, stored, *layout)
 
     def to_json(self) -> dict[str, Any]:
         return {

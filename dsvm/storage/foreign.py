@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
+from json import JSONDecodeError
 from typing import Any
 
 import numpy as np
 import zarr
 from zarr.errors import NodeNotFoundError
-from zarr.storage import LocalStore, MemoryStore
+from zarr.storage import LocalStore, MemoryStore, StorePath, WrapperStore
 
 from dsvm.arrays import Array
 from dsvm.errors import InputError, StorageError
@@ -38,6 +39,11 @@ def open_node(location: Location) -> Any:
             return zarr.open(location.url, mode="r", storage_options=options)
         except (NodeNotFoundError, FileNotFoundError, NotADirectoryError):
             return None
+        except JSONDecodeError:
+            raise StorageError(
+                f"The metadata of {location} (zarr.json, .zgroup or .zarray) is damaged. Restore "
+                "it from a copy, or write the store again."
+            ) from None
 
     node = location.attempt("open", open_)
     if node is not None:
@@ -93,7 +99,7 @@ class _ZarrWindow:
     stop: int
 
     def read(self, dtype: np.dtype | None) -> Array:
-        array = self._open()
+        array = _checked(self._open())
         out = np.empty((self.stop - self.start, *self.shape[1:]), dtype or array.dtype)
         rows = (slice(self.start, self.stop), *(slice(0, size) for size in self.shape[1:]))
         for box in _cut(rows, self.request):
@@ -141,6 +147,28 @@ class _ZarrWindow:
             f"The chunk {where / array.metadata.encode_chunk_key(index)} is damaged: it cannot "
             "be decoded. Restore it from a copy, or write the store again."
         )
+
+
+class _WholeBlosc(WrapperStore[Any]):
+    """Blosc, the default of Zarr 2, trusts the length in its header and decodes whatever lies
+    in memory behind a truncated chunk.
+    """
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        content = await super().get(key, prototype, byte_range)
+        if content is not None and int.from_bytes(content[12:16].to_bytes(), "little") > len(
+            content
+        ):
+            raise ValueError(f"{key} is truncated")
+        return content
+
+
+def _checked(array: Any) -> Any:
+    """A shard needs no such check: truncating it breaks the checksum of its index."""
+    if array.shards or not any("Blosc" in type(last).__name__ for last in array.compressors[-1:]):
+        return array
+    path = StorePath(_WholeBlosc(array.store), array.path)
+    return zarr.Array(zarr.AsyncArray(array.metadata, path))
 
 
 def _cut(box: Box, steps: tuple[int, ...]) -> Iterator[Box]:

@@ -39,7 +39,8 @@ class Location:
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         if isinstance(path, Location):
-            path, storage_options = path.url, storage_options or path.storage_options
+            storage_options = storage_options or path.storage_options
+            path = path.url
         text = os.fspath(path).removeprefix("file://")
         if not text:
             raise StorageError("The path is empty. Name a folder or a URL.")

@@ -181,7 +181,7 @@ class Writer:
 def kind_at(location: Location) -> str | None:
     """The kind of dsvm thing at `location`, complete or not; None for anything else or nothing."""
     fields = _read(location, None)
-    return fields and fields["kind"]
+    return None if fields is None else fields["kind"]
 
 
 def check_writable(location: Location, kind: str) -> None:

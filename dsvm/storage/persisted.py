@@ -24,7 +24,7 @@ class Persisted:
     @classmethod
     def of(cls, graph: Mapping[Key, Any]) -> "Persisted | None":
         """The futures in a graph, once they are finished; None if it has none."""
-        futures = {}
+        futures: dict[Key, Any] = {}
         stack = list(graph.values())
         while stack:
             node = stack.pop()

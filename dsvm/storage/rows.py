@@ -47,7 +47,7 @@ def as_block(values: Block, dtype: np.dtype | None) -> Block:
         return csr_view(*(np.ascontiguousarray(*pair) for pair in arrays), width=matrix.shape[1])
     try:
         if isinstance(values, np.ma.MaskedArray):
-            values = values.astype(dtype).filled(np.nan)
+            values = np.ma.filled(values.astype(dtype), np.nan)
         return np.ascontiguousarray(values, dtype)
     except (TypeError, ValueError) as error:
         raise InputError(

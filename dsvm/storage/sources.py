@@ -232,7 +232,7 @@ class _Labelled:
 
     def part(self, start: int, stop: int) -> Part:
         stop = min(stop, self.shape.rows)
-        y, weight = (column and column.window(start, stop) for column in self._columns)
+        y, weight = (rows.window(start, stop) if rows else None for rows in self._columns)
         return _LabelledPart(self._features.part(start, stop), y, weight)
 
 
