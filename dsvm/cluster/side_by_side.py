@@ -69,7 +69,7 @@ def _on_workers(
         delayed(run)(item) if hasattr(item, "dask") else delayed(partial(run, item))()
         for item in items
     ]
-    futures = client.compute(calls)
+    ended, futures = Event(job, client), client.compute(calls)
     try:
         for future in futures:
             if isinstance(result := future.result(), DsvmError):
@@ -80,8 +80,10 @@ def _on_workers(
             f"The cluster could not finish a task ({error}). Check that it is up, and that its "
             "workers have memory enough; then run the same command again."
         ) from error
+    except KeyboardInterrupt:
+        ended.set()
+        raise
     except Exception:
-        ended = Event(job, client)
         ended.set()
         wait(futures)
         ended.clear()

@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 import sys
@@ -125,6 +126,20 @@ def test_workers_write_dask_collections(tmp_path, client):
     X = np.arange(60.0).reshape(20, 3)
     _, chunk = ingested(tmp_path, da.from_array(X, 6), client=client, part_bytes=200)
     assert np.array_equal(chunk.X, X)
+
+
+@pytest.mark.slow
+def test_ingest_goes_on_when_a_worker_is_killed(tmp_path):
+    with connect(1, dashboard=False) as client:
+        (victim,) = client.run(os.getpid).values()
+
+        def kill(done, total):
+            if done == 1 and total > 2:
+                os.kill(victim, signal.SIGKILL)
+
+        stored = ingested(tmp_path, saved(tmp_path, TEXT), client=client, progress=kill, **SMALL)
+        assert victim not in client.run(os.getpid).values()
+    assert as_columns(*stored) == COLUMNS
 
 
 @needs_data

@@ -129,7 +129,9 @@ def _first_row_of_table(records: list[Record]) -> int:
         # pandas leaves the first name empty, above its index.
         full = all(cells[at] for at in used[1:]) and (cells[0] or len(record.cells) == width)
         if full or (len(record.cells) == width and _is_number(next(filter(None, cells)))):
-            return top
+            above = records[top - 1].cells if top else []
+            header_with_gap = len(above) == width and sum(map(bool, above)) > width / 2
+            return top - 1 if header_with_gap and any(map(_is_number, cells)) else top
     return 0
 
 

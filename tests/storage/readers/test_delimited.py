@@ -88,6 +88,10 @@ def test_a_file_without_a_header_loses_no_row(tmp_path):
     }
 
 
+def test_a_header_with_an_empty_name_is_no_title(tmp_path):
+    assert table(tmp_path, "a,,c\n1,2,3\n") == {"a": [1], "column2": [2], "c": [3]}
+
+
 def test_skip_rows_passes_over_a_title_as_wide_as_the_table(tmp_path):
     assert table(tmp_path, "made,by,me\n" + CLEAN, target="y", skip_rows=1) == COLUMNS
 
