@@ -30,13 +30,15 @@ TEXT_BYTES = 100  # allowed for one value of text
 Box = tuple[slice, ...]
 
 
-def open_node(location: Location) -> Any:
-    """The Zarr array or group at `location`."""
+def open_node(location: Location, zarr_format: Any = None) -> Any:
+    """The Zarr array or group at `location`. Knowing its format saves requests."""
 
     def open_() -> Any:
         options = location.storage_options or None
         try:
-            return zarr.open(location.url, mode="r", storage_options=options)
+            return zarr.open(
+                location.url, mode="r", zarr_format=zarr_format, storage_options=options
+            )
         except (NodeNotFoundError, FileNotFoundError, NotADirectoryError):
             return None
         except JSONDecodeError:
@@ -83,7 +85,7 @@ def zarr_rows(array: Any, location: Location | None) -> Rows:
     return Rows(
         array.shape,
         dtype,
-        partial(_ZarrWindow, location or array, array.shape, request),
+        partial(_ZarrWindow, location or array, array.metadata.zarr_format, array.shape, request),
         stored_rows=max(1, min(array.chunks[:1] + array.shape[:1], default=1)),
         read_bytes=COPIES * math.prod(request) * _value_bytes(dtype),
         lazy=True,
@@ -93,6 +95,7 @@ def zarr_rows(array: Any, location: Location | None) -> Rows:
 @dataclass(frozen=True)
 class _ZarrWindow:
     origin: Any  # a Location, or the array itself where it has none
+    zarr_format: int
     shape: tuple[int, ...]
     request: tuple[int, ...]
     start: int
@@ -110,13 +113,13 @@ class _ZarrWindow:
     def __reduce__(self) -> tuple[Any, ...]:
         if isinstance(getattr(self.origin, "store", None), MemoryStore):  # it would travel whole
             return Held, (self.read(None),)
-        return type(self), (self.origin, self.shape, self.request, self.start, self.stop)
+        return type(self), tuple(vars(self).values())
 
     def _open(self) -> Any:
         """Opened for every read: where the path is not visible, Zarr would give fill values."""
         if not isinstance(self.origin, Location):
             return self.origin
-        array = open_node(self.origin)
+        array = open_node(self.origin, self.zarr_format)
         if getattr(array, "shape", None) != self.shape:
             raise StorageError(
                 f"{self.origin} had the shape {self.shape}, and was rewritten while it was being "

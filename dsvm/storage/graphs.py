@@ -15,6 +15,9 @@ from typing import Any
 import dask
 import numpy as np
 from dask._task_spec import convert_legacy_graph
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+from dask.sizeof import sizeof
 from dask.task_spec import DataNode
 from dask.typing import Key
 from scipy import sparse
@@ -25,6 +28,7 @@ from dsvm.storage.persisted import Persisted
 from dsvm.storage.rows import Rows, as_block
 
 COPIES = 3  # of a row of blocks at once: a task's input, its result, and the converted rows
+KEPT_BYTES = 2**22  # of results that all blocks depend on, carried by every window
 
 Convert = Callable[[Any, np.dtype | None], Block]
 
@@ -47,7 +51,7 @@ def dask_array_rows(array: Any) -> Rows:
     if not is_sparse:
         largest = max(heights) * sum(widths) * array.dtype.itemsize
     shape = (sum(heights), sum(widths))[: array.ndim]
-    window = graph.window(heights, _convert_block)
+    window, largest = graph.window(heights, _convert_block), largest + graph.shared_bytes
     return Rows(shape, array.dtype, window, entries, _step(heights), COPIES * largest, lazy=True)
 
 
@@ -71,7 +75,7 @@ def dask_frame_rows(frame: Any) -> Rows:
         np.result_type(*{each.dtype for each in surveys}),
         graph.window(heights, partial(frames.encode, schema)),
         stored_rows=_step(heights),
-        read_bytes=COPIES * largest,
+        read_bytes=COPIES * (largest + graph.shared_bytes),
         lazy=True,
         schema=schema,
     )
@@ -90,6 +94,12 @@ def _measure(block: Any) -> _Size:
 
 def _measure_all(blocks: Sequence[Any]) -> tuple[_Size, ...]:
     return dask.compute(*map(dask.delayed(_measure), blocks))
+
+
+def _if_small(limit: int, value: Any) -> tuple[int, Any]:
+    """`(0, value)`, or the size of a value that is over the limit."""
+    size = sizeof(value)
+    return (0, value) if size <= limit else (size, None)
 
 
 def _step(heights: Sequence[int]) -> int:
@@ -162,6 +172,25 @@ class _Graph:
         self._tasks = convert_legacy_graph(
             {key: task for key, task in graph.items() if key not in remote}, {*graph, *remote}
         )
+
+        self.shared_bytes = self._keep_shared(graph) if len(keys) > 1 else 0
+
+    def _keep_shared(self, graph: dict[Key, Any]) -> int:
+        """Compute once what all blocks depend on, as in `X - X.mean(0)`, or every read would go
+        over the whole array. Returns the size of what is too large to keep.
+        """
+        first, last = (self._cull(self._keys[end])[0] for end in (0, -1))
+        needed = {key for own in first.keys() - last.keys() for key in first[own].dependencies}
+        shared = [key for key in needed if key in last and not isinstance(last[key], DataNode)]
+        if not shared:
+            return 0
+        keep = dask.delayed(partial(_if_small, KEPT_BYTES // len(shared)))
+        whole = HighLevelGraph.from_collections("whole", graph)
+        results = dask.compute(*(keep(Delayed(key, whole, layer="whole")) for key in shared))
+        for key, (size, value) in zip(shared, results, strict=True):
+            if not size:
+                self._tasks[key] = DataNode(key, value)
+        return sum(size for size, _ in results)
 
     def window(self, heights: Sequence[int], convert: Convert) -> Callable[..., _GraphWindow]:
         return partial(self._window, [0, *accumulate(heights)], convert)

@@ -63,6 +63,19 @@ def test_a_huge_block_shows_in_the_cost_of_a_read():
     assert shape.read_bytes >= 19_990 * 10 * 8
 
 
+def test_a_result_that_all_blocks_share_is_computed_once():
+    rows = da.from_array(np.arange(200_000.0).reshape(-1, 4), (500, 2))
+    part = open_source(rows - rows.min(axis=0)).part(1000, 1002)
+    assert part.read().X.tolist() == [[4000] * 4, [4004] * 4]
+    assert len(pickle.dumps(part)) < 30_000
+
+
+def test_a_huge_block_behind_a_rechunk_shows_in_the_cost_of_a_read():
+    source = open_source(da.arange(10**6, chunks=-1).reshape(-1, 10).rechunk((10_000, 10)))
+    assert source.shape.read_bytes >= 8 * 10**6
+    assert source.part(20_000, 20_001).read().X[0, 0] == 200_000
+
+
 def test_wrongly_declared_chunks_are_refused():
     source = open_source(da.from_delayed(dask.delayed(X[:90]), X.shape, X.dtype))
     with pytest.raises(InputError, match="has 90 rows, where 103 were declared"):
@@ -94,6 +107,7 @@ def test_a_dask_frame_reads_as_the_pandas_frame_does():
         lambda client: da.from_array(X, (30, 4)).rechunk(25),
         lambda client: client.persist(da.from_array(X, (30, 4)) + 0),
         lambda client: client.persist(da.from_array(X / 2, 30))[:, :6] * 2,
+        lambda client: (rows := client.persist(da.from_array(X + 5, 30))) - rows.min(),
         lambda client: client.persist(dd.from_pandas(pd.DataFrame(X), npartitions=3)),
         lambda client: da.from_delayed(client.scatter(X, hash=False), X.shape, X.dtype),
         lambda client: da.from_delayed(
