@@ -1,0 +1,265 @@
+"""What the five scikit-learn estimators share: options, fitting, prediction and attributes."""
+
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from copy import copy
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.utils import Tags
+
+from dsvm.arrays import Array, Block
+from dsvm.cluster.jobs import choose_client
+from dsvm.cluster.prediction import map_blocks, map_chunks, of_decisions
+from dsvm.estimators import arguments
+from dsvm.estimators.training import CHECKPOINT_SECONDS, shortfall, train
+from dsvm.model import outputs
+from dsvm.model.fitted import Model
+from dsvm.model.layout import layout_of
+from dsvm.model.parameters import KernelFunction, Parameters
+from dsvm.solver.records import Round
+from dsvm.solver.source import Chunk
+from dsvm.storage.location import Location
+from dsvm.storage.models import save_model
+from dsvm.storage.sources import DataSource, open_source
+
+Path = str | os.PathLike[str]
+
+
+# scikit-learn reads an estimator's parameters from the signature that `dataclass` generates.
+@dataclass(kw_only=True, eq=False, repr=False)
+class SupportVectorMachine(BaseEstimator):
+    """docs/python.md describes the parameters and the attributes."""
+
+    _task: ClassVar[str]
+
+    kernel: str | KernelFunction = "rbf"
+    degree: int = 3
+    gamma: float | str = "scale"
+    sigma: float | None = None
+    coef0: float = 0.0
+    tol: float = 1e-3
+    scale: str | None = None
+    missing: str | None = None
+    client: Any = None
+    memory: int | str | None = None
+    max_iter: int = -1
+    max_time: float | str | None = None
+    checkpoint: Path | None = None
+    checkpoint_every: float | str = CHECKPOINT_SECONDS
+    warm_start: bool = False
+    callback: Callable[[Round], object] | None = None
+    storage_options: Mapping[str, Any] | None = None
+    x_name: str = "X"
+    y_name: str = "y"
+    verbose: bool | int = False
+    shrinking: bool = True
+    cache_size: float = 200
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Train on arrays, a data frame, a Dask or Zarr array, or the path of a store."""
+        parameters, run = self._parameters(), arguments.run_of(self)
+        y = None if self._task == "one-class" else y
+        arguments.check_training_input(X, y)
+        source = self._open(X, y, sample_weight)
+        run = replace(run, client=choose_client(self.client, source.lazy))
+        previous = vars(self).get("model_") if self.warm_start else None
+        self.model_ = train(source, parameters, run, previous)
+        if message := shortfall(self.model_):
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def predict(self, X: Any) -> Any:
+        """One prediction for each row: a lazy Dask array for Dask input, else a NumPy array."""
+        return self._map(outputs.predictions, X)
+
+    def slack(self, X: Any, y: Any = None) -> Array:
+        """How far each row lies beyond its margin, or outside the tube.
+
+        For a classifier, 0 is on or outside the margin, up to 1 inside it, and more misclassified.
+        With more than two classes there is a column for each problem.
+        """
+        model = self._fitted()
+        return self._collect(_slack, model, self._open(X, y))
+
+    def save(self, path: Path, storage_options: Mapping[str, Any] | None = None) -> None:
+        """Write the model as a Zarr store, whole or not at all. `dsvm.load` reads it."""
+        location = Location(path, storage_options or self.storage_options)
+        self.model_ = save_model(self._to_save(), location)
+
+    @classmethod
+    def from_model(cls, model: Model, **options: Any) -> Self:
+        """A fitted estimator with the model's parameters, and these others."""
+        shared = {name: getattr(model.parameters, name) for name in cls._model_parameters()}
+        estimator = cls(**shared, **options)
+        estimator.model_ = model
+        return estimator
+
+    @classmethod
+    def _model_parameters(cls) -> set[str]:
+        return {field.name for field in fields(cls)} & {field.name for field in fields(Parameters)}
+
+    def _parameters(self) -> Parameters:
+        values = {name: getattr(self, name) for name in self._model_parameters()}
+        if "random_state" in values:
+            values["random_state"] = arguments.seed_of(values["random_state"])
+        return Parameters(self._task, **values)
+
+    def _to_save(self) -> Model:
+        return self._fitted()
+
+    def _open(self, X: Any, y: Any = None, weight: Any = None) -> DataSource:
+        names = {"x_name": self.x_name, "y_name": self.y_name}
+        return open_source(X, y, weight, storage_options=self.storage_options, **names)
+
+    def _fitted(self) -> Model:
+        if "model_" not in vars(self):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return self.model_
+
+    def _map(self, function: Callable[[Model, Array], Array], X: Any) -> Any:
+        """`function(model, decision values)` over the rows of X."""
+        model = self._fitted().using(arguments.bytes_of(self.memory))
+        arguments.check_width(X, model, type(self).__name__)
+        if hasattr(X, "to_delayed") and X.ndim == 2:
+            return map_blocks(function, model, X)
+        # New data needs no labels, so only the default name, which may be absent, is looked for.
+        source = open_source(X, storage_options=self.storage_options, x_name=self.x_name)
+        return self._collect(partial(of_decisions, function), model, source)
+
+    def _collect(
+        self, function: Callable[[Model, Chunk], Array], model: Model, source: DataSource
+    ) -> Array:
+        client = choose_client(self.client, source.lazy) if source.lazy else None
+        return np.concatenate(list(map_chunks(function, model, source, client)))
+
+    def _as_trained(self, block: Block) -> Block:
+        """As scikit-learn gives it: a sparse matrix if the training data was sparse."""
+        if self._fitted().sparse:
+            return sparse.csr_matrix(block)
+        return block.toarray() if sparse.issparse(block) else block
+
+    @property
+    def support_(self) -> Array:
+        return self._fitted().solution.support[layout_of(self.model_).order]
+
+    @property
+    def support_vectors_(self) -> Block:
+        """Prepared, and read whole even where they are streamed for prediction."""
+        vectors = self._fitted().vectors
+        if vectors is None:
+            return np.empty((0, 0))
+        return self._as_trained(vectors.whole()[layout_of(self.model_).order])
+
+    @property
+    def n_support_(self) -> Array:
+        return layout_of(self._fitted()).counts.astype(np.int32)
+
+    @property
+    def dual_coef_(self) -> Block:
+        return self._as_trained(layout_of(self._fitted()).coefficients)
+
+    @property
+    def intercept_(self) -> Array:
+        return self._fitted().solution.w0 / self.model_.divisors
+
+    @property
+    def coef_(self) -> Block:
+        """w of a linear kernel, over the prepared columns."""
+        normals = self._fitted().solution.normals
+        if normals is None:
+            raise AttributeError("Only a model with the linear kernel has coef_.")
+        coef = self._as_trained(sparse.diags_array(1 / self.model_.divisors) @ normals)
+        (coef.data if sparse.issparse(coef) else coef).flags.writeable = False
+        return coef
+
+    @property
+    def gamma_(self) -> float:
+        return self._fitted().kernel.gamma
+
+    @property
+    def objective_(self) -> float | Array:
+        return _one_or_each(self._fitted().solution.objective)
+
+    @property
+    def margin_(self) -> float | Array:
+        return _one_or_each(self._fitted().margins)
+
+    @property
+    def kkt_gap_(self) -> float:
+        return float(self._fitted().solution.gap.max())
+
+    @property
+    def converged_(self) -> bool:
+        return self._fitted().converged
+
+    @property
+    def certified_(self) -> bool:
+        return bool(self._fitted().solution.certified)
+
+    @property
+    def fit_status_(self) -> int:
+        return int(not self.converged_)
+
+    @property
+    def history_(self) -> list[Round]:
+        return self._fitted().solution.history
+
+    @property
+    def n_iter_(self) -> int:
+        return self.history_[-1].number if self.history_ else 0
+
+    @property
+    def n_features_in_(self) -> int:
+        return self._fitted().preparation.schema.width
+
+    @property
+    def shape_fit_(self) -> tuple[int, int]:
+        return self._fitted().rows, self.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> Array:
+        names = self._fitted().preparation.schema.names
+        if names is None:
+            raise AttributeError("The training data had no column names.")
+        return np.array(names, object)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        tags.input_tags.sparse = self.kernel != "precomputed"
+        tags.input_tags.allow_nan = self.missing is not None
+        return tags
+
+    def __sklearn_clone__(self) -> Self:
+        """A clone shares the client and the callback: a copy of either would be cut off."""
+        bare = copy(self)
+        bare.client = bare.callback = None
+        clone = BaseEstimator.__sklearn_clone__(bare)
+        clone.client, clone.callback = self.client, self.callback
+        return clone
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "client": None}
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        shown = self
+        if isinstance(self.storage_options, Mapping):  # they hold credentials, and reprs get logged
+            shown = copy(self)
+            shown.client = self.client
+            shown.storage_options = dict.fromkeys(self.storage_options, "***")
+        return BaseEstimator.__repr__(shown, N_CHAR_MAX)
+
+
+def _slack(model: Model, chunk: Chunk) -> Array:
+    return outputs.slack(model, model.decide(chunk), chunk.y)
+
+
+def _one_or_each(values: Array) -> float | Array:
+    return float(values[0]) if len(values) == 1 else values

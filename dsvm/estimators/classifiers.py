@@ -1,0 +1,134 @@
+"""SVC and NuSVC."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.metaestimators import available_if
+
+from dsvm.arrays import Array
+from dsvm.errors import InputError
+from dsvm.estimators.base import SupportVectorMachine
+from dsvm.model import outputs
+from dsvm.model.fitted import Model
+
+
+def _gives_probabilities(estimator: "Classifier") -> bool:
+    if not estimator.probability:
+        raise AttributeError("Probabilities need probability=True, at the time of the fit.")
+    return True
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Classifier(ClassifierMixin, SupportVectorMachine):
+    multiclass: str = "ovr"
+    class_weight: Mapping[Any, float] | str | None = None
+    probability: bool = False
+    random_state: Any = None
+    decision_function_shape: str = "ovr"
+    break_ties: bool = False
+
+    def predict(self, X: Any) -> Any:
+        """Each row's label: a lazy Dask array for Dask input, else a NumPy array."""
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise InputError(
+                "break_ties must be False when decision_function_shape is 'ovo': ties are broken "
+                "by the values of shape 'ovr'."
+            )
+        return self._map(partial(outputs.predictions, break_ties=bool(self.break_ties)), X)
+
+    def decision_function(self, X: Any) -> Any:
+        """One value a row for two classes, positive for the second; else one a class or pair."""
+        scheme = self._fitted().scheme
+        if self.decision_function_shape == "ovr" or scheme == "binary":
+            return self._map(outputs.scores, X)
+        if scheme == "ovr":
+            raise InputError(
+                "decision_function_shape='ovo' needs a model for each pair of classes. "
+                "Fit again with multiclass='ovo'."
+            )
+        return self._map(_unchanged, X)
+
+    def claims(self, X: Any) -> Any:
+        """Rows x classes: which classes claim each row. It may be none, one or several."""
+        return self._map(outputs.claims, X)
+
+    @available_if(_gives_probabilities)
+    def predict_proba(self, X: Any) -> Any:
+        """Rows x classes. Near a boundary, the largest need not be the class of `predict`."""
+        if self._fitted().sigmoids is None:
+            raise NotFittedError(
+                "predict_proba is not available when fitted with probability=False. Fit again."
+            )
+        return self._map(outputs.probabilities, X)
+
+    @available_if(_gives_probabilities)
+    def predict_log_proba(self, X: Any) -> Any:
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+    @property
+    def classes_(self) -> Array:
+        return np.asarray(self._fitted().classes)
+
+    @property
+    def class_weight_(self) -> Array:
+        return np.asarray(self._fitted().class_weight)
+
+    @property
+    def estimators_(self) -> list[Self]:
+        """Each problem as a two-class estimator, whose class 1 is the problem's positive side."""
+        model = self._fitted()
+        if model.scheme == "binary":
+            return [self]
+        binary = replace(
+            model,
+            parameters=replace(model.parameters, class_weight=None),
+            classes=np.arange(2),
+            class_weight=np.ones(2),
+        )
+        return [
+            self.from_model(binary.only([problem]), client=self.client, memory=self.memory)
+            for problem in range(model.problems)
+        ]
+
+    def _to_save(self) -> Model:
+        """These two may be changed after the fit."""
+        model = self._fitted()
+        shape, break_ties = self.decision_function_shape, self.break_ties
+        parameters = replace(model.parameters, decision_function_shape=shape, break_ties=break_ties)
+        return replace(model, parameters=parameters)
+
+
+def _unchanged(model: Model, decisions: Array) -> Array:
+    return decisions
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SVC(Classifier):
+    """Support vector classification. `C=inf` asks for a hard margin.
+
+    It takes the parameters of `sklearn.svm.SVC`, and more: see docs/python.md. With more than two
+    classes it trains each against the rest, unless `multiclass="ovo"`.
+    """
+
+    _task = "classify"
+
+    C: float = 1.0
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class NuSVC(Classifier):
+    """Classification in which at most the share `nu` of the rows lies beyond the margin.
+
+    It takes the parameters of `sklearn.svm.NuSVC`, and more: see docs/python.md. With more than two
+    classes it trains each against the rest, unless `multiclass="ovo"`.
+    """
+
+    _task = "nu-classify"
+
+    nu: float = 0.5

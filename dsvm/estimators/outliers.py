@@ -1,0 +1,34 @@
+"""OneClassSVM."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sklearn.base import OutlierMixin
+
+from dsvm.arrays import Array
+from dsvm.estimators.base import SupportVectorMachine
+from dsvm.model import outputs
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class OneClassSVM(OutlierMixin, SupportVectorMachine):
+    """A boundary that leaves at most the share `nu` of the rows outside. Inliers are +1.
+
+    It takes the parameters of `sklearn.svm.OneClassSVM`, and more: see docs/python.md.
+    """
+
+    _task = "one-class"
+
+    nu: float = 0.5
+
+    def decision_function(self, X: Any) -> Any:
+        """Negative outside the boundary."""
+        return self._map(outputs.scores, X)
+
+    def score_samples(self, X: Any) -> Any:
+        """The decision values without their intercept."""
+        return self.decision_function(X) + self.offset_[0]
+
+    @property
+    def offset_(self) -> Array:
+        return -self.intercept_

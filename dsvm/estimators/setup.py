@@ -1,0 +1,225 @@
+"""All that stands between a source and the solver: preparation, classes, weights and kernel."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dsvm.arrays import Array, Block
+from dsvm.errors import InputError
+from dsvm.estimators.formulations import check_nu, formulate
+from dsvm.estimators.labeller import Labeller
+from dsvm.estimators.survey import Survey, Surveyor, screening
+from dsvm.kernels.functions import Kernel
+from dsvm.model.classes import problem_names
+from dsvm.model.fitted import Model
+from dsvm.model.learning import scale_warning
+from dsvm.model.parameters import Parameters
+from dsvm.model.preparation import Preparation
+from dsvm.model.vectors import Stream, Vectors, batch_rows
+from dsvm.solver.plan import default_memory
+from dsvm.solver.problem import Batch, Task
+from dsvm.solver.records import Solution
+from dsvm.solver.source import Fold, Source
+from dsvm.storage.sources import DataSource
+
+MAX_PAIRED_CLASSES = 200  # the tables of one-vs-one are classes^3 / 2: 100 MB here
+_FEW_CLASSES = 50  # more than these, with under two rows each, are taken for ids
+_GAMMA_DIGITS = 12  # a variance depends on the chunks in its last few
+
+
+@dataclass(frozen=True)
+class Setup:
+    source: DataSource
+    parameters: Parameters
+    kernel: Kernel
+    labeller: Labeller
+    survey: Survey
+
+    @property
+    def totals(self) -> Array:
+        """1 x classes: the summed weights, class weights included."""
+        weights = self.labeller.class_weight
+        return (self.survey.totals * (1 if weights is None else weights))[None]
+
+    def task(self, batch: Batch | None = None, labeller: Labeller | None = None) -> Task:
+        """The model's own problems, or another batch with the labeller that makes its kinds."""
+        names = problem_names(self.labeller.classes, self.parameters.multiclass)
+        if batch is None:
+            batch = formulate(self.parameters, self.totals)
+        names = names * (len(batch) // len(names)) if names else ()
+        width = self.labeller.preparation.width
+        return Task(self.kernel, batch, labeller or self.labeller, width, names)
+
+    def model(self, solution: Solution, memory: int | None = None) -> Model:
+        """The model of all the problems in a solution; `Model.only` picks among them."""
+        beta = sparse.csr_array(solution.beta, copy=True)
+        beta.sum_duplicates()
+        beta.eliminate_zeros()
+        return Model(
+            parameters=self.parameters,
+            preparation=self.labeller.preparation,
+            kernel=self.kernel,
+            solution=replace(solution, beta=beta, rows=None),
+            vectors=self._vectors(solution, memory or default_memory()),
+            rows=self.source.shape.rows,
+            sparse=self.source.shape.sparse,
+            classes=self.labeller.classes,
+            class_weight=self.labeller.class_weight,
+            memory=memory,
+        )
+
+    def _vectors(self, solution: Solution, memory: int) -> Vectors | None:
+        if self.kernel.name == "precomputed":
+            return None
+        preparation, rows = self.labeller.preparation, solution.rows
+        if rows is None:
+            return gathered(self.source, preparation, solution.support, memory)
+        if preparation.shape(self.source.shape).sparse:
+            rows = sparse.csr_array(rows)
+        elif sparse.issparse(rows):
+            rows = rows.toarray()
+        return Vectors.held(rows.astype(self.source.dtype, copy=False), memory)
+
+
+def gathered(source: Source, preparation: Preparation, numbers: Array, memory: int) -> Vectors:
+    """These rows of a source, read and prepared whenever they are needed."""
+    row_bytes = preparation.shape(source.shape).row_bytes
+    segment, stored = batch_rows(row_bytes, memory), source.shape.stored_rows
+    stream = Stream(_Prepared(source, preparation), numbers, segment // stored * stored or segment)
+    return Vectors(stream, len(numbers), row_bytes, segment)
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    source: Source
+    preparation: Preparation
+
+    def __call__(self, start: int, stop: int) -> Block:
+        return self.preparation.apply(self.source.part(start, stop).read()).X
+
+
+def check_source(source: DataSource, parameters: Parameters) -> None:
+    """What can be refused without reading a row."""
+    shape = source.shape
+    if not source.has_labels and parameters.task != "one-class":
+        raise InputError(
+            "Training requires y to be passed, but the target y is None, and the data holds no "
+            "labels. Pass y, or ingest the data with --target."
+        )
+    if parameters.kernel == "precomputed" and (shape.sparse or shape.rows != shape.columns):
+        raise InputError(
+            "A precomputed kernel must be a dense, square matrix, and this one is "
+            f"{'sparse' if shape.sparse else 'dense'}, {shape.rows} x {shape.columns}. "
+            "Give the kernel's value for each pair of training rows."
+        )
+
+
+def set_up(
+    source: DataSource,
+    fold: Fold,
+    parameters: Parameters,
+    *,
+    fingerprint: bool = False,
+    advise: Callable[[str], object] | None = None,
+) -> Setup:
+    """One pass, after the preparation's own. `advise` is told if the columns want scaling."""
+    check_source(source, parameters)
+    preparation = Preparation.learn(
+        source.schema,
+        screening(parameters, fold),
+        scale=parameters.scale,
+        missing=parameters.missing,
+        sparse=source.shape.sparse,
+    )
+    unscaled = parameters.scale is None and parameters.kernel != "precomputed"
+    wanted = _needs_variance(parameters), advise is not None and unscaled, fingerprint
+    survey = fold(Surveyor(parameters, preparation, *wanted), Survey.merge)
+    if survey.rows == 0:
+        raise InputError(
+            "Every row has the weight zero, or is dropped for a gap. Give some a positive weight."
+        )
+    if advise and survey.ranges and (advice := scale_warning(source.schema, survey.ranges)):
+        advise(advice)
+    class_weight = None
+    if survey.classes is not None:
+        _check_classes(parameters, survey.classes, survey.rows)
+        class_weight = _class_weight(parameters, survey.classes, survey.totals)
+        if parameters.task == "nu-classify":
+            check_nu(parameters, survey.classes, survey.totals * class_weight)
+    kernel = Kernel(
+        parameters.kernel_name,
+        _gamma(parameters, preparation.width, survey),
+        int(parameters.degree),
+        float(parameters.coef0),
+        parameters.kernel if callable(parameters.kernel) else None,
+    )
+    labeller = Labeller(preparation, survey.classes, class_weight, parameters.regresses)
+    return Setup(source, parameters, kernel, labeller, survey)
+
+
+def _needs_variance(parameters: Parameters) -> bool:
+    has_gamma = parameters.kernel in ("poly", "rbf", "sigmoid", "laplacian")
+    return has_gamma and parameters.gamma == "scale" and parameters.sigma is None
+
+
+def _gamma(parameters: Parameters, width: int, survey: Survey) -> float:
+    if parameters.sigma is not None:
+        return 0.5 / float(parameters.sigma) ** 2
+    if not isinstance(parameters.gamma, str):
+        return float(parameters.gamma)
+    if survey.moments is None:
+        return 1 / width
+    variance = float(survey.moments.deviation[0] ** 2)
+    if not math.isfinite(variance):
+        raise InputError(
+            "The values of X are so large that their variance is not finite. Divide them first."
+        )
+    return float(f"{1 / (width * variance):.{_GAMMA_DIGITS}g}") if variance else 1.0
+
+
+def _check_classes(parameters: Parameters, classes: Array, rows: int) -> None:
+    labels, count = classes.tolist(), len(classes)
+    if fractions := [label for label in labels if isinstance(label, float) and label % 1]:
+        raise InputError(
+            f"Unknown label type: continuous. Labels such as {fractions[0]:g} would make "
+            f"{count:,} classes. Regress (SVR, --task regress), or give whole numbers or text."
+        )
+    if count == 1:
+        raise InputError(
+            f"The rows with a positive weight have only one class, {labels[0]!r}. Give two or "
+            "more, or look for outliers (OneClassSVM, --task one-class)."
+        )
+    if count > max(_FEW_CLASSES, rows / 2):
+        raise InputError(
+            f"The labels have {count:,} classes in {rows:,} rows. If they are ids, choose another "
+            "column; if they are quantities, regress (SVR, --task regress)."
+        )
+    if parameters.multiclass == "ovo" and count > MAX_PAIRED_CLASSES:
+        raise InputError(
+            f"The labels have {count:,} classes, and one-vs-one takes at most "
+            f"{MAX_PAIRED_CLASSES}. Use one-vs-rest (multiclass='ovr')."
+        )
+    if (parameters.multiclass, parameters.decision_function_shape) == ("ovr", "ovo") and count > 2:
+        raise InputError(
+            "decision_function_shape='ovo' needs a model for each pair of classes, and "
+            "multiclass='ovr' trains one for each class. Pass multiclass='ovo'."
+        )
+
+
+def _class_weight(parameters: Parameters, classes: Array, totals: Array) -> Array:
+    given: Any = parameters.class_weight
+    if not isinstance(given, Mapping):
+        return totals.sum() / (len(classes) * totals) if given else np.ones(len(classes))
+    labels = classes.tolist()
+    # A fold may lack a class, so a stray key is taken for a slip only if a class has none.
+    strays = [label for label, weight in given.items() if weight and label not in labels]
+    if strays and (left := [label for label in labels if label not in given]):
+        raise InputError(
+            f"class_weight names {strays[0]!r}, which is no class, and not the class "
+            f"{left[0]!r}. Give its keys the labels' own type and spelling."
+        )
+    return np.array([given.get(label, 1) for label in labels], np.float64)

@@ -1,0 +1,134 @@
+"""From a source and parameters to a fitted model. Nothing here imports scikit-learn."""
+
+import json
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from hashlib import sha256
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dsvm.cluster.jobs import open_crew
+from dsvm.estimators.calibration import calibrate, over_rows
+from dsvm.estimators.setup import Setup, check_source, set_up
+from dsvm.kernels.rows import Rows
+from dsvm.model.fitted import Model
+from dsvm.model.parameters import Parameters
+from dsvm.solver.problem import Task
+from dsvm.solver.records import Round, Settings, Solution
+from dsvm.solver.rounds import solve
+from dsvm.storage.location import Location
+from dsvm.storage.metadata import to_json
+from dsvm.storage.sources import DataSource
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+CHECKPOINT_SECONDS = 300.0
+_SAME_OPTIMUM = ("tol", "probability", "random_state", "decision_function_shape", "break_ties")
+
+
+@dataclass(frozen=True)
+class Run:
+    """How a fit is carried out. None of it changes the optimum."""
+
+    client: "Client | None" = None  # None: threads in this process
+    memory: int | None = None
+    max_rounds: int | None = None
+    max_seconds: float | None = None
+    checkpoint: Location | None = None
+    checkpoint_seconds: float = CHECKPOINT_SECONDS
+    callback: Callable[[Round], object] | None = None
+    advise: Callable[[str], object] | None = None  # is told if the columns want scaling
+
+
+def train(
+    source: DataSource, parameters: Parameters, run: Run, previous: Model | None = None
+) -> Model:
+    """Starts from the multipliers of `previous`, if it has the same problems."""
+    check_source(source, parameters)
+    deadline = None if run.max_seconds is None else time.monotonic() + run.max_seconds
+    settings = Settings(float(parameters.tol), run.max_rounds, deadline, run.callback)
+    with open_crew(source, run.client, run.memory) as crew:
+        unnamed = run.checkpoint is not None and source.identity is None
+        setup = set_up(source, crew.fold, parameters, fingerprint=unnamed, advise=run.advise)
+
+        def solve_stage(task: Task, start: Any, stage: str) -> Solution:
+            if run.checkpoint is None:
+                return solve(crew, task, settings, start)
+            from dsvm.storage.checkpoints import Checkpoints
+
+            key = {**checkpoint_key(setup), "stage": stage}
+            keeper = Checkpoints(run.checkpoint, key, run.checkpoint_seconds)
+            return solve(crew, task, replace(settings, keeper=keeper), start)
+
+        start = None if previous is None else warm_start(previous, setup)
+        model = setup.model(solve_stage(setup.task(), start, "model"), run.memory)
+        if parameters.probability:
+            model = replace(model, sigmoids=calibrate(setup, model, crew.fold, solve_stage))
+    return model
+
+
+def plan(source: DataSource, parameters: Parameters, run: Run) -> Any:
+    """The memory plan of the fit. It takes the survey's pass, and trains nothing."""
+    with open_crew(source, run.client, run.memory) as crew:
+        return crew.plan(set_up(source, crew.fold, parameters, advise=run.advise).task())
+
+
+def warm_start(previous: Model, setup: Setup) -> Any:
+    """A start for the solver; None if the old model's problems are others."""
+    old, new, classes = previous.parameters, setup.parameters, setup.labeller.classes
+    if (old.task, previous.names) != (new.task, setup.task().names):
+        return None
+    if not np.array_equal(previous.classes, classes):  # type: ignore[arg-type]
+        return None
+    ratio = new.C / old.C if math.isfinite(old.C) and math.isfinite(new.C) else 1.0
+    return over_rows(previous, setup.source.shape.rows) * ratio
+
+
+def checkpoint_key(setup: Setup) -> dict[str, Any]:
+    """Flat JSON that names the data and every parameter that changes the optimum."""
+    source, values = setup.source, setup.parameters.to_json()
+    key = {name: value for name, value in values.items() if name not in _SAME_OPTIMUM}
+    weights = setup.labeller.class_weight
+    if isinstance(setup.parameters.class_weight, Mapping) and weights is not None:
+        key["class_weight"] = _digest([setup.labeller.classes.astype(str), weights])  # type: ignore[union-attr]
+    if setup.kernel.function is not None:
+        key["kernel"] = f"function {_probe(setup)}"
+    data = source.identity or _digest([setup.survey.fingerprint, source.schema.to_json()])
+    plain = json.loads(to_json({**key, "data": data}))
+    return {
+        name: value["$float"] if type(value) is dict else value for name, value in plain.items()
+    }
+
+
+def _probe(setup: Setup) -> str:
+    """A function is known by its values on the first rows: its name may stay while it changes."""
+    rows = Rows.of(setup.labeller(setup.source.part(0, min(16, setup.source.shape.rows)).read()).X)
+    return _digest([f"{value:.9g}" for value in setup.kernel.call(rows, rows).flat])
+
+
+def _digest(content: Any) -> str:
+    return sha256(to_json(content)).hexdigest()[:16]
+
+
+def shortfall(model: Model) -> str | None:
+    """Why the model is not the optimum that was asked for, and the way out; None if it is."""
+    solution, tol = model.solution, model.parameters.tol
+    if model.converged:
+        if model.parameters.task == "nu-classify" and (solution.epsilon >= 0).any():
+            return (
+                f"nu = {model.parameters.nu:g} leaves no margin between classes that overlap this "
+                "much, so the decision values say little. Raise nu, or lower tol."
+            )
+        return None
+    advice = {
+        "max_iter": "It reached max_iter: allow more rounds.",
+        "max_time": "It reached max_time: allow more time, or go on from a checkpoint.",
+        "stalled": "The gap no longer fell. Scale the columns (scale='standard', --scale "
+        "standard) and any large targets, or lower C.",
+    }[solution.reason]
+    gap = f"{solution.gap.max():.3g}{'' if solution.certified else ' (uncertified)'}"
+    return f"The fit stopped at a gap of {gap}, where tol is {tol:g}. {advice}"

@@ -1,0 +1,130 @@
+"""A fitted model, and its decision values. `outputs` turns those into labels and the rest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dsvm.arrays import Array, Block
+from dsvm.kernels.functions import Kernel
+from dsvm.kernels.products import project
+from dsvm.kernels.rows import Rows
+from dsvm.kernels.threads import Threads, usable_cores
+from dsvm.model.classes import problem_names
+from dsvm.model.expansions import Expansions
+from dsvm.model.parameters import Parameters
+from dsvm.model.preparation import Preparation
+from dsvm.model.vectors import Vectors
+from dsvm.solver.plan import default_memory
+from dsvm.solver.records import Solution
+from dsvm.solver.source import Chunk
+
+PER_PROBLEM = ("w0", "epsilon", "objective", "norm", "gap", "free", "bound")  # of a Solution
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """One decision function for each problem: (K beta + w0) / divisor."""
+
+    parameters: Parameters
+    preparation: Preparation
+    kernel: Kernel
+    solution: Solution  # as the solver left it, but for its rows, which are `vectors`
+    vectors: Vectors | None  # a precomputed kernel has none
+    rows: int  # of the training data
+    sparse: bool  # the training data was
+    classes: Array | None = None
+    class_weight: Array | None = None
+    sigmoids: Array | None = None  # problems x 2: P(positive) = 1 / (1 + exp(a f + b))
+    memory: int | None = None  # the budget for prediction; None is this machine's default
+    threads: int | None = None  # for prediction; None is every usable core
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @property
+    def problems(self) -> int:
+        return len(self.solution.w0)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Of the problems, if there are several."""
+        return problem_names(self.classes, self.parameters.multiclass)
+
+    @property
+    def scheme(self) -> str | None:
+        """ "binary", "ovr" or "ovo"; None without classes."""
+        if self.classes is None:
+            return None
+        return "binary" if len(self.classes) == 2 else self.parameters.multiclass
+
+    @property
+    def converged(self) -> bool:
+        return self.solution.reason == "converged"
+
+    @cached_property
+    def budget(self) -> int:
+        return self.memory or default_memory()
+
+    @cached_property
+    def divisors(self) -> Array:
+        """rho for nu-classification, which puts the margins at +-1; else 1."""
+        rho = -self.solution.epsilon
+        return np.where((rho > 0) & (self.parameters.task == "nu-classify"), rho, 1.0)
+
+    @property
+    def margins(self) -> Array:
+        """2 / |w|, in the kernel's space. NaN unless the fit was certified."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return 2 * self.divisors / np.sqrt(self.solution.norm)
+
+    def using(self, memory: int | None, threads: int | None = None) -> "Model":
+        same = (memory, threads) == (self.memory, self.threads)
+        return self if same else replace(self, memory=memory, threads=threads)
+
+    def only(self, problems: Sequence[int] | Array) -> "Model":
+        """These problems, with just the support vectors that they use."""
+        old, problems = self.solution, np.asarray(problems)
+        beta = old.beta[problems]
+        used = np.unique(beta.indices)
+        solution = replace(
+            old,
+            support=old.support[used],
+            beta=sparse.csr_array(beta[:, used]),
+            normals=None if old.normals is None else old.normals[problems],
+            **{name: getattr(old, name)[problems] for name in PER_PROBLEM},
+        )
+        vectors = None if self.vectors is None else self.vectors.take(used)
+        sigmoids = None if self.sigmoids is None else self.sigmoids[problems]
+        return replace(self, solution=solution, vectors=vectors, sigmoids=sigmoids)
+
+    def decide(self, chunk: Chunk) -> Array:
+        """Rows x problems, for unprepared rows that have the training data's columns."""
+        return self.decide_prepared(self.preparation.apply(chunk, predicting=True).X)
+
+    def decide_prepared(self, X: Block) -> Array:
+        solution = self.solution
+        if self.kernel.name == "linear":
+            sums = project(solution.normals, Rows.of(X))
+        elif self.kernel.name == "precomputed":
+            sums = solution.beta @ X[:, solution.support].T
+            sums = sums.toarray() if sparse.issparse(sums) else sums
+        else:
+            sums = self._expansions(X, self._threads)
+        if not np.isfinite(sums).all():
+            raise self.kernel.overflow()
+        sums += solution.w0[:, None]
+        sums /= self.divisors[:, None]
+        return sums.T
+
+    @cached_property
+    def _expansions(self) -> Expansions:
+        assert self.vectors is not None
+        return Expansions(self.kernel, self.vectors, self.solution.beta, self.budget)
+
+    @cached_property
+    def _threads(self) -> Threads:
+        return Threads(self.threads or usable_cores())

@@ -1,0 +1,89 @@
+"""What follows from a model's decision values (rows x problems): labels, scores, claims, slack."""
+
+import numpy as np
+from scipy import sparse
+
+from dsvm.arrays import Array
+from dsvm.errors import InputError
+from dsvm.model.classes import UNKNOWN, codes_of, pairs, signs
+from dsvm.model.fitted import Model
+from dsvm.model.probabilities import from_decisions
+
+
+def predictions(model: Model, decisions: Array, break_ties: bool | None = None) -> Array:
+    """Labels in their own type, targets, or +-1 for inliers. The first of tied classes wins."""
+    if model.parameters.regresses:
+        return decisions[:, 0]
+    if model.classes is None:
+        return np.where(decisions[:, 0] >= 0, 1, -1)
+    if model.scheme == "binary":
+        return model.classes[(decisions[:, 0] > 0).astype(np.intp)]
+    break_ties = model.parameters.break_ties if break_ties is None else break_ties
+    by_votes = model.scheme == "ovo" and not break_ties
+    return model.classes[(votes if by_votes else scores)(model, decisions).argmax(axis=1)]
+
+
+def scores(model: Model, decisions: Array) -> Array:
+    """One value a row, or with more than two classes one for each class.
+
+    Under one-vs-one that is the class's votes, moved by less than 1/3 by its summed decision
+    values, as in scikit-learn.
+    """
+    if model.scheme != "ovo":
+        return decisions if model.scheme == "ovr" else decisions[:, 0]
+    confidence = (_sides(model) @ decisions.T).T
+    return votes(model, decisions) + confidence / (3 * (np.abs(confidence) + 1))
+
+
+def votes(model: Model, decisions: Array) -> Array:
+    """Rows x classes: how many of its pairs each class wins."""
+    sides = _sides(model)
+    as_second = np.arange(sides.shape[0])  # class c is the second of c pairs
+    return (sides @ (decisions.T > 0).astype(np.float32)).T + as_second
+
+
+def _sides(model: Model) -> sparse.csr_array:
+    """Classes x pairs: +1 for a pair's first class, -1 for its second."""
+    assert model.classes is not None
+    places = np.concatenate(pairs(len(model.classes))), np.tile(np.arange(model.problems), 2)
+    return sparse.csr_array((np.repeat(np.array([1, -1], np.float32), model.problems), places))
+
+
+def claims(model: Model, decisions: Array) -> Array:
+    """Rows x classes: whether the row is on the class's side in every problem made for it."""
+    if model.scheme == "binary":
+        return np.hstack([decisions < 0, decisions > 0])
+    if model.scheme == "ovr":
+        return decisions > 0
+    won = votes(model, decisions)
+    return won == won.shape[1] - 1
+
+
+def probabilities(model: Model, decisions: Array) -> Array:
+    """Rows x classes."""
+    if model.sigmoids is None or model.classes is None:
+        raise InputError(
+            "The model was trained without probabilities. Train it with --probability "
+            "(in Python, probability=True)."
+        )
+    return from_decisions(decisions, model.sigmoids, len(model.classes), model.scheme)
+
+
+def slack(model: Model, decisions: Array, y: Array | None) -> Array:
+    """How far each row lies beyond its margin or the tube; a column for each of many problems."""
+    if model.parameters.task == "one-class":
+        return np.maximum(0, -decisions[:, 0])
+    if y is None:
+        raise InputError("Slack is measured against labels, and the data has none. Pass y.")
+    if model.classes is None:
+        distance = np.abs(y.astype(np.float64) - decisions[:, 0])
+        return np.maximum(0, distance - model.solution.epsilon)
+    codes = codes_of(y, model.classes)
+    if (codes == UNKNOWN).any():
+        raise InputError(
+            f"The label {y[codes == UNKNOWN].tolist()[0]!r} is none of the model's classes. "
+            "Leave its rows out."
+        )
+    targets = signs(len(model.classes), model.parameters.multiclass).T[codes]
+    slacks = np.maximum(0, np.abs(targets) - targets * decisions)
+    return slacks[:, 0] if model.scheme == "binary" else slacks

@@ -1,0 +1,133 @@
+"""The model store: JSON fields and plain arrays, and no pickle. docs/formats.md describes it."""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dsvm import __version__
+from dsvm.arrays import Array
+from dsvm.errors import InputError, StorageError
+from dsvm.kernels.functions import Kernel
+from dsvm.model.fitted import PER_PROBLEM, Model
+from dsvm.model.parameters import CALLABLE, KernelFunction, Parameters
+from dsvm.model.preparation import Preparation
+from dsvm.model.vectors import Stream, Vectors
+from dsvm.solver.plan import default_memory
+from dsvm.solver.records import Round, Solution, WorkerRecord
+from dsvm.storage.location import Location
+from dsvm.storage.manifest import Manifest, Writer
+
+KIND = "model"
+VERSION = 1
+_VECTORS = "support_vectors"
+
+
+def save_model(model: Model, location: Location) -> Model:
+    """Write the model whole or not at all. The one returned streams, if it must, from there."""
+    solution, vectors = model.solution, model.vectors
+    preparation, learnt = model.preparation.to_state()
+    arrays = {
+        "support": solution.support,
+        "beta": solution.beta,
+        "normals": solution.normals,
+        **{name: getattr(solution, name) for name in PER_PROBLEM},
+        "classes": model.classes,
+        "class_weight": model.class_weight,
+        "sigmoids": model.sigmoids,
+        **learnt,
+    }
+    attributes = {
+        "model_version": VERSION,
+        "written_by": __version__,
+        "parameters": model.parameters.to_json(),
+        "gamma": model.kernel.gamma,
+        "preparation": preparation,
+        "rows": model.rows,
+        "sparse": model.sparse,
+        "vectors": vectors and {"row_bytes": vectors.row_bytes, "segment": vectors.segment},
+        "certified": bool(solution.certified),
+        "reason": solution.reason,
+        "history": [asdict(record) for record in solution.history],
+    }
+    with Writer(location, KIND) as writer:
+        for name, array in arrays.items():
+            if array is not None:
+                writer.append(name, array)
+        if vectors is not None:
+            writer.append(_VECTORS, vectors.rows[:0])
+            for _, block in vectors.segments():
+                writer.append(_VECTORS, block)
+        manifest = writer.commit(attributes)
+    if vectors is None or not vectors.streamed:
+        return model
+    return replace(model, vectors=_streamed(manifest))
+
+
+def load_model(
+    location: Location, memory: int | None = None, kernel: KernelFunction | None = None
+) -> Model:
+    """Support vectors that outgrow `memory` stay in the store, and are read when needed."""
+    manifest = Manifest.open(location, KIND)
+    fields = manifest.attributes
+    if fields["model_version"] > VERSION:
+        raise StorageError(
+            f"{location} has model format {fields['model_version']}, and this dsvm reads up to "
+            f"format {VERSION}. Upgrade dsvm."
+        )
+    parameters = _parameters(fields["parameters"], kernel, location)
+    arrays = {name: array.read() for name, array in manifest.arrays.items() if name != _VECTORS}
+    vectors = _streamed(manifest) if fields["vectors"] else None
+    if vectors is not None and vectors.fit(memory or default_memory()):
+        vectors = replace(vectors, rows=manifest.arrays[_VECTORS].read())
+    return Model(
+        parameters=parameters,
+        preparation=Preparation.from_state(fields["preparation"], arrays),
+        kernel=Kernel(
+            parameters.kernel_name, fields["gamma"], parameters.degree, parameters.coef0, kernel
+        ),
+        solution=_solution(fields, arrays),
+        vectors=vectors,
+        rows=fields["rows"],
+        sparse=fields["sparse"],
+        classes=arrays.get("classes"),
+        class_weight=arrays.get("class_weight"),
+        sigmoids=arrays.get("sigmoids"),
+        memory=memory,
+    )
+
+
+def _parameters(values: dict[str, Any], kernel: KernelFunction | None, at: Location) -> Parameters:
+    if values["kernel"] == CALLABLE and not callable(kernel):
+        raise InputError(
+            f"The kernel of {at} is a Python function, and a model store holds no code. "
+            "Pass the function again: dsvm.load(path, kernel=function)."
+        )
+    if values["kernel"] != CALLABLE and kernel is not None:
+        raise InputError(f"{at} has its own kernel, {values['kernel']}. Leave out kernel=.")
+    return Parameters.from_json({**values, "kernel": kernel or values["kernel"]})
+
+
+def _streamed(manifest: Manifest) -> Vectors:
+    stored, sizes = manifest.arrays[_VECTORS], manifest.attributes["vectors"]
+    stream = Stream(stored.read, np.arange(stored.shape[0]), sizes["segment"])
+    return Vectors(stream, stored.shape[0], sizes["row_bytes"], sizes["segment"])
+
+
+def _solution(fields: dict[str, Any], arrays: dict[str, Array]) -> Solution:
+    return Solution(
+        support=arrays["support"],
+        beta=sparse.csr_array(arrays["beta"]),
+        rows=None,
+        normals=arrays.get("normals"),
+        certified=fields["certified"],
+        reason=fields["reason"],
+        history=[_round(record) for record in fields["history"]],
+        **{name: arrays[name] for name in PER_PROBLEM},  # type: ignore[arg-type]
+    )
+
+
+def _round(record: dict[str, Any]) -> Round:
+    workers = tuple(WorkerRecord(**worker) for worker in record["workers"])
+    return Round(**{**record, "gaps": tuple(record["gaps"]), "workers": workers})
