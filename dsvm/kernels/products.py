@@ -106,7 +106,7 @@ def _scratch(left: Rows, right: Packed, sums: int) -> Scratch:
     )
 
 
-def _pieces(count: int, work_per_row: float, threads: Threads) -> list[slice]:
+def pieces(count: int, work_per_row: float, threads: Threads) -> list[slice]:
     """Cut the left rows so that threads share them evenly and no piece takes long."""
     work = count * work_per_row
     shared = 1 if threads.count == 1 else min(3 * threads.count, work / _LEAST_WORK)
@@ -148,7 +148,7 @@ def matrix(
             part.flat, part.index, packed, no_terms, scratch, np.empty((0, 0)), window, stride
         )
 
-    threads.map(compute, _pieces(len(left), _work_per_row(packed), threads))
+    threads.map(compute, pieces(len(left), _work_per_row(packed), threads))
     rows = 2 * lanes_of(dtype)
     out[:, -(-len(left) // rows) * rows : padded(len(left))] = 0
     return out
@@ -180,6 +180,12 @@ def project(normals: Any, rows: Rows) -> Array:
         return rows.project(normals)
     values = rows.block() @ normals.T
     return np.ascontiguousarray((values.toarray() if rows.sparse else values).T)
+
+
+def linear_values(normals: Any, rows: Rows, threads: Threads) -> Array:
+    """`project`, on all threads."""
+    cuts = pieces(len(rows), 30 * rows.mean_length * normals.shape[0], threads) or [slice(0)]
+    return np.concatenate(threads.map(lambda piece: project(normals, rows[piece]), cuts), axis=1)
 
 
 class Evaluator:
@@ -224,14 +230,11 @@ class Evaluator:
         if not len(left) or not len(right):
             return np.zeros((self.functions, len(left)))
         if self.kernel.name == "linear":
-            parts = threads.map(
-                lambda piece: project(self.normals, left[piece]),
-                _pieces(len(left), 30 * left.mean_length * self.functions, threads),
-            )
+            parts = [linear_values(self.normals, left, threads)]
         elif self.kernel.compiled:
             parts = threads.map(
                 lambda piece: self._tiled(left[piece]),
-                _pieces(len(left), _work_per_row(self.packed), threads),
+                pieces(len(left), _work_per_row(self.packed), threads),
             )
         else:
             starts = range(0, len(left), _CALLED_ROWS)

@@ -118,6 +118,12 @@ class Rows:
         index = np.arange(count)
         return cls(flat(*parts, width), index, index if ids is None else ids)
 
+    @staticmethod
+    def bytes_of(block: Block) -> int:
+        if sparse.issparse(block):
+            return block.data.nbytes + block.indices.nbytes + block.indptr.nbytes
+        return block.nbytes
+
     @classmethod
     def join(cls, parts: Sequence["Rows"]) -> "Rows":
         blocks = [part.block() for part in parts]

@@ -11,6 +11,14 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+@cache
+def usable_cores() -> int:
+    """The cores that this process may use, within its affinity and its cgroup's quota."""
+    from joblib import cpu_count
+
+    return int(cpu_count())
+
+
 class Cancelled(Exception):
     """The job that this work belongs to has ended."""
 
@@ -28,13 +36,14 @@ if hasattr(os, "register_at_fork"):
 class Threads:
     """Runs short pieces of work on up to `count` threads, and gives up between them if told to."""
 
-    def __init__(self, count: int = 1) -> None:
-        self.count = count
+    def __init__(self, count: int = 1, watch: Callable[[], None] = lambda: None) -> None:
+        self.count, self.watch = count, watch  # `watch` may raise
         self.cancelled = threading.Event()
 
     def check(self) -> None:
         if self.cancelled.is_set():
             raise Cancelled
+        self.watch()
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """`function` of each item, in order. Calls may nest: inner ones take the idle threads."""

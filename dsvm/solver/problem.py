@@ -56,6 +56,10 @@ class Batch:
         cut = {name: it[problems] for name, it in tables.items() if isinstance(it, np.ndarray)}
         return replace(self, **cut)  # type: ignore[arg-type]
 
+    def table(self, problem: int) -> Array:
+        """target, low and high of one problem: 3 x kinds."""
+        return np.array([self.target[problem], self.low[problem], self.high[problem]], np.float64)
+
     @property
     def finds_epsilon(self) -> bool:
         return self.sided or self.budget is not None

@@ -21,9 +21,9 @@ class WorkerRecord:
 
 @dataclass(frozen=True)
 class Round:
-    """The state after one scan. Every field is plain enough for JSON."""
+    """The state after a round, which ends with a scan. Every field is plain enough for JSON."""
 
-    number: int  # from 1; one for each scan
+    number: int  # from 1; one more scan comes before the first round
     seconds: float  # since the fit began, earlier runs of a resumed one included
     gap: float  # the worst of all problems
     objective: float  # their sum

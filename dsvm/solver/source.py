@@ -48,6 +48,10 @@ class Source(Protocol):
     @property
     def shape(self) -> Shape: ...
 
+    @property
+    def lazy(self) -> bool:
+        """Whether a part is only the way to its rows. If not, it carries them."""
+
     def part(self, start: int, stop: int) -> Part: ...
 
 

@@ -57,6 +57,10 @@ class Manifest:
             "Restore it from a copy, or write the store again."
         )
 
+    @staticmethod
+    def is_committed(location: Location) -> bool:
+        return "identity" in (_read(location, None) or ())
+
     @cached_property
     def identity(self) -> str:
         """A digest of the content: the same for a copy, or for the same thing written again."""

@@ -1,0 +1,34 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: help demo test test-slow lint bench clean
+
+help:  ## list these commands
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1\t\2/p' Makefile | expand -t 18
+
+demo: $(VENV)/.has-plot  ## ingest, train on two workers and predict scikit-learn's digits
+	PATH="$(abspath $(BIN)):$$PATH" sh examples/demo.sh build/demo
+
+test: $(VENV)/.has-test  ## the tests, but for the slow ones
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not slow"
+
+test-slow: $(VENV)/.has-test  ## the slow tests; see docs/development.md for what they need
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m slow
+
+lint: $(VENV)/.has-test  ## ruff on all code, mypy on dsvm/
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/.has-bench  ## time dsvm beside its peers; needs DSVM_DATA
+	$(BIN)/python -m tests.benchmarks.speed $(ARGS)
+
+clean:  ## remove compiled code and the demo's files
+	find dsvm tests -name __pycache__ -prune -exec rm -r {} +
+	rm -rf build
+
+$(VENV)/.has-%: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@

@@ -1,0 +1,72 @@
+"""Where a job runs: on a Dask client's workers, or on threads in this process."""
+
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from dsvm.cluster.blas import one_blas_thread
+from dsvm.kernels.threads import usable_cores
+from dsvm.solver.crew import Crew, Transport
+from dsvm.solver.local import Local
+from dsvm.solver.plan import budget_within, default_memory
+from dsvm.solver.source import Source
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM came. Like Ctrl-C, it stops a fit, which first writes its checkpoint."""
+
+
+def choose_client(client: Any, lazy: bool) -> Any:
+    """The client to run on, or None. Inside a task, waiting for others could deadlock."""
+    if _own_worker() is not None:
+        return None
+    if client is None and lazy and "distributed" in sys.modules:
+        with suppress(ValueError):
+            return sys.modules["distributed"].default_client()
+    return client
+
+
+@contextmanager
+def open_crew(source: Source, client: Any = None, memory: int | None = None) -> Iterator[Crew]:
+    transport: Transport
+    if client is not None:
+        from dsvm.cluster.transport import DaskTransport
+
+        transport = DaskTransport(client, memory)
+    elif (worker := _own_worker()) is not None:  # a task has one thread, and its share of memory
+        limit = worker.memory_manager.memory_limit
+        share = budget_within(limit) if limit else default_memory()
+        transport = Local(1, memory or share // worker.state.nthreads)
+    else:
+        transport = Local(usable_cores(), memory or default_memory())
+    try:
+        with _terminable(), one_blas_thread():
+            yield Crew(source, transport)
+    finally:
+        transport.release()
+
+
+def _own_worker() -> Any:
+    if "distributed" in sys.modules:
+        with suppress(ValueError):
+            return sys.modules["distributed"].get_worker()
+    return None
+
+
+@contextmanager
+def _terminable() -> Iterator[None]:
+    def terminate(*_: object) -> None:
+        raise Terminated
+
+    main = threading.current_thread() is threading.main_thread()
+    if not main or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -1,0 +1,20 @@
+"""What a worker spent on a task."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Meter:
+    entries: int = 0  # kernel values computed
+    bytes_read: int = 0
+    seconds: Counter[str] = field(default_factory=Counter)  # "read", "kernel", "solve"
+
+    @contextmanager
+    def timing(self, activity: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[activity] += time.perf_counter() - start  # type: ignore[assignment]

@@ -1,0 +1,31 @@
+"""Judges the data from a sample, so that settings follow from what it is like."""
+
+import numpy as np
+
+from dsvm.kernels.functions import traits
+from dsvm.kernels.rows import Rows, prefers_sparse
+from dsvm.solver.plan import Profile
+from dsvm.solver.problem import Task
+from dsvm.solver.source import Source
+
+_STRETCH = 64  # rows read at each of a few places: data is often sorted
+_DENSE_WIDTH = 1 << 16  # wider sparse rows never become dense
+
+
+def profile(source: Source, task: Task) -> Profile:
+    shape = source.shape
+    count = max(2, min(_STRETCH, int(4e6 / max(1, shape.row_bytes))))
+    places = 1 if shape.rows <= 4 * count else 4
+    starts = np.linspace(0, max(0, shape.rows - count), places).astype(int).tolist()
+    parts = (source.part(at, shape.rows if places == 1 else at + count) for at in starts)
+    rows = Rows.join([Rows.of(task.label(part.read()).X) for part in parts])
+    size = rows.flat.values.itemsize
+    prepared = rows.mean_length * (2 * 8 + 4 * rows.sparse)
+    if task.kernel.compiled and rows.width <= _DENSE_WIDTH:
+        density = np.count_nonzero(rows.flat.values) / (len(rows) * rows.width)
+        rows = rows.as_form(prefers_sparse(density))
+    length = max(1.0, float(rows.lengths.mean()))
+    if rows.sparse and shape.sparse:  # the whole set's mean is known, and rows vary widely
+        length = max(length, shape.row_bytes / (size + 4) - 1)
+    row_bytes = length * (size + 4) + 8 if rows.sparse else length * size
+    return Profile(rows.width, rows.sparse, length, row_bytes, prepared, traits(task.kernel, rows))

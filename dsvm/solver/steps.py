@@ -1,0 +1,165 @@
+"""Platt's two-variable steps on a kernel matrix, with second-order choice of the pair.
+
+A step raises beta_i and lowers beta_j by the same amount. i has the highest `up`; j promises the
+largest gain, (up_i - down_j)^2 / (K_ii + K_jj - 2 K_ij). A step stops at a bound or at zero.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dsvm.arrays import Array
+from dsvm.kernels.jit import inner, jit
+from dsvm.kernels.simd import (
+    PLACE_BITS,
+    best_place,
+    fill,
+    fma,
+    keep_best,
+    lanes,
+    largest,
+    load,
+    maximum,
+    store,
+)
+from dsvm.solver.optimality import Rule, offsets
+
+MOST_ROWS = (1 << PLACE_BITS) - 1  # one more place is the price row's
+# The rows of `Core.work`. Where epsilon is found, each side of zero has its own offsets.
+RESIDUAL, DIAGONAL, RISE, FALL, WORK_ROWS = 0, 1, 2, 4, 6
+
+
+class Core(NamedTuple):
+    """Rows with their kernel matrix. One more row, with a zero kernel, may stand for a price."""
+
+    gram: Array  # (rows + 1) x padded(rows + 1)
+    work: Array  # WORK_ROWS x padded(rows + 1), of the same type
+    beta: Array
+    low: Array
+    high: Array
+
+
+@inner
+def _mark(core: Core, rule: Rule, i: int) -> None:
+    beta, work = core.beta[i], core.work
+    if rule.sided or rule.budgeted:
+        rise, fall = offsets(beta, core.low[i], core.high[i], 0.0)
+        work[RISE, i], work[RISE + 1, i] = (rise, -np.inf) if beta >= 0 else (-np.inf, rise)
+        work[FALL, i], work[FALL + 1, i] = (fall, np.inf) if beta > 0 else (np.inf, fall)
+    else:
+        work[RISE, i], work[FALL, i] = offsets(beta, core.low[i], core.high[i], rule.epsilon)
+
+
+@inner
+def _move(core: Core, i: int, j: int, step: float, rise: int, floor: float) -> int:
+    """Update the residuals for a step, and find the highest `up`, if it is above `floor`."""
+    gram, work, stride = core.gram, core.work, core.work.shape[1]
+    best, minus, level = fill(work, 0), fill(work, -step), fill(work, floor)
+    for at in range(0, len(core.beta) + 1, lanes(work)):
+        change = load(gram, i * stride + at) - load(gram, j * stride + at)
+        residual = fma(change, minus, load(work, at))
+        store(work, at, residual)
+        best = keep_best(best, residual + load(work, rise * stride + at) - level, at)
+    return best_place(best)
+
+
+@inner
+def _top(core: Core, rise: int) -> float:
+    work = core.work
+    top = fill(work, -np.inf)
+    for at in range(0, len(core.beta) + 1, lanes(work)):
+        top = maximum(top, load(work, at) + load(work, rise * work.shape[1] + at))
+    return largest(top)
+
+
+@inner
+def _partner(core: Core, i: int, up: float, fall: int, flat: float) -> tuple[int, float]:
+    """The best j for i, and up_i - min(down)."""
+    gram, work, stride = core.gram, core.work, core.work.shape[1]
+    best = gap = fill(work, 0)
+    for at in range(0, len(core.beta) + 1, lanes(work)):
+        slope = maximum(up - load(work, at) - load(work, fall * stride + at), 0.0)
+        gap = maximum(gap, slope)
+        diagonals = load(work, DIAGONAL * stride + at) + work[DIAGONAL, i]
+        curvature = maximum(fma(load(gram, i * stride + at), -2.0, diagonals), flat)
+        best = keep_best(best, slope * slope / curvature, at)
+    return best_place(best), largest(gap)
+
+
+@inner
+def _sides(rule: Rule, turn: int) -> tuple[int, int]:
+    """The offsets that a turn uses: + with +, - with -, one that frees budget, one that uses it."""
+    turn &= 3 if rule.budgeted else 1 if rule.sided else 0
+    return RISE + (turn == 1 or turn == 2), FALL + (turn & 1)
+
+
+@jit
+def take_steps(
+    core: Core, rule: Rule, priced: bool, guess: Array, tol: float, most: int
+) -> tuple[int, float]:
+    """Step until the gap is `tol`. Returns the steps taken and the budget that is left.
+
+    work[RESIDUAL] holds r - w0 on entry. If `priced`, the sum may change, at the price w0.
+    The steps start from `guess`, which must be feasible.
+    """
+    gram, work, beta, rows = core.gram, core.work, core.beta, len(core.beta)
+    flat = 1e-30
+    for i in range(work.shape[1]):
+        work[DIAGONAL, i] = gram[i, i] if i < rows else 0.0
+        flat = max(flat, 1e-14 * work[DIAGONAL, i])
+        for side in range(2):
+            work[RISE + side, i], work[FALL + side, i] = -np.inf, np.inf
+    if priced:
+        work[RISE, rows] = work[FALL, rows] = 0.0
+    for i in range(rows):
+        if guess[i] != beta[i]:
+            _move(core, i, rows, guess[i] - beta[i], RISE, 0.0)
+            beta[i] = guess[i]
+        _mark(core, rule, i)
+
+    spare, turns = rule.spare, 4 if rule.budgeted else 2 if rule.sided else 1
+    steps = turn = idle = i = 0
+    found = False  # whether `i` came with the last step; such a choice is only near the best
+    while steps < most and idle < turns:
+        rise, fall = _sides(rule, turn)
+        if not found:
+            top = _top(core, rise)
+            i = _move(core, rows, rows, 0.0, rise, top - max(tol, 1e-6 * abs(top)))
+        up = work[RESIDUAL, i] + work[rise, i]
+        j, gap = _partner(core, i, up, fall, flat)
+        spends = rule.budgeted and turn & 3 == 3
+        slope = np.float64(up) - work[RESIDUAL, j] - work[fall, j]
+        if not (gap > tol and slope > 0) or (spends and spare <= 0):
+            if not found:
+                idle, turn = idle + 1, turn + 1
+            found = False
+            continue
+        curvature = np.float64(work[DIAGONAL, i]) + work[DIAGONAL, j] - 2.0 * gram[i, j]
+        step = slope / max(curvature, flat)
+        ceiling = floor = 0.0
+        if i < rows:
+            ceiling = core.high[i] if beta[i] >= 0 else 0.0
+            step = min(step, ceiling - beta[i])
+        if j < rows:
+            floor = core.low[j] if beta[j] <= 0 else 0.0
+            step = min(step, beta[j] - floor)
+        if spends:
+            step = min(step, spare / 2)
+            spare -= 2 * step
+        elif rule.budgeted and turn & 3 == 2:
+            spare += 2 * step
+        if i < rows:
+            beta[i] = _land(beta[i] + step, ceiling, step)
+            _mark(core, rule, i)
+        if j < rows:
+            beta[j] = -_land(step - beta[j], -floor, step)
+            _mark(core, rule, j)
+        steps, idle, turn, found = steps + 1, 0, turn + 1, True
+        i = _move(core, i, j, step, _sides(rule, turn)[0], up - 2 * gap)
+    return steps, spare
+
+
+@inner
+def _land(value: float, ceiling: float, step: float) -> float:
+    """A multiplier that misses its bound only by rounding must not count as free."""
+    return ceiling if value >= ceiling - 1e-14 * max(step, abs(value)) else value
