@@ -12,11 +12,16 @@ from typing import Annotated
 import typer
 
 from dsvm import __version__
-from dsvm.cli.console import FAILED, say
+from dsvm.cli.console import FAILED, logging_to_stderr, say
 from dsvm.errors import DsvmError
 
 COMMANDS = [
     "ingest",
+    "train",
+    "predict",
+    "evaluate",
+    "verify",
+    "inspect",
 ]
 
 app = typer.Typer(
@@ -55,7 +60,8 @@ def main(arguments: list[str] | None = None) -> None:
     # A batch system's SIGTERM takes the path of Ctrl-C, which stops the local workers too.
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        app(arguments, prog_name="dsvm")
+        with logging_to_stderr():
+            app(arguments, prog_name="dsvm")
     except DsvmError as error:
         say(f"Error: {error}")
         sys.exit(FAILED)

@@ -1,14 +1,45 @@
-"""The options that several commands share. A command declares `workers: Workers = None`."""
+"""The options that several commands share, in groups that a command takes with `taking`."""
 
+import inspect
 import json
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, suppress
+from functools import wraps
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
 
 if TYPE_CHECKING:
+    from distributed import Client
+
+    from dsvm.storage.location import Location
     from dsvm.storage.readers.options import ReadOptions, Roles
+    from dsvm.workflows.data import Data
+
+Command = Callable[..., None]
+
+
+def taking(*groups: Mapping[str, Any]) -> Callable[[Command], Command]:
+    """Adds options to a command. They default to None, and reach it in `context.params`."""
+    added = {name: option for group in groups for name, option in group.items()}
+
+    def extend(command: Command) -> Command:
+        own = inspect.signature(command).parameters
+
+        @wraps(command)
+        def run(**given: Any) -> None:
+            command(**{name: given[name] for name in own})
+
+        more = (
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option)
+            for name, option in added.items()
+        )
+        run.__signature__ = inspect.Signature([*own.values(), *more])  # type: ignore[attr-defined]
+        run.__annotations__ = {**command.__annotations__, **added}
+        return run
+
+    return extend
 
 
 def _size(text: str) -> int:
@@ -26,7 +57,7 @@ Workers = Annotated[
         "--workers",
         min=0,
         metavar="N",
-        help="Local worker processes: by default one for each core; 0 works in this process.",
+        help="Start this many local worker processes; 0 works on threads in this process.",
     ),
 ]
 Scheduler = Annotated[
@@ -86,6 +117,55 @@ Categorical = Annotated[
     Option("--categorical", metavar="NAME", help="A column to read as categories; repeatable."),
 ]
 
+# Where the arrays of a Zarr store from another program are. Each defaults to None.
+XName = Annotated[
+    str | None, Option("--x-name", metavar="NAME", help="The features in a Zarr group: X.")
+]
+YName = Annotated[
+    str | None, Option("--y-name", metavar="NAME", help="The labels in a Zarr group: y.")
+]
+Labels = Annotated[
+    str | None, Option("--labels", metavar="PATH", help="A Zarr array of labels, kept elsewhere.")
+]
+Weights = Annotated[
+    str | None, Option("--weights", metavar="PATH", help="A Zarr array of the rows' weights.")
+]
+
+ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="The model's store.")]
+DataPaths = Annotated[
+    list[str], typer.Argument(metavar="DATA...", help="A Zarr store, or raw files.")
+]
+Threshold = Annotated[
+    float | None,
+    Option("--threshold", help="The decision value above which a row is positive: 0."),
+]
+
+CLUSTER = {
+    "workers": Workers,
+    "scheduler": Scheduler,
+    "scheduler_file": SchedulerFile,
+    "memory": Memory,
+    "storage_option": StorageOption,
+}
+READING = {
+    "format": Format,
+    "separator": Separator,
+    "decimal": Decimal,
+    "skip_rows": SkipRows,
+    "header": Header,
+    "encoding": Encoding,
+    "date_format": DateFormat,
+    "index_base": IndexBase,
+}
+ROLES = {
+    "target": Target,
+    "weight": Weight,
+    "drop": Drop,
+    "aside": Aside,
+    "categorical": Categorical,
+}
+ARRAYS = {"x_name": XName, "y_name": YName, "labels": Labels, "weights": Weights}
+
 
 def storage_options(pairs: list[str] | None) -> dict[str, Any]:
     """Values such as true, 5 and {"a": 1} are read as JSON; all else stays text."""
@@ -119,3 +199,33 @@ def roles(context: typer.Context) -> "Roles":
     given = context.params
     lists = (tuple(given.get(name) or ()) for name in ("drop", "aside", "categorical"))
     return Roles(given.get("target"), given.get("weight"), *lists)
+
+
+def location(context: typer.Context, path: str) -> "Location":
+    from dsvm.storage.location import Location
+
+    return Location(path, storage_options(context.params.get("storage_option")))
+
+
+def data(context: typer.Context, paths: list[str]) -> "Data":
+    from dsvm.workflows.data import Data
+
+    arrays = {name: value for name in ARRAYS if (value := context.params.get(name))}
+    return Data(tuple(paths), read_options(context), roles(context), **arrays)
+
+
+def cluster(
+    context: typer.Context, *, by_default: bool = False, dashboard: bool = False
+) -> AbstractContextManager["Client | None"]:
+    """The cluster that was asked for. Without one, a worker for each core if `by_default`."""
+    from dsvm.cluster.connect import connect
+
+    given = context.params
+    workers, scheduler, scheduler_file = (
+        given[name] for name in ("workers", "scheduler", "scheduler_file")
+    )
+    if sum(choice is not None for choice in (workers, scheduler, scheduler_file)) > 1:
+        raise typer.BadParameter("Pass only one of --workers, --scheduler and --scheduler-file.")
+    if not by_default and workers is scheduler is scheduler_file is None:
+        workers = 0
+    return connect(workers, scheduler, scheduler_file, given["memory"], dashboard=dashboard)

@@ -1,0 +1,57 @@
+"""`dsvm evaluate`: a model's scores on labelled data."""
+
+from typing import Any
+
+import typer
+
+from dsvm.cli import options
+from dsvm.cli.console import MOST_SHOWN, print_facts, print_json, print_table, say, shown
+
+_TABLES = ("classes", "per_class", "confusion_matrix")
+_WORTH_SAYING = ("unscored_rows", "unknown_labels", "roc_auc_error")  # only if they are not zero
+
+
+@options.taking(options.CLUSTER, {"target": options.Target}, options.READING, options.ARRAYS)
+def evaluate(
+    context: typer.Context,
+    model: options.ModelPath,
+    data: options.DataPaths,
+    threshold: options.Threshold = None,
+    json: options.Json = False,
+) -> None:
+    """Score a model on labelled data, in one streamed pass.
+
+    Unless a cluster is asked for, it works on threads, in this process.
+    """
+    from dsvm.storage.models import load_model
+    from dsvm.workflows.evaluate import evaluate
+
+    fitted = load_model(options.location(context, model), context.params["memory"])
+    with options.cluster(context) as client:
+        result = evaluate(fitted, options.data(context, data), threshold, client)
+    if result.get("unknown_labels"):
+        say("Warning: Some labels are none of the model's classes. Their rows count as errors.")
+    if json:
+        print_json(result)
+        return
+    hidden = {*_TABLES, *(name for name in _WORTH_SAYING if not result.get(name))}
+    print_facts({name: value for name, value in result.items() if name not in hidden})
+    if "classes" in result:
+        _print_classes(*(result[name] for name in _TABLES))
+
+
+def _print_classes(classes: Any, per_class: list[dict[str, Any]], confusion: Any) -> None:
+    from dsvm.workflows.predict import label_text
+
+    labels = [label_text(label) for label in classes.tolist()]
+    figures = [[*map(shown, each.values())][1:] for each in per_class]
+    print()
+    print_table(
+        [*per_class[0]], ([label, *row] for label, row in zip(labels, figures, strict=True))
+    )
+    print()
+    if len(labels) > MOST_SHOWN:
+        print("The confusion matrix is too wide to print; --json has it.")
+        return
+    rows = ([label, *map(shown, row)] for label, row in zip(labels, confusion, strict=True))
+    print_table(["true \\ predicted", *labels], rows)

@@ -1,0 +1,97 @@
+"""What `train` and `tune` share: the checks before a fit, its progress, and its end."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from dsvm.cli import model_options, options
+from dsvm.cli.console import NOT_CONVERGED, print_facts, say
+
+if TYPE_CHECKING:
+    from dsvm.estimators.training import Run
+    from dsvm.model.fitted import Model
+    from dsvm.model.parameters import Parameters
+    from dsvm.solver.records import Round
+    from dsvm.storage.location import Location
+    from dsvm.storage.sources import DataSource
+
+
+@contextmanager
+def fitting(
+    context: typer.Context, paths: list[str], output: "Location", chosen: "Parameters"
+) -> Iterator[tuple["DataSource", "Parameters", "Run"]]:
+    """The data and the cluster. What can be refused is refused before the cluster starts."""
+    given = context.params
+    if given["checkpoint_every"] is not None and not given["checkpoint"]:
+        raise typer.BadParameter("Pass --checkpoint too.", param_hint="--checkpoint-every")
+    try:
+        from dsvm.estimators.setup import check_source
+        from dsvm.estimators.training import CHECKPOINT_SECONDS, Run
+        from dsvm.storage.manifest import check_writable
+        from dsvm.storage.models import KIND
+        from dsvm.workflows.whole import beside
+
+        check_writable(output, KIND)
+        # Beside the model, raw files' rows are on storage that is large and that workers can see.
+        with options.data(context, paths).stored(beside(output, "data"), given["memory"]) as source:
+            check_source(source, chosen)
+            with options.cluster(context, by_default=True, dashboard=True) as client:
+                if client is not None:
+                    say(f"Dashboard: {client.dashboard_link}")
+                every, folder = given["checkpoint_every"], given["checkpoint"]
+                run = Run(
+                    client=client,
+                    memory=given["memory"],
+                    max_rounds=given["max_iter"],
+                    max_seconds=given["max_time"],
+                    checkpoint=options.location(context, folder) if folder else None,
+                    checkpoint_seconds=CHECKPOINT_SECONDS if every is None else every,
+                    callback=_RoundPrinter(),
+                    advise=lambda advice: say(f"Warning: {advice}"),
+                )
+                yield source, model_options.with_typed_labels(chosen, source), run
+    except KeyboardInterrupt:
+        resumable = given["checkpoint"] or context.info_name == "tune"
+        advice = "Run the same command to go on." if resumable else "--checkpoint keeps progress."
+        say(f"Stopped before converging. No model was written. {advice}")
+        raise typer.Exit(NOT_CONVERGED) from None
+
+
+class _RoundPrinter:
+    """A table on a terminal; elsewhere lines that each make sense alone."""
+
+    def __init__(self) -> None:
+        self._heading = (
+            f"{'round':>6}{'gap':>11}{'objective':>17}{'support vectors':>17}{'time':>11}"
+        )
+
+    def __call__(self, record: "Round") -> None:
+        note = " (certified)" * record.certified
+        if not sys.stderr.isatty():
+            say(
+                f"round {record.number}: gap {record.gap:.3g}{note}, objective "
+                f"{record.objective:.8g}, {record.support:,} support vectors, {record.seconds:.1f} s"
+            )
+            return
+        if self._heading:
+            say(self._heading)
+            self._heading = ""
+        say(
+            f"{record.number:6}{record.gap:11.3g}{record.objective:17.8g}{record.support:17,}"
+            f"{record.seconds:9.1f} s{note}"
+        )
+
+
+def conclude(model: "Model", output: "Location", as_json: bool, **more: Any) -> None:
+    """Print the saved model's facts, and end with the status that it has earned."""
+    from dsvm.estimators.training import shortfall
+    from dsvm.workflows.facts import of_model
+
+    print_facts({"model": str(output), **of_model(model), **more}, as_json)
+    if message := shortfall(model):
+        say(f"Warning: {message}")
+    if not model.converged:
+        raise typer.Exit(NOT_CONVERGED)

@@ -1,0 +1,42 @@
+"""`dsvm predict`: from a model and data to a table of predictions."""
+
+from typing import Annotated
+
+import typer
+
+from dsvm.cli import options
+from dsvm.cli.console import print_json, printable, progress_bar
+
+
+@options.taking(options.CLUSTER, options.READING, {"x_name": options.XName})
+def predict(
+    context: typer.Context,
+    model: options.ModelPath,
+    data: options.DataPaths,
+    output: Annotated[str, typer.Argument(help="Ends in .csv, .tsv, .parquet or .zarr.")],
+    ids: Annotated[
+        list[str] | None,
+        typer.Option("--id", metavar="NAME", help="A column to carry through; repeatable."),
+    ] = None,
+    threshold: options.Threshold = None,
+    decision: Annotated[bool, typer.Option("--decision", help="Add decision values.")] = False,
+    probability: Annotated[bool, typer.Option("--probability", help="Add probabilities.")] = False,
+    json: options.Json = False,
+) -> None:
+    """Predict every row of a store or of raw files, in their order.
+
+    Unless a cluster is asked for, it works on threads, in this process.
+    """
+    from dsvm.storage.models import load_model
+    from dsvm.workflows.predict import Columns, predict
+
+    fitted = load_model(options.location(context, model), context.params["memory"])
+    given, target = options.data(context, data), options.location(context, output)
+    columns = Columns(tuple(ids or ()), threshold, decision, probability)
+    total = None if given.store is None else given.store.shape.rows
+    with options.cluster(context) as client, progress_bar("Predicting") as show:
+        rows = predict(fitted, given, target, columns, client, lambda done: show(done, total))
+    if json:
+        print_json({"output": str(target), "rows": rows})
+    else:
+        print(printable(f"{target}: {rows:,} predictions"))

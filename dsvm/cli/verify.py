@@ -1,0 +1,54 @@
+"""`dsvm verify`: a model's certificate, computed again from its training data."""
+
+from typing import Annotated
+
+import typer
+
+from dsvm.cli import options
+from dsvm.cli.console import FAILED, NOT_CONVERGED, print_facts, say
+
+
+@options.taking(options.CLUSTER, options.ROLES, options.READING, options.ARRAYS)
+def verify(
+    context: typer.Context,
+    model: options.ModelPath,
+    data: options.DataPaths,
+    tol: Annotated[
+        float | None, typer.Option("--tol", min=0, help="The gap to accept: the model's own.")
+    ] = None,
+    json: options.Json = False,
+) -> None:
+    """Recompute a model's objective and gap in float64, from its training data.
+
+    Status 3 means that the gap is above tol; 1, that the model does not belong to this data.
+    Unless a cluster is asked for, it works on threads, in this process.
+    """
+    from tempfile import TemporaryDirectory
+
+    from dsvm.estimators import verification
+    from dsvm.storage.location import Location
+    from dsvm.storage.models import load_model
+    from dsvm.workflows.facts import one_or_each
+
+    memory = context.params["memory"]
+    fitted = load_model(options.location(context, model), memory)
+    with (
+        TemporaryDirectory(prefix="dsvm-") as scratch,
+        options.data(context, data).stored(Location(scratch) / "data", memory) as source,
+        options.cluster(context) as client,
+    ):
+        verdict = verification.verify(fitted, source, client, memory, tol)
+    facts = {
+        "objective": one_or_each(verdict.objective),
+        "kkt_gap": float(verdict.gap.max()),
+        "tol": verdict.tol,
+        "converged": verdict.converged,
+        "faults": verdict.faults,
+    }
+    print_facts(facts, json)
+    if verdict.faults:
+        say("Error: The model is not what this data implies. Check that it was trained on it.")
+        raise typer.Exit(FAILED)
+    if not verdict.converged:
+        say("The gap is above tol: the fit stopped early, or the data has changed since.")
+        raise typer.Exit(NOT_CONVERGED)

@@ -1,0 +1,73 @@
+"""ROC AUC and average precision of any number of rows, in bounded memory."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from dsvm.arrays import Array
+
+_MAGNITUDE = np.int64(2**63 - 1)  # the bits of a float64 but its sign
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The weight of the positive and of the negative rows at each score.
+
+    Past `most` different scores, their last bits are dropped until they fit. The result does not
+    depend on the order in which curves are merged.
+    """
+
+    keys: Array  # sorted integers, ordered as the scores are
+    positive: Array
+    negative: Array
+    most: int
+    dropped: int = 0  # bits
+
+    @classmethod
+    def of(cls, scores: Array, positive: Array, weight: Array, most: int) -> "Curve":
+        bits = (scores.astype(np.float64) + 0.0).view(np.int64)  # adding 0 turns -0 into 0
+        keys = np.where(bits < 0, bits ^ _MAGNITUDE, bits)
+        return cls(keys, weight * positive, weight * ~positive, most)._tidied()
+
+    def merge(self, other: "Curve") -> "Curve":
+        dropped, both = max(self.dropped, other.dropped), (self, other)
+        return Curve(
+            np.concatenate([each.keys >> (dropped - each.dropped) for each in both]),
+            np.concatenate([each.positive for each in both]),
+            np.concatenate([each.negative for each in both]),
+            self.most,
+            dropped,
+        )._tidied()
+
+    def _tidied(self) -> "Curve":
+        order = np.argsort(self.keys, kind="stable")  # linear on two sorted runs
+        keys, dropped = self.keys[order], self.dropped
+        while np.count_nonzero(keys[1:] != keys[:-1]) >= self.most:
+            keys, dropped = keys >> 1, dropped + 1
+        firsts = np.flatnonzero(np.r_[True, keys[1:] != keys[:-1]][: len(keys)])
+        sums = (np.add.reduceat(side[order], firsts) for side in (self.positive, self.negative))
+        return Curve(keys[firsts], *sums, self.most, dropped)  # type: ignore[call-arg, arg-type]
+
+    @property
+    def roc_auc(self) -> float:
+        """The chance that a positive row outscores a negative one; a tie counts half."""
+        return self._of_pairs(self.positive @ (np.cumsum(self.negative) - self.negative / 2))
+
+    @property
+    def roc_auc_error(self) -> float:
+        """The most by which dropping bits can have moved `roc_auc`."""
+        return self._of_pairs(self.positive @ self.negative / 2) if self.dropped else 0.0
+
+    @property
+    def average_precision(self) -> float:
+        positive, negative = self.positive[::-1], self.negative[::-1]
+        found, steps = np.cumsum(positive), positive > 0
+        if not steps.any():
+            return math.nan
+        precision = found[steps] / (found + np.cumsum(negative))[steps]
+        return float(positive[steps] @ precision / found[-1])
+
+    def _of_pairs(self, weight: float) -> float:
+        pairs = self.positive.sum() * self.negative.sum()
+        return float(weight / pairs) if pairs else math.nan

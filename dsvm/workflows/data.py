@@ -1,0 +1,124 @@
+"""The data that a command is given: one Zarr store, or raw files."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
+
+from dsvm.cluster.prediction import map_chunks
+from dsvm.errors import InputError, StorageError
+from dsvm.model.fitted import Model
+from dsvm.solver.source import Chunk
+from dsvm.storage.dataset import Dataset
+from dsvm.storage.location import Location
+from dsvm.storage.readers.options import ReadOptions, Roles
+from dsvm.storage.sources import DataSource, open_source
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+T = TypeVar("T")
+
+_ZARR_DOCUMENTS = ("zarr.json", ".zgroup", ".zarray")
+
+
+@dataclass(frozen=True)
+class Data:
+    """`options` and `roles` describe raw files; the other fields, a store from another program."""
+
+    paths: tuple[str, ...]
+    options: ReadOptions = field(default_factory=ReadOptions)
+    roles: Roles = field(default_factory=Roles)
+    x_name: str = "X"
+    y_name: str = "y"
+    labels: str | None = None
+    weights: str | None = None
+
+    @cached_property
+    def store(self) -> DataSource | None:
+        """None for raw files."""
+        secrets = self.options.storage_options
+        if not any(_is_store(Location(path, secrets)) for path in self.paths):
+            if (self.x_name, self.y_name, self.labels, self.weights) != ("X", "y", None, None):
+                raise InputError(
+                    "--x-name, --y-name, --labels and --weights name Zarr arrays, and the data is "
+                    "no Zarr store. Name a table's columns with --target and --weight."
+                )
+            return None
+        if len(self.paths) > 1:
+            raise InputError(
+                f"The data is {len(self.paths)} paths, and one of them is a store. Give one store, "
+                "or only raw files; `dsvm ingest --append` adds files to a store."
+            )
+        names = {"x_name": self.x_name, "y_name": self.y_name}
+        source = open_source(
+            *self.paths, self.labels, self.weights, storage_options=secrets, **names
+        )  # type: ignore[misc]
+        if self.roles not in (Roles(), Roles(source.schema.target)):
+            raise InputError(
+                "The data is a store, so --target, --weight, --drop, --aside and --categorical "
+                "come too late. Pass them to `dsvm ingest`, or give the raw files here."
+            )
+        return source
+
+    @contextmanager
+    def stored(self, scratch: Location, memory: int | None = None) -> Iterator[DataSource]:
+        """The rows as a source. Raw files are ingested to `scratch`, which is removed afterwards."""
+        if self.store is not None:
+            yield self.store
+            return
+        from dsvm.workflows.ingest import Ingest
+
+        job = Ingest(self.paths, scratch, self.roles, self.options, memory=memory)
+        try:
+            job.run()
+            yield Dataset.open(scratch)
+        finally:
+            with suppress(StorageError):
+                scratch.remove()
+
+    def map(
+        self,
+        function: Callable[[Model, Chunk], T],
+        model: Model,
+        client: "Client | None" = None,
+        *,
+        aside: Sequence[str] = (),
+        labelled: bool = False,
+    ) -> Iterator[T]:
+        """`function(model, chunk)` in row order, on chunks with the training data's columns."""
+        if self.store is not None:
+            _check_holds(self.store, aside, labelled)
+            return map_chunks(function, model, self.store, client)
+        from dsvm.storage.readers.like import read_like
+
+        schema = model.preparation.schema
+        chunks = read_like(
+            self.paths,
+            replace(schema, target=self.roles.target or schema.target),
+            options=self.options.within(model.memory),
+            aside=aside,
+            need_target=labelled,
+            label_type=None if model.classes is None else model.classes.dtype,
+        )
+        return (function(model, chunk) for chunk in chunks if chunk.X.shape[0])
+
+
+def _is_store(location: Location) -> bool:
+    named = str(location).endswith(".zarr")
+    return named or any((location / name).read() is not None for name in _ZARR_DOCUMENTS)
+
+
+def _check_holds(store: DataSource, aside: Sequence[str], labelled: bool) -> None:
+    if labelled and not store.has_labels:
+        raise InputError(
+            "The store holds no labels. Ingest it with --target, or name them with --y-name or "
+            "--labels."
+        )
+    for name in aside:
+        if name not in store.part(0, 1).read().aside:
+            raise InputError(
+                f'The store keeps no column "{name}" beside its features. '
+                f'Ingest it with --aside "{name}".'
+            )

@@ -1,0 +1,76 @@
+"""Output that appears whole or not at all: it is written under another name, and then moved."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO
+
+import fsspec
+
+from dsvm.errors import DsvmError, StorageError
+from dsvm.storage import metadata
+from dsvm.storage.location import TEMPORARY, Location
+
+
+def beside(location: Location, tag: str) -> Location:
+    """A temporary name in the same folder."""
+    path, mark, query = (location.url, "", "") if location.is_local else location.url.partition("?")
+    return Location(f"{path}.{tag}{TEMPORARY}{mark}{query}", location.storage_options)
+
+
+@contextmanager
+def once(location: Location) -> Iterator[None]:
+    """A failure to write becomes a StorageError. A stream cannot be tried again."""
+    try:
+        yield
+    except DsvmError:
+        raise
+    except OSError as error:
+        cause = error.strerror if location.is_local and error.strerror else type(error).__name__
+        raise StorageError(
+            f"Cannot write {location} ({cause}). Check the path, its permissions and the free space."
+        ) from None
+
+
+@contextmanager
+def whole_file(location: Location) -> Iterator[IO[bytes]]:
+    if location.is_local and os.path.isdir(location.url):
+        raise StorageError(f"{location} is a folder. Give the name of a file.")
+    with _draft(location) as draft, once(location):
+        draft.write(b"")  # makes its folder, and waits for storage that is not up
+        filesystem, path, target = _resolve(draft, location)
+        with filesystem.open(path, "wb") as file:
+            yield file
+        filesystem.mv(path, target)
+
+
+@contextmanager
+def whole_folder(location: Location) -> Iterator[Location]:
+    """For a Zarr group. Object storage moves file by file, so the group's document goes last."""
+    with _draft(location) as draft, once(location):
+        yield draft
+        filesystem, path, target = _resolve(draft, location)
+        (location / metadata.DOCUMENT).remove()
+        location.remove()
+        if location.is_local:
+            os.rename(path, target)
+            return
+        for name in sorted(filesystem.find(path), key=f"{path}/{metadata.DOCUMENT}".__eq__):
+            filesystem.cp_file(name, target + name.removeprefix(path))
+
+
+@contextmanager
+def _draft(location: Location) -> Iterator[Location]:
+    draft = beside(location, os.urandom(4).hex())
+    try:
+        yield draft
+    finally:
+        with suppress(StorageError):
+            draft.remove()
+
+
+def _resolve(draft: Location, location: Location) -> tuple[fsspec.AbstractFileSystem, str, str]:
+    if location.is_local:
+        return fsspec.filesystem("file"), draft.url, location.url
+    filesystem, path = fsspec.url_to_fs(draft.url, **draft.storage_options)
+    return filesystem, path, fsspec.url_to_fs(location.url, **location.storage_options)[1]
