@@ -22,6 +22,7 @@ COMMANDS = [
     "evaluate",
     "verify",
     "inspect",
+    "report",
 ]
 
 app = typer.Typer(

@@ -1,15 +1,103 @@
 """Tells the scheduler about a fit, for those who watch. Training never depends on it."""
 
+import asyncio
+import json
+import logging
+from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import Future, wait
+from contextlib import contextmanager, suppress
+from typing import Any
+from weakref import WeakSet
 
 from distributed import Client, span
 
+from dsvm.cluster.dashboard.fits import Heading
+from dsvm.cluster.dashboard.plugin import Monitor
+from dsvm.errors import DsvmError
 from dsvm.solver.problem import Task
 from dsvm.solver.records import Round, Settings
+
+log = logging.getLogger("dsvm")
+
+_MOST_WAITING = 100  # messages; a scheduler that does not answer misses the older ones
+_FAREWELL_SECONDS = 1.0  # the client may close right after the fit, and cut its last message off
+_installed: WeakSet[Client] = WeakSet()
+_refused: WeakSet[Client] = WeakSet()
 
 
 @contextmanager
 def watching(client: Client, task: Task, settings: Settings) -> Iterator[Callable[[Round], None]]:
-    with span("dsvm fit"):
-        yield lambda record: None
+    """Marks the tasks as one span, and yields the function that is told of each round."""
+    with span("dsvm fit") as fit:
+        line = _Line(client)
+        heading = Heading(fit, client.id, task.kernel.name, task.width, settings.tol, task.names)
+        line.send("begin", heading=heading)
+        state, reason = "ended", ""
+        try:
+            yield lambda record: line.send("round", fit=fit, record=record)
+        except KeyboardInterrupt:
+            state = "interrupted"
+            raise
+        except BaseException as error:
+            # Only dsvm's own messages are known to hold no credentials.
+            state = "failed"
+            reason = str(error) if isinstance(error, DsvmError) else type(error).__name__
+            raise
+        finally:
+            line.send("end", fit=fit, state=state, reason=reason)
+            line.flush()
+
+
+def ask_for_worker(client: Client) -> None:
+    """Makes an adaptive cluster without workers start one. Repeat it while waiting."""
+    _Line(client).send("want")
+
+
+class _Line:
+    """Delivers messages in order, from the client's event loop. Sending never waits or raises."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._waiting: deque[dict[str, Any]] = deque(maxlen=_MOST_WAITING)
+        self._turn = asyncio.Lock()
+        self._last: Future[None] | None = None
+
+    def send(self, kind: str, **content: Any) -> None:
+        if self._client in _refused or self._client.status != "running":
+            return
+        self._waiting.append({"kind": kind, **content})
+        delivery = self._deliver()
+        try:
+            self._last = asyncio.run_coroutine_threadsafe(delivery, self._client.loop.asyncio_loop)
+        except RuntimeError:  # the client has just closed
+            delivery.close()
+
+    def flush(self) -> None:
+        if self._last is not None:
+            wait([self._last], _FAREWELL_SECONDS)
+
+    async def _deliver(self) -> None:
+        async with self._turn:
+            with suppress(Exception):  # if the scheduler is lost, the transport says so
+                if await _install(self._client):
+                    while self._waiting:
+                        message = json.dumps(self._waiting.popleft(), default=_plain)
+                        await self._client.scheduler.dsvm_news(message=message)
+
+
+async def _install(client: Client) -> bool:
+    if client not in _installed and client not in _refused:
+        try:
+            await client.register_plugin(Monitor())
+            _installed.add(client)
+        except OSError:
+            raise
+        except Exception as error:
+            _refused.add(client)
+            log.warning("The scheduler cannot show this fit (%r). Training goes on.", error)
+    return client in _installed
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if hasattr(value, "item") else vars(value)

@@ -1,0 +1,63 @@
+"""The scheduler plugin. The first fit of a client installs it."""
+
+import json
+import logging
+from typing import Any
+
+from distributed import Scheduler, SchedulerPlugin
+
+from dsvm.cluster.dashboard.fits import Board
+from dsvm.cluster.dashboard.scaling import Demand
+
+log = logging.getLogger("dsvm")
+
+
+class Monitor(SchedulerPlugin):
+    name = "dsvm"
+    idempotent = True
+
+    def start(self, scheduler: Scheduler) -> None:  # type: ignore[override]
+        # Not a coroutine, so that two clients cannot both find it missing and install it twice.
+        self.scheduler, self.board = scheduler, Board()
+        self.demand = Demand(scheduler, self.board)
+        scheduler.handlers["dsvm_news"] = self.hear
+        scheduler.handlers["adaptive_target"] = self.demand.target
+        try:
+            from dsvm.cluster.dashboard import metrics, routes
+
+            metrics.publish(self.board)
+            routes.add_page(scheduler, self.board)
+        except Exception:
+            log.warning("Cannot add the dsvm page to this dashboard.", exc_info=True)
+
+    async def close(self) -> None:
+        self.board.fits.clear()  # the metrics' registry outlives a scheduler
+
+    def hear(self, message: str) -> None:
+        content = json.loads(message)
+        match content.pop("kind"):
+            case "begin":
+                self.board.begin(**content)
+                if content["heading"]["client"] not in self.scheduler.clients:
+                    self.remove_client(self.scheduler, content["heading"]["client"])
+            case "round":
+                self.board.add(**content)
+            case "end":
+                self.board.end(**content)
+            case "want":
+                self.demand.want_one()
+
+    def transition(self, key: Any, start: str, finish: str, *args: Any, **details: Any) -> None:
+        if start == "processing" and finish == "memory" and key in self.scheduler.tasks:
+            fit = self.board.fits.get(self.scheduler.tasks[key].group.span_id or "")
+            if fit is not None:
+                fit.count_task(sum(it["stop"] - it["start"] for it in details["startstops"]))
+
+    def remove_client(self, scheduler: Scheduler, client: str) -> None:
+        for fit in self.board.running():
+            if fit.heading.client == client:
+                self.board.end(fit.heading.id, "abandoned")
+
+    def valid_workers_downscaling(self, scheduler: Scheduler, workers: list[Any]) -> list[Any]:
+        """A fit gives every worker a shard, and to Dask they all look idle between two tasks."""
+        return [] if self.board.running() else workers

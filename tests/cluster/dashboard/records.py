@@ -1,0 +1,19 @@
+"""Made-up rounds and fits."""
+
+from dataclasses import fields
+
+from dsvm.cluster.dashboard.fits import Fit, Heading
+from dsvm.solver.records import Round
+
+
+def round_of(number, gap=1.0, **others):
+    values = dict.fromkeys((field.name for field in fields(Round)), 0)
+    values.update(number=number, seconds=10.0 * number, gap=gap, gaps=(gap,), workers=())
+    return Round(**{**values, **others})
+
+
+def fit_of(*rounds, names=()):
+    fit = Fit(Heading("0123456789", "client", "rbf", 2, 1e-3, names))
+    for record in rounds:
+        fit.add(record)
+    return fit

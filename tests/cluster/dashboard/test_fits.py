@@ -1,0 +1,99 @@
+import math
+import time
+from itertools import pairwise
+from types import SimpleNamespace
+
+import pytest
+
+from dsvm.cluster.dashboard import charts, page
+from dsvm.cluster.dashboard.activity import QUIET_SECONDS, Post, diagnose
+from dsvm.cluster.dashboard.fits import MOST_ENDED, MOST_ROUNDS, Board
+from dsvm.cluster.dashboard.markup import environment
+from tests.cluster.dashboard.records import fit_of, round_of
+
+
+def test_history_is_bounded_and_spans_the_whole_fit():
+    fit = fit_of(*(round_of(number, swapped=2) for number in range(1, 5002)))
+    numbers = [it.number for it in fit.history]
+    assert MOST_ROUNDS / 2 <= len(numbers) <= MOST_ROUNDS
+    assert (numbers[0], numbers[-1]) == (1, 5001)
+    assert max(b - a for a, b in pairwise(numbers)) <= 64
+    assert fit.totals["swapped"] == 2 * 5001
+
+
+def test_old_fits_are_forgotten_but_never_a_running_one():
+    board = Board()
+    for number in range(50):
+        board.begin({**vars(fit_of().heading), "id": str(number)})
+        if number:
+            board.end(str(number), "ended")
+    assert list(board.fits) == ["0", *map(str, range(50 - MOST_ENDED, 50))]
+
+
+def test_time_left_follows_the_fall_of_the_gap():
+    fit = fit_of(round_of(1, 100), round_of(2, 10), round_of(3, 1))
+    assert fit.seconds_left() == pytest.approx(30 + 10, abs=1)  # three decades and a certificate
+    fit.round_began -= 15
+    assert fit.seconds_left() == pytest.approx(25, abs=1)
+    fit.round_began -= 100
+    assert fit.seconds_left() is None
+
+
+def test_time_left_counts_the_classes_that_have_not_started():
+    rounds = (round_of(n, gap, gaps=(gap, None)) for n, gap in enumerate((100, 10, 1), 1))
+    assert fit_of(*rounds).seconds_left() == pytest.approx(40 + 70, abs=1)
+
+
+@pytest.mark.parametrize("gaps", [(1, 0.1), (1, 1, 1), (1, 2, 3), (math.inf, 0, -1)])
+def test_time_left_is_unknown_without_a_falling_trend(gaps):
+    assert fit_of(*(round_of(n, gap) for n, gap in enumerate(gaps, 1))).seconds_left() is None
+
+
+@pytest.mark.parametrize(
+    ("worker", "idle", "words", "worrying"),
+    [
+        (Post("w", None, 0, "scan", 1, 0), 1, "Working", False),
+        (Post("w", None, 0, "optimise", 100, 99), 100, "Slow, not stuck", False),
+        (Post("w", None, 0, "scan", 100, 1), 100, "use no CPU", True),
+        (Post("w", None, 0, "idle", None, 99), 100, "sends no tasks", True),
+        (Post("w", None, 0, "silent", 5, 99), 1, "Waiting for a worker", True),
+    ],
+)
+def test_slow_is_told_from_stuck(worker, idle, words, worrying):
+    fit = fit_of()
+    fit.task_ended -= idle
+    found = diagnose(SimpleNamespace(clients={}), fit, [worker])
+    assert words in found.text
+    assert found.worrying == worrying
+
+
+def test_a_coordinator_without_heartbeats_is_named():
+    clients = {"client": SimpleNamespace(last_seen=time.time() - 2 * QUIET_SECONDS)}
+    assert "coordinator is silent" in diagnose(SimpleNamespace(clients=clients), fit_of(), []).text
+
+
+@pytest.mark.parametrize("gaps", [(0.5,), (0, -1e-9), (math.inf, math.nan, 3e8), (1e-30, 1e-30)])
+def test_odd_figures_are_drawn_inside_the_picture(gaps):
+    history = [round_of(n, gap, objective=gap) for n, gap in enumerate(gaps, 1)]
+    for chart in charts.convergence(history, 1e-3):
+        points = [point for curve in chart.curves.values() for point in curve]
+        assert points
+        assert all(chart.left <= it.x <= chart.right for it in points)
+        assert all(chart.top <= it.y <= chart.bottom for it in points)
+
+
+def test_the_gap_is_on_a_log_scale_with_tol():
+    gap = charts.convergence([round_of(1, 10), round_of(2, 0.1), round_of(3, 1e-3)], 1e-3)[0]
+    top, middle, bottom = (point.y for point in gap.curves["gap"])
+    assert middle == pytest.approx((top + bottom) / 2, abs=0.2)
+    assert top < bottom == gap.tol
+
+
+def test_of_very_many_classes_the_widest_gaps_are_listed():
+    gaps = (*(n / 1000 for n in range(2, 1000)), None)
+    fit, board = fit_of(round_of(1, gaps=gaps), names=[f"c{n}" for n in range(999)]), Board()
+    board.fits["only"] = fit
+    content = page.content(SimpleNamespace(workers={}, clients={}), board, "")
+    html = environment().get_template("fits.html").render(content)
+    assert html.count("<td>c") == page.MOST_LISTED
+    assert "<td>c997</td>" in html
