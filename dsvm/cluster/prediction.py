@@ -2,13 +2,16 @@
 
 import logging
 import math
+import sys
 import uuid
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -17,6 +20,7 @@ from dsvm.errors import ClusterError, DsvmError, InputError
 from dsvm.model.alignment import Alignment
 from dsvm.model.fitted import Model
 from dsvm.model.vectors import batch_rows
+from dsvm.solver.plan import budget_within
 from dsvm.solver.source import Chunk, Part
 from dsvm.storage.sources import DataSource, open_source
 
@@ -24,10 +28,11 @@ if TYPE_CHECKING:
     from distributed import Client
 
 T = TypeVar("T")
+_Task = Callable[[Part, Model], Any]
 
 _OUTPUT_COPIES = 3  # of a chunk's decision values: the sums, a segment's, and what is made of them
 _TASKS_A_THREAD = 3  # submitted ahead, so that no worker waits for a round trip
-_WORKER_SHARE = 0.4  # of a worker's memory limit, where no budget is given
+_KEPT: WeakValueDictionary[str, Model] = WeakValueDictionary()  # on a worker, by job
 
 logger = logging.getLogger(__name__)
 
@@ -44,10 +49,10 @@ def map_chunks(
     function is pickled, and runs again if its worker is lost.
     """
     alignment = Alignment.between(source.schema, model.preparation.schema)
+    task = partial(_apply, function, alignment)
     if client is None:
-        parts = _parts(model, source, model.budget)
-        return (function(model, alignment.apply(part.read())) for part in parts)
-    return _on_workers(partial(_apply, function, alignment), model, source, client)
+        return (task(part, model) for part in _parts(model, source, model.budget))
+    return _on_workers(task, model, source, client)
 
 
 def _parts(model: Model, source: DataSource, memory: int) -> Iterator[Part]:
@@ -60,16 +65,16 @@ def _parts(model: Model, source: DataSource, memory: int) -> Iterator[Part]:
 
 def _apply(
     function: Callable[[Model, Chunk], T], alignment: Alignment, part: Part, model: Model
-) -> T | DsvmError:
-    try:
-        return function(model, alignment.apply(part.read()))
-    except DsvmError as error:
-        from distributed import get_worker
+) -> T:
+    return function(model, alignment.apply(part.read()))
 
-        # Raising it would print a traceback in the worker's log.
-        if isinstance(error, InputError):
-            return error
-        return type(error)(f"On the worker {get_worker().address}: {error}")
+
+def threads_here() -> int | None:
+    """For `Model.using`: one inside a Dask task, which has one thread; else every core."""
+    with suppress(KeyError, ValueError):
+        sys.modules["distributed"].get_worker()
+        return 1
+    return None
 
 
 def _for_tasks(model: Model, memory: int | None) -> Model:
@@ -82,45 +87,105 @@ def _same(model: Model) -> Model:
     return model
 
 
-def _on_workers(
-    task: Callable[[Part, Model], Any], model: Model, source: DataSource, client: "Client"
-) -> Iterator[Any]:
+def _on_workers(task: _Task, model: Model, source: DataSource, client: "Client") -> Iterator[Any]:
     from distributed import KilledWorker
     from distributed.client import FutureCancelledError
 
-    workers = client.scheduler_info(n_workers=-1)["workers"].values()
+    workers = client.scheduler_info(n_workers=-1)["workers"]
     if not workers:
         logger.warning("The cluster has no workers yet. Waiting for one.")
-    limits = [int(_WORKER_SHARE * each["memory_limit"]) for each in workers if each["memory_limit"]]
-    memory = model.memory or min(limits, default=model.budget)
-    threads = [worker["nthreads"] for worker in workers] or [1]
-    job, pending = uuid.uuid4().hex, deque[Any]()
-    with warnings.catch_warnings():
-        # Scattered data would be lost with its workers. A task's result is made again.
-        warnings.filterwarnings("ignore", "Sending large graph")
-        sent = client.submit(partial(_same, _for_tasks(model, memory)), key=f"dsvm-model-{job}")
-
-    def oldest() -> Any:
-        if isinstance(result := pending.popleft().result(), DsvmError):
-            raise result
-        return result
-
+    limits = [limit for worker in workers.values() if (limit := worker["memory_limit"])]
+    memory = model.memory or min(map(budget_within, limits), default=model.budget)
+    threads = [worker["nthreads"] for worker in workers.values()] or [1]
+    job = _Job(client, task, _for_tasks(model, memory))
     try:
+        for address in workers:
+            job.keep_on(address)
         for number, part in enumerate(_parts(model, source, memory // max(threads))):
-            key = (f"dsvm-predict-{job}", number)
-            pending.append(client.submit(partial(task, part), sent, key=key))
-            if len(pending) > _TASKS_A_THREAD * sum(threads):
-                yield oldest()
-        while pending:
-            yield oldest()
+            ahead = number < _TASKS_A_THREAD * sum(threads)
+            job.submit(part, with_model=ahead)  # the first ones may overtake `keep_on`
+            if not ahead:
+                yield job.oldest()
+        while job.pending:
+            yield job.oldest()
     except (KilledWorker, FutureCancelledError) as error:
         raise ClusterError(
             f"The cluster could not finish the prediction ({error}). Check that it is up, and "
             "that its workers have memory enough; then run it again."
         ) from error
     finally:
-        for future in (sent, *pending):
+        job.release()
+
+
+class _Job:
+    """The tasks of one prediction.
+
+    Dask drops a worker's copy of a shared input whenever that worker falls idle, and sends it
+    again. So each worker keeps the model under a key of its own, and tasks find it in `_KEPT`.
+    """
+
+    def __init__(self, client: "Client", task: _Task, model: Model) -> None:
+        self._client, self._task, self._name = client, task, uuid.uuid4().hex
+        self._kept: dict[str, Any] = {}
+        self.pending: deque[tuple[Part, Any]] = deque()
+        with warnings.catch_warnings():
+            # Scattered data would be lost with its workers. A task's result is made again.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            self._model = self._call("model", partial(_same, model))
+
+    def keep_on(self, address: str) -> Any:
+        if address not in self._kept:
+            where = {"workers": [address], "allow_other_workers": True}
+            self._kept[address] = self._call("model", _keep, self._name, self._model, **where)
+        return self._kept[address]
+
+    def submit(self, part: Part, with_model: bool) -> None:
+        self.pending.append((part, self._predict(part, self._model if with_model else None)))
+
+    def oldest(self) -> Any:
+        part, future = self.pending.popleft()
+        if isinstance(result := future.result(), _Unequipped):
+            result = self._predict(part, self.keep_on(result.worker)).result()
+        if isinstance(result, DsvmError):
+            raise result
+        return result
+
+    def release(self) -> None:
+        for future in (self._model, *self._kept.values(), *(each for _, each in self.pending)):
             future.release()
+
+    def _predict(self, part: Part, model: Any) -> Any:
+        return self._call("predict", partial(_with_kept, self._task, part), self._name, model)
+
+    def _call(self, kind: str, function: Callable[..., Any], *inputs: Any, **where: Any) -> Any:
+        return self._client.submit(
+            function, *inputs, key=f"dsvm-{kind}-{uuid.uuid4().hex}", **where
+        )
+
+
+@dataclass(frozen=True)
+class _Unequipped:
+    """The answer of a worker that has no model: it came late, or was restarted."""
+
+    worker: str
+
+
+def _keep(job: str, model: Model) -> Model:
+    return _KEPT.setdefault(job, model)
+
+
+def _with_kept(task: _Task, part: Part, job: str, model: Model | None) -> Any:
+    from distributed import get_worker
+
+    model = _KEPT.get(job) if model is None else _keep(job, model)
+    if model is None:
+        return _Unequipped(get_worker().address)
+    try:
+        return task(part, model)
+    except InputError as error:
+        return error  # raising it would print a traceback in the worker's log
+    except DsvmError as error:
+        return type(error)(f"On the worker {get_worker().address}: {error}")
 
 
 def map_blocks(function: Callable[[Model, Array], Array], model: Model, X: Any) -> Any:

@@ -86,7 +86,7 @@ def seed_of(random_state: Any) -> int | None:
 
 
 def check_training_input(X: Any, y: Any) -> None:
-    shape = getattr(X, "shape", ())
+    shape: Any = getattr(X, "shape", ())
     if len(shape) == 2 and shape[1] == 0:
         raise InputError(
             f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required. Check the input."
@@ -117,7 +117,8 @@ def _check_objects(X: Array) -> None:
 
 def check_width(X: Any, model: Model, estimator: str) -> None:
     """Of an array. A frame's columns are matched by name instead."""
-    shape, width = getattr(X, "shape", ()), model.preparation.schema.width
+    shape: Any = getattr(X, "shape", ())
+    width = model.preparation.schema.width
     if hasattr(X, "columns") or len(shape) != 2 or math.isnan(shape[1]):
         return
     if shape[1] != width:

@@ -16,7 +16,7 @@ from sklearn.utils import Tags
 
 from dsvm.arrays import Array, Block
 from dsvm.cluster.jobs import choose_client
-from dsvm.cluster.prediction import map_blocks, map_chunks, of_decisions
+from dsvm.cluster.prediction import map_blocks, map_chunks, of_decisions, threads_here
 from dsvm.estimators import arguments
 from dsvm.estimators.training import CHECKPOINT_SECONDS, shortfall, train
 from dsvm.model import outputs
@@ -85,8 +85,7 @@ class SupportVectorMachine(BaseEstimator):
         For a classifier, 0 is on or outside the margin, up to 1 inside it, and more misclassified.
         With more than two classes there is a column for each problem.
         """
-        model = self._fitted()
-        return self._collect(_slack, model, self._open(X, y))
+        return self._collect(_slack, self._to_predict(), self._open(X, y))
 
     def save(self, path: Path, storage_options: Mapping[str, Any] | None = None) -> None:
         """Write the model as a Zarr store, whole or not at all. `dsvm.load` reads it."""
@@ -111,6 +110,9 @@ class SupportVectorMachine(BaseEstimator):
             values["random_state"] = arguments.seed_of(values["random_state"])
         return Parameters(self._task, **values)
 
+    def _to_predict(self) -> Model:
+        return self._fitted().using(arguments.bytes_of(self.memory), threads_here())
+
     def _to_save(self) -> Model:
         return self._fitted()
 
@@ -125,7 +127,7 @@ class SupportVectorMachine(BaseEstimator):
 
     def _map(self, function: Callable[[Model, Array], Array], X: Any) -> Any:
         """`function(model, decision values)` over the rows of X."""
-        model = self._fitted().using(arguments.bytes_of(self.memory))
+        model = self._to_predict()
         arguments.check_width(X, model, type(self).__name__)
         if hasattr(X, "to_delayed") and X.ndim == 2:
             return map_blocks(function, model, X)

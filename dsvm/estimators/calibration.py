@@ -5,7 +5,7 @@ to the bins' means.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import add
 from typing import Any
 
@@ -34,12 +34,13 @@ _PAIR_BYTES = 64  # of the temporary arrays, for each row and problem
 Solve = Callable[[Task, Any, str], Solution]  # task, start, and the name of this stage
 
 
-def calibrate(setup: Setup, model: Model, fold: Fold, solve: Solve) -> Array:
-    """Problems x 2. The folds' problems start from the model's own multipliers."""
+def calibrate(setup: Setup, model: Model, fold: Fold, solve: Solve) -> Model:
+    """The model with sigmoids, unconverged if the folds are. They start from its multipliers."""
     seed = setup.parameters.random_state or 0
     folds = Folds.stratified(fold, setup.labeller, FOLDS, seed)
     labeller = setup.labeller.in_lots(folds, folds.lots)
     totals, count = labeller.totals(fold), model.problems
+    reason = model.solution.reason
     together = max(1, _TABLE_CELLS // (count * totals.size))
     histogram = sparse.csr_array((count, 2 * _BINS), dtype=complex)
     for first in range(0, FOLDS, together):
@@ -47,6 +48,7 @@ def calibrate(setup: Setup, model: Model, fold: Fold, solve: Solve) -> Array:
         task = setup.task(formulate(setup.parameters, totals, keep), labeller)
         start = sparse.vstack([over_rows(model, model.rows)] * len(keep), "csr")
         solution = solve(task, start, f"folds from {first + 1} with seed {seed}")
+        reason = solution.reason if reason == "converged" else reason
         fitted = setup.model(solution, model.budget // len(keep)).using(
             model.budget // len(keep), 1
         )
@@ -54,7 +56,8 @@ def calibrate(setup: Setup, model: Model, fold: Fold, solve: Solve) -> Array:
         models = {lot: fitted.only(problems) for lot, problems in own.items()}
         histogram += fold(_HeldOut(labeller, models, count), add)
     histogram *= setup.survey.rows / setup.survey.totals.sum()  # Platt's prior counts rows
-    return np.array([_sigmoid(histogram[[problem]]) for problem in range(count)])
+    sigmoids = np.array([_sigmoid(histogram[[problem]]) for problem in range(count)])
+    return replace(model, sigmoids=sigmoids, solution=replace(model.solution, reason=reason))
 
 
 def over_rows(model: Model, rows: int) -> Any:

@@ -16,6 +16,7 @@ from dsvm.estimators.setup import Setup, check_source, set_up
 from dsvm.kernels.rows import Rows
 from dsvm.model.fitted import Model
 from dsvm.model.parameters import Parameters
+from dsvm.solver.plan import Plan
 from dsvm.solver.problem import Task
 from dsvm.solver.records import Round, Settings, Solution
 from dsvm.solver.rounds import solve
@@ -67,11 +68,11 @@ def train(
         start = None if previous is None else warm_start(previous, setup)
         model = setup.model(solve_stage(setup.task(), start, "model"), run.memory)
         if parameters.probability:
-            model = replace(model, sigmoids=calibrate(setup, model, crew.fold, solve_stage))
+            model = calibrate(setup, model, crew.fold, solve_stage)
     return model
 
 
-def plan(source: DataSource, parameters: Parameters, run: Run) -> Any:
+def plan(source: DataSource, parameters: Parameters, run: Run) -> Plan:
     """The memory plan of the fit. It takes the survey's pass, and trains nothing."""
     with open_crew(source, run.client, run.memory) as crew:
         return crew.plan(set_up(source, crew.fold, parameters, advise=run.advise).task())
@@ -118,10 +119,10 @@ def shortfall(model: Model) -> str | None:
     """Why the model is not the optimum that was asked for, and the way out; None if it is."""
     solution, tol = model.solution, model.parameters.tol
     if model.converged:
-        if model.parameters.task == "nu-classify" and (solution.epsilon >= 0).any():
+        if model.parameters.task == "nu-classify" and (-solution.epsilon <= tol).any():
             return (
-                f"nu = {model.parameters.nu:g} leaves no margin between classes that overlap this "
-                "much, so the decision values say little. Raise nu, or lower tol."
+                f"nu = {model.parameters.nu:g} leaves a margin narrower than tol between classes "
+                "that overlap this much, so the decision values say little. Raise nu, or lower tol."
             )
         return None
     advice = {
@@ -130,5 +131,7 @@ def shortfall(model: Model) -> str | None:
         "stalled": "The gap no longer fell. Scale the columns (scale='standard', --scale "
         "standard) and any large targets, or lower C.",
     }[solution.reason]
+    if model.sigmoids is not None and solution.certified and solution.gap.max() <= tol:
+        return f"The model converged, but the calibration of its probabilities did not. {advice}"
     gap = f"{solution.gap.max():.3g}{'' if solution.certified else ' (uncertified)'}"
     return f"The fit stopped at a gap of {gap}, where tol is {tol:g}. {advice}"

@@ -23,6 +23,7 @@ from dsvm.solver.records import Solution
 from dsvm.solver.source import Chunk
 
 PER_PROBLEM = ("w0", "epsilon", "objective", "norm", "gap", "free", "bound")  # of a Solution
+_SHARED_WORK = 10**6  # multiply-adds; less is not worth waking a thread for
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +57,7 @@ class Model:
 
     @property
     def scheme(self) -> str | None:
-        """ "binary", "ovr" or "ovo"; None without classes."""
+        """One of "binary", "ovr" and "ovo"; None without classes."""
         if self.classes is None:
             return None
         return "binary" if len(self.classes) == 2 else self.parameters.multiclass
@@ -108,7 +109,7 @@ class Model:
     def decide_prepared(self, X: Block) -> Array:
         solution = self.solution
         if self.kernel.name == "linear":
-            sums = project(solution.normals, Rows.of(X))
+            sums = self._linear(Rows.of(X))
         elif self.kernel.name == "precomputed":
             sums = solution.beta @ X[:, solution.support].T
             sums = sums.toarray() if sparse.issparse(sums) else sums
@@ -119,6 +120,13 @@ class Model:
         sums += solution.w0[:, None]
         sums /= self.divisors[:, None]
         return sums.T
+
+    def _linear(self, rows: Rows) -> Array:
+        normals = self.solution.normals
+        if len(rows.flat.values) * self.problems < _SHARED_WORK:
+            return project(normals, rows)
+        pieces = np.array_split(rows.index, min(len(rows), self._threads.count))
+        return np.hstack(self._threads.map(lambda piece: project(normals, rows[piece]), pieces))
 
     @cached_property
     def _expansions(self) -> Expansions:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from dsvm.arrays import Array, Block
+from dsvm.solver.plan import usable
 
 BATCH_BYTES = 2**24  # of rows at once: about 0.2 s of kernel values against as many others
 _BATCHES = 16  # in a budget: a batch is read, prepared and packed, on both sides of the kernel
@@ -14,7 +15,7 @@ _COPIES = 3  # of resident vectors: as given, in the form that tiles prefer, and
 
 
 def batch_rows(row_bytes: float, memory: int) -> int:
-    return max(1, int(min(BATCH_BYTES, memory / _BATCHES) / max(row_bytes, 1)))
+    return max(1, int(min(BATCH_BYTES, usable(memory) / _BATCHES) / max(row_bytes, 1)))
 
 
 def bytes_of(block: Block) -> int:
@@ -68,7 +69,7 @@ class Vectors:
 
     def fit(self, memory: int) -> bool:
         """Whether they may stay in memory, ready for prediction."""
-        return _COPIES * self.count * self.row_bytes <= memory / 2
+        return _COPIES * self.count * self.row_bytes <= usable(memory) / 2
 
     def segments(self) -> Iterator[tuple[slice, Block]]:
         for start in range(0, self.count, self.segment):

@@ -124,7 +124,7 @@ def _solution(fields: dict[str, Any], arrays: dict[str, Array]) -> Solution:
         certified=fields["certified"],
         reason=fields["reason"],
         history=[_round(record) for record in fields["history"]],
-        **{name: arrays[name] for name in PER_PROBLEM},  # type: ignore[arg-type]
+        **{name: arrays[name] for name in PER_PROBLEM},
     )
 
 
