@@ -17,11 +17,12 @@ if TYPE_CHECKING:
     from dsvm.solver.records import Round
     from dsvm.storage.location import Location
     from dsvm.storage.sources import DataSource
+    from dsvm.workflows.data import Data
 
 
 @contextmanager
 def fitting(
-    context: typer.Context, paths: list[str], output: "Location", chosen: "Parameters"
+    context: typer.Context, data: "Data", output: "Location", chosen: "Parameters"
 ) -> Iterator[tuple["DataSource", "Parameters", "Run"]]:
     """The data and the cluster. What can be refused is refused before the cluster starts."""
     given = context.params
@@ -36,7 +37,7 @@ def fitting(
 
         check_writable(output, KIND)
         # Beside the model, raw files' rows are on storage that is large and that workers can see.
-        with options.data(context, paths).stored(beside(output, "data"), given["memory"]) as source:
+        with data.stored(beside(output, "data"), given["memory"]) as source:
             check_source(source, chosen)
             with options.cluster(context, by_default=True, dashboard=True) as client:
                 if client is not None:
@@ -73,7 +74,8 @@ class _RoundPrinter:
         if not sys.stderr.isatty():
             say(
                 f"round {record.number}: gap {record.gap:.3g}{note}, objective "
-                f"{record.objective:.8g}, {record.support:,} support vectors, {record.seconds:.1f} s"
+                f"{record.objective:.8g}, {record.support:,} support vectors, "
+                f"{record.seconds:.1f} s"
             )
             return
         if self._heading:

@@ -18,10 +18,12 @@ from dsvm.errors import DsvmError
 COMMANDS = [
     "ingest",
     "train",
+    "tune",
     "predict",
     "evaluate",
     "verify",
     "inspect",
+    "export",
     "report",
 ]
 

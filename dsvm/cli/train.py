@@ -33,7 +33,7 @@ def train(
     Unless told otherwise, it starts a local cluster with a worker for each core.
     """
     chosen, output = model_options.parameters(context), options.location(context, model)
-    with fitting(context, data, output, chosen) as (source, chosen, run):
+    with fitting(context, options.data(context, data), output, chosen) as (source, chosen, run):
         from dsvm.estimators import training
         from dsvm.storage.models import save_model
 

@@ -52,9 +52,8 @@ class Data:
                 "or only raw files; `dsvm ingest --append` adds files to a store."
             )
         names = {"x_name": self.x_name, "y_name": self.y_name}
-        source = open_source(
-            *self.paths, self.labels, self.weights, storage_options=secrets, **names
-        )  # type: ignore[misc]
+        arrays = self.paths[0], self.labels, self.weights
+        source = open_source(*arrays, storage_options=secrets, **names)
         if self.roles not in (Roles(), Roles(source.schema.target)):
             raise InputError(
                 "The data is a store, so --target, --weight, --drop, --aside and --categorical "
@@ -62,9 +61,15 @@ class Data:
             )
         return source
 
+    def with_aside(self, name: str | None) -> "Data":
+        """Raw files then keep this column, but not as a feature."""
+        if name is None or name in self.roles.aside or self.store is not None:
+            return self
+        return replace(self, roles=replace(self.roles, aside=(*self.roles.aside, name)))
+
     @contextmanager
     def stored(self, scratch: Location, memory: int | None = None) -> Iterator[DataSource]:
-        """The rows as a source. Raw files are ingested to `scratch`, which is removed afterwards."""
+        """The rows as a source. Raw files are ingested to `scratch`, and removed afterwards."""
         if self.store is not None:
             yield self.store
             return

@@ -25,7 +25,7 @@ _POINT_BYTES = 1000  # of the budget for each point of a curve: merging makes se
 def evaluate(
     model: Model, data: Data, threshold: float | None = None, client: "Client | None" = None
 ) -> dict[str, Any]:
-    """Rows count by their weights. Those without a label, or of weight zero, are "unscored_rows"."""
+    """Rows count by their weights. "unscored_rows" have no label, or the weight zero."""
     check_threshold(model, threshold)
     if model.parameters.task == "one-class":
         return _outliers(model, data, threshold, client)

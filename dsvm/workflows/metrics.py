@@ -87,7 +87,7 @@ class Errors:
     def of(cls, true: Array, predicted: Array, weight: Array) -> "Errors":
         total, error = float(weight.sum()), np.abs(true - predicted)
         mean = weight @ true / total if total else 0.0
-        spread = weight @ (true - mean) ** 2
+        spread = float(weight @ (true - mean) ** 2)
         return cls(len(true), total, weight @ error, weight @ error**2, mean, spread)
 
     def merge(self, other: "Errors") -> "Errors":

@@ -12,10 +12,14 @@ from dsvm.storage import metadata
 from dsvm.storage.location import TEMPORARY, Location
 
 
+def suffixed(location: Location, suffix: str) -> Location:
+    path, mark, query = (location.url, "", "") if location.is_local else location.url.partition("?")
+    return Location(path + suffix + mark + query, location.storage_options)
+
+
 def beside(location: Location, tag: str) -> Location:
     """A temporary name in the same folder."""
-    path, mark, query = (location.url, "", "") if location.is_local else location.url.partition("?")
-    return Location(f"{path}.{tag}{TEMPORARY}{mark}{query}", location.storage_options)
+    return suffixed(location, f".{tag}{TEMPORARY}")
 
 
 @contextmanager
@@ -28,7 +32,7 @@ def once(location: Location) -> Iterator[None]:
     except OSError as error:
         cause = error.strerror if location.is_local and error.strerror else type(error).__name__
         raise StorageError(
-            f"Cannot write {location} ({cause}). Check the path, its permissions and the free space."
+            f"Cannot write {location} ({cause}). Check the path, its permissions and free space."
         ) from None
 
 

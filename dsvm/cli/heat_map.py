@@ -1,0 +1,56 @@
+"""A search's findings, for a terminal."""
+
+import math
+
+from rich.table import Column, Table
+from rich.text import Text
+
+from dsvm.cli.console import console, print_table, shown
+from dsvm.workflows.tuning.search import ERRORS, Findings
+from dsvm.workflows.tuning.trials import Trial
+
+_BEST_LISTED = 15
+_SHADES = " ░▒▓█"  # they carry the map where there is no colour
+_COLOURS = ("#440154", "#3b528b", "#21918c", "#5ec962", "#fde725")  # viridis
+
+
+def print_trials(findings: Findings) -> None:
+    trials = findings.trials
+    headings = [*trials[0].candidate.values, "rows", findings.metric, "deviation", ""]
+    rows = (
+        [
+            *map(shown, [*trial.candidate.values.values(), trial.rows]),
+            f"{trial.score:.5g}",
+            f"{trial.deviation:.2g}",
+            "" if trial.converged else "unconverged",
+        ]
+        for trial in trials[:_BEST_LISTED]
+    )
+    print_table(headings, rows)
+    if len(trials) > _BEST_LISTED:
+        print(f"... and {len(trials) - _BEST_LISTED} more candidates; --json lists them all.")
+    print()
+
+
+def print_heat_map(findings: Findings) -> None:
+    """C down and gamma across. With several values of epsilon, a cell shows its best."""
+    costs, gammas, _ = findings.grid.axes
+    cells = {trial.candidate[:2]: trial for trial in reversed(findings.trials)}
+    sign, best = -1 if findings.metric in ERRORS else 1, findings.trials[0]
+    scores = sorted(sign * trial.score for trial in cells.values() if not math.isnan(trial.score))
+
+    def cell(trial: Trial) -> Text:
+        # By rank: on a linear scale, one hopeless corner would flatten all the rest.
+        at_most = sum(score <= sign * trial.score for score in scores)
+        level = max(0, math.ceil(len(_SHADES) * at_most / len(scores)) - 1)
+        figure = f"{trial.score:.4g}"
+        figure = f"({figure})" if trial.rows < best.rows else figure + "*" * (trial is best)
+        return Text.assemble((_SHADES[level] * 2, _COLOURS[level]), figure)
+
+    headings = ["C \\ gamma", *("-" if gamma is None else f"{gamma:.3g}" for gamma in gammas)]
+    columns = (Column(Text(heading), overflow="fold") for heading in headings)
+    table = Table(*columns, box=None, pad_edge=False, collapse_padding=True)
+    for C in costs:
+        table.add_row(Text(shown(C)), *(cell(cells[C, gamma]) for gamma in gammas))
+    console().print(table)
+    print(f"{findings.metric}: * is the best; in brackets, dropped on a subsample.\n")

@@ -1,0 +1,126 @@
+"""`dsvm tune`: from data to the best model of a search."""
+
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+from typer import Option
+
+from dsvm.cli import model_options, options
+from dsvm.cli.console import NOT_CONVERGED, say
+from dsvm.cli.fitting import conclude, fitting
+
+if TYPE_CHECKING:
+    from dsvm.workflows.tuning.search import Findings
+
+_Metric = Literal[
+    "balanced_accuracy", "accuracy", "f1", "roc_auc", "average_precision", "rmse", "mae", "r2"
+]
+_RANGES = {
+    name: Annotated[
+        list[str] | None,
+        Option(*flags, metavar="A,B,...", help="The values to try; by default a range."),
+    ]
+    for name, flags in (("C", ["-C", "--cost"]), ("gamma", ["--gamma"]), ("epsilon", ["--epsilon"]))
+}
+
+
+@options.taking(
+    _RANGES,
+    model_options.MODEL,
+    model_options.LIMITS,
+    options.CLUSTER,
+    options.ROLES,
+    options.READING,
+    options.ARRAYS,
+)
+def tune(
+    context: typer.Context,
+    data: options.DataPaths,
+    model: options.ModelPath,
+    metric: Annotated[
+        _Metric | None, Option("--metric", help="By default balanced_accuracy, or rmse.")
+    ] = None,
+    folds: Annotated[int, Option("--folds", min=2, max=100, metavar="N", help="How many.")] = 3,
+    group: Annotated[
+        str | None, Option("--group", metavar="NAME", help="Keep each group within one fold.")
+    ] = None,
+    time: Annotated[
+        str | None, Option("--time", metavar="NAME", help="Score on rows later than training's.")
+    ] = None,
+    exhaustive: Annotated[
+        bool, Option("--exhaustive", help="Score every candidate on all rows.")
+    ] = False,
+    json: options.Json = False,
+) -> None:
+    """Search C, gamma and epsilon by cross-validation, and train the best on all rows.
+
+    If it is interrupted, run the same command again: finished fits are kept.
+    """
+    from dsvm.storage.models import save_model
+    from dsvm.workflows.tuning import search
+    from dsvm.workflows.tuning.paths import SearchStopped
+    from dsvm.workflows.whole import beside
+
+    if group and time:
+        raise typer.BadParameter("Pass only one of --group and --time.")
+    values = {name: _values(context, name) for name in _RANGES}
+    chosen = model_options.parameters(context, **dict.fromkeys(_RANGES))
+    search.metric_for(chosen, metric)
+    output, folder = options.location(context, model), context.params["checkpoint"]
+    ledger = options.location(context, folder) if folder else beside(output, "search")
+    given = options.data(context, data).with_aside(group or time)
+    wanted = search.Search(values, metric, folds, group, time, exhaustive, ledger, _progress())
+    try:
+        with fitting(context, given, output, chosen) as (source, chosen, run):
+            findings, fitted = search.tune(source, chosen, run, wanted)
+            fitted = save_model(fitted, output)
+    except SearchStopped as stop:
+        say(f"{stop} No model was written. Run the same command to go on.")
+        raise typer.Exit(NOT_CONVERGED) from None
+    if not folder and fitted.solution.reason != "max_time":
+        ledger.remove()
+    conclude(fitted, output, json, **_report(findings, json))
+
+
+def _values(context: typer.Context, name: str) -> list[float]:
+    texts = ",".join(context.params[name] or ()).split(",")
+    try:
+        values = [float(text) for text in texts if text]
+    except ValueError:
+        flag = "-C" if name == "C" else f"--{name}"
+        raise typer.BadParameter("Write numbers, as in 0.1,1,10.", param_hint=flag) from None
+    for value in values:
+        model_options.parameters(context, **{**dict.fromkeys(_RANGES), name: value})
+    return values
+
+
+def _progress() -> Callable[[int, int, int], None]:
+    """On a terminal one line for each stage, redrawn; elsewhere a line for each step."""
+
+    def show(rows: int, done: int, total: int) -> None:
+        end = "\r" if sys.stderr.isatty() and done < total else "\n"
+        print(
+            f"search on {rows:,} rows: {done} of {total} fits", end=end, file=sys.stderr, flush=True
+        )
+
+    return show
+
+
+def _report(findings: "Findings", as_json: bool) -> dict[str, Any]:
+    """Prints the table and the heat map, or returns the table for JSON."""
+    from dsvm.cli.heat_map import print_heat_map, print_trials
+
+    best = findings.trials[0]
+    facts = {"metric": findings.metric, "score": best.score, "best": best.candidate.values}
+    if not as_json:
+        print_trials(findings)
+        print_heat_map(findings)
+        return facts
+    figures = ("rows", "score", "deviation", "folds", "converged")
+    table = [
+        {**trial.candidate.values, **{name: getattr(trial, name) for name in figures}}
+        for trial in findings.trials
+    ]
+    return {**facts, "candidates": table}

@@ -1,0 +1,24 @@
+"""Models in other programs' formats, so that serving them needs neither dsvm nor Dask."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from dsvm.estimators.base import SupportVectorMachine
+from dsvm.storage.location import Location
+from dsvm.workflows.export import libsvm_file, scikit_learn
+
+
+def to_sklearn(estimator: SupportVectorMachine) -> Any:
+    """A fitted scikit-learn estimator that predicts the same; a pipeline if rows are prepared."""
+    return scikit_learn.convert(estimator._to_save())
+
+
+def to_libsvm(
+    estimator: SupportVectorMachine,
+    path: str | os.PathLike[str],
+    storage_options: Mapping[str, Any] | None = None,
+) -> None:
+    """Write a model file for `svm-predict`, and any scaling to `path.range` for `svm-scale -r`."""
+    location = Location(path, storage_options or estimator.storage_options)
+    libsvm_file.write(estimator._to_save(), location)

@@ -1,0 +1,185 @@
+"""A fitted scikit-learn estimator.
+
+scikit-learn has no way to build one from its numbers. Each object here is fitted to a few made-up
+rows, which sets whatever its version needs, and is then given the model's own values.
+"""
+
+import logging
+import pickle
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn import svm
+from sklearn.compose import ColumnTransformer
+from sklearn.impute import SimpleImputer
+from sklearn.metrics.pairwise import laplacian_kernel
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    LabelBinarizer,
+    Normalizer,
+    OneHotEncoder,
+    StandardScaler,
+)
+
+from dsvm.arrays import Array
+from dsvm.errors import InputError
+from dsvm.estimators.classifiers import SVC, NuSVC
+from dsvm.model.fitted import Model
+from dsvm.model.layout import layout_of
+from dsvm.model.preparation import Preparation
+from dsvm.model.schema import Column
+from dsvm.storage.location import Location
+from dsvm.workflows.whole import whole_file
+
+log = logging.getLogger("dsvm")
+
+_CLASSES = {
+    "classify": svm.SVC,
+    "nu-classify": svm.NuSVC,
+    "regress": svm.SVR,
+    "nu-regress": svm.NuSVR,
+    "one-class": svm.OneClassSVM,
+}
+_CARRIED = ("C", "nu", "epsilon", "tol", "class_weight", "decision_function_shape", "break_ties")
+
+
+def write(model: Model, location: Location) -> list[Location]:
+    """As a pickle. Returns the files written."""
+    estimator = convert(model)
+    with whole_file(location) as file:
+        pickle.dump(estimator, file)
+    return [location]
+
+
+def convert(model: Model) -> Any:
+    steps, order = _preparing(model.preparation)
+    if model.sigmoids is not None:
+        log.warning("The export gives no probabilities: scikit-learn's SVC is dropping them.")
+    if model.scheme == "ovr":
+        twin = NuSVC if model.parameters.task == "nu-classify" else SVC
+        each = [_machine(it.model_, order) for it in twin.from_model(model).estimators_]
+        machine = OneVsRestClassifier(each[0])
+        machine.estimators_, machine.classes_ = each, model.classes
+        machine.label_binarizer_ = LabelBinarizer(sparse_output=True).fit(model.classes)
+        machine.n_features_in_ = len(order)
+    else:
+        machine = _machine(model, order)
+    return make_pipeline(*steps, machine) if steps else machine
+
+
+def _machine(model: Model, order: Array) -> Any:
+    """One of scikit-learn's SVMs, for the prepared columns in this order."""
+    layout, kernel = layout_of(model), model.kernel
+    function = kernel.function
+    if kernel.name == "laplacian":
+        function = partial(laplacian_kernel, gamma=kernel.gamma)
+    is_sparse = model.sparse and function is None
+    count = 2 if model.classes is None else len(model.classes)
+    rows = (sparse.csr_matrix if is_sparse else np.array)(np.arange(2.0 * count)[:, None])
+    machine = _CLASSES[model.parameters.task]().fit(rows, np.arange(2 * count) // 2)
+    machine.set_params(
+        kernel=function or kernel.name,
+        gamma=kernel.gamma,
+        degree=kernel.degree,
+        coef0=kernel.coef0,
+        **{name: getattr(model.parameters, name) for name in {*_CARRIED} & {*machine.get_params()}},
+    )
+    vectors, support = np.empty((0, 0)), model.solution.support[layout.order]
+    machine.shape_fit_ = model.rows, len(order)
+    if model.vectors is not None:
+        vectors = model.vectors.whole()[layout.order][:, order].astype(np.float64)
+    if function is not None:  # it is given these rows, and `support_` picks among them
+        machine._BaseLibSVM__Xfit, machine.shape_fit_ = vectors, vectors.shape
+        vectors, support = np.empty((0, 0)), np.arange(len(support))
+    coefficients = layout.coefficients.toarray()
+    if is_sparse:
+        vectors, coefficients = _narrow(sparse.csr_matrix(vectors)), _every_entry(coefficients)
+    else:
+        vectors = np.ascontiguousarray(vectors)
+    sign = -1 if model.scheme == "binary" else 1  # inside, the first class is the positive one
+    machine.support_, machine.support_vectors_ = support.astype(np.int32), vectors
+    machine.dual_coef_, machine._dual_coef_ = coefficients, sign * coefficients
+    machine.intercept_, machine._intercept_ = layout.intercepts, sign * layout.intercepts
+    machine._n_support = np.resize(layout.counts, count).astype(np.int32)
+    machine._gamma, machine.n_features_in_ = kernel.gamma, len(order)
+    machine.fit_status_ = int(not model.converged)
+    if model.classes is not None:
+        machine.classes_, machine.class_weight_ = model.classes, model.class_weight
+    if model.parameters.task == "one-class":
+        machine.offset_ = -layout.intercepts
+    return machine
+
+
+def _narrow(matrix: Any) -> Any:
+    matrix.indices, matrix.indptr = (it.astype(np.int32) for it in (matrix.indices, matrix.indptr))
+    return matrix.sorted_indices()
+
+
+def _every_entry(table: Array) -> Any:
+    """LIBSVM is handed the matrix's values alone, so its zeros must be among them."""
+    matrix = sparse.csr_matrix(np.ones_like(table))
+    matrix.data[:] = table.ravel()
+    return matrix
+
+
+def _preparing(preparation: Preparation) -> tuple[list[Any], Array]:
+    """The steps before the SVM, and the place in dsvm's prepared row of each column they give."""
+    columns, unit = preparation.schema.columns, [Normalizer()] * (preparation.scale == "unit")
+    if columns is None:
+        places = np.arange(preparation.width)
+        return [*_for_numbers(preparation, places), *unit], places
+    from pandas import DataFrame
+
+    for column in columns:
+        if column.kind == "date":
+            raise InputError(
+                f'scikit-learn has no step that turns the dates of "{column.name}" into numbers. '
+                "Make them numbers before training, or drop the column."
+            )
+    coded = np.array([column.kind == "category" for column in columns])
+    numbers, names = np.flatnonzero(~coded), np.array([column.name for column in columns], object)
+    parts = [("numbers", "passthrough", [*names[numbers]])]
+    for at in np.flatnonzero(coded):
+        fill = None if preparation.fill is None else int(preparation.fill[at])
+        parts.append((f"categories{at}", _for_categories(columns[at], fill), [names[at]]))
+    made_up = {
+        it.name: np.array(it.categories[:1], object) if it.categories else 0.0 for it in columns
+    }
+    select = ColumnTransformer(parts, sparse_threshold=0).fit(DataFrame(made_up, index=[0]))
+    widths = [len(column.categories) or 1 for column in columns]
+    order = np.argsort(coded.repeat(widths), kind="stable")
+    origins = np.arange(len(columns)).repeat(widths)[order]
+    floats = FunctionTransformer(np.asarray, kw_args={"dtype": float}).fit(
+        np.zeros((1, len(order)))
+    )
+    return [select, floats, *_for_numbers(preparation, origins), *unit], order
+
+
+def _for_numbers(preparation: Preparation, origins: Array) -> list[Any]:
+    """For columns that come from these stored ones. Those of categories are left as they are."""
+    steps = []
+    if preparation.fill is not None:
+        steps.append(SimpleImputer(strategy="median").fit(preparation.fill[None, origins]))
+    if preparation.factor is not None:
+        centre = preparation.centre
+        scaler = StandardScaler(with_mean=centre is not None).fit(np.zeros((1, len(origins))))
+        scaler.scale_ = 1 / preparation.factor[origins]
+        scaler.var_ = scaler.scale_**2
+        if centre is not None:
+            scaler.mean_ = centre[origins]
+        steps.append(scaler)
+    return steps
+
+
+def _for_categories(column: Column, fill: int | None) -> Any:
+    steps = [
+        FunctionTransformer(np.asarray, kw_args={"dtype": str}),
+        OneHotEncoder(categories=[[*column.categories]], handle_unknown="ignore"),
+    ]
+    if fill is not None and fill >= 0:
+        steps.insert(0, SimpleImputer(strategy="constant", fill_value=column.categories[fill]))
+    return make_pipeline(*steps)

@@ -1,0 +1,149 @@
+"""Which rows each fold trains and is scored on. No split keeps anything for each row."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+from dsvm.arrays import Array
+from dsvm.errors import InputError
+from dsvm.estimators.fingerprint import mixed
+from dsvm.estimators.folds import Folds
+from dsvm.estimators.labeller import Labeller, Split
+from dsvm.solver.source import Chunk, Fold
+from dsvm.storage.sources import DataSource
+
+_DEALT_GROUPS = 1000  # chance spreads any more evenly enough
+_TIME_SAMPLE = 20_000  # rows whose quantiles cut the time axis: within 1% of the true ones
+
+
+@dataclass(frozen=True)
+class Splitting:
+    split: Split  # gives each row its lot
+    train: Array  # folds x lots
+    test: Array  # the lot that each fold is scored on
+
+    @classmethod
+    def stratified(cls, fold: Fold, labeller: Labeller, count: int, seed: int) -> "Splitting":
+        folds = Folds.stratified(fold, labeller, count, seed)
+        return cls(folds, folds.keep, np.arange(count))
+
+    @classmethod
+    def by_group(cls, fold: Fold, column: "Column", count: int, seed: int) -> "Splitting":
+        """No group is on both sides of a fold."""
+        first = fold(partial(_first_groups, column, seed), _merge_groups)
+        if len(first) < count:
+            raise InputError(
+                f'Column "{column.name}" has {len(first)} groups, too few for {count} folds. '
+                "Lower --folds, or choose another column."
+            )
+        split = partial(_group_lots, column, seed, first, count)
+        return cls(split, ~np.eye(count, dtype=bool), np.arange(count))
+
+    @classmethod
+    def by_time(cls, fold: Fold, column: "Column", count: int) -> "Splitting":
+        """Each fold trains on the past and is scored on the period that follows it."""
+        _, times = fold(partial(_sample_times, column), _merge_times)
+        ends = np.quantile(times, np.arange(1, count + 1) / (count + 1), method="lower")
+        if len(np.unique([*ends, times.max()])) <= count:
+            raise InputError(
+                f'Column "{column.name}" has too few different times for {count} folds, which '
+                f"need {count + 1} periods of like size. Lower --folds, or choose another column."
+            )
+        split = partial(_time_lots, column, ends)
+        return cls(split, np.tri(count, count + 1, dtype=bool), np.arange(1, count + 1))
+
+    def check(self, totals: Array) -> None:
+        """`totals` are the weights of lots x classes."""
+        for number, (train, test) in enumerate(zip(self.train, self.test, strict=True), 1):
+            classes = np.count_nonzero(train @ totals)
+            if classes < min(2, totals.shape[1]) or not totals[test].any():
+                lack = "two classes to train on" if totals[test].any() else "rows to score"
+                raise InputError(
+                    f"Fold {number} of {len(self.test)} lacks {lack}. Lower --folds, or give "
+                    "more rows."
+                )
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column that was set aside, or else the feature at `place`."""
+
+    name: str
+    place: int | None
+
+    @classmethod
+    def find(cls, source: DataSource, name: str) -> "Column":
+        if name in source.part(0, 1).read().aside:
+            return cls(name, None)
+        if name in (names := source.schema.names or []):
+            return cls(name, names.index(name))
+        raise InputError(f'The store has no column "{name}". Ingest it with --aside "{name}".')
+
+    def __call__(self, chunk: Chunk) -> Array:
+        if self.place is None:
+            return chunk.aside[self.name]
+        values = chunk.X[:, [self.place]]
+        return (values.toarray() if sparse.issparse(values) else values)[:, 0]
+
+
+def chances(chunk: Chunk, seed: int) -> Array:
+    """For each row a number in [0, 1), which depends only on the row's own number."""
+    numbers = np.arange(chunk.start + 1, chunk.start + 1 + chunk.X.shape[0])
+    return mixed(mixed(mixed(numbers) + np.uint64(seed)) + np.uint64(1)) / 2.0**64
+
+
+def _group_hashes(column: Column, seed: int, chunk: Chunk) -> Array:
+    from pandas.util import hash_array
+
+    return mixed(hash_array(column(chunk)) + np.uint64(seed))
+
+
+def _first_groups(column: Column, seed: int, chunk: Chunk) -> Array:
+    return np.unique(_group_hashes(column, seed, chunk))[:_DEALT_GROUPS]
+
+
+def _merge_groups(some: Array, others: Array) -> Array:
+    return np.union1d(some, others)[:_DEALT_GROUPS]
+
+
+def _group_lots(column: Column, seed: int, first: Array, count: int, chunk: Chunk) -> Array:
+    """The groups with the lowest hashes are dealt in turn; the hash places the rest."""
+    hashes = _group_hashes(column, seed, chunk)
+    by_chance = (hashes % np.uint64(count)).astype(np.intp)
+    return np.where(hashes <= first[-1], np.searchsorted(first, hashes) % count, by_chance)
+
+
+def _times(column: Column, chunk: Chunk) -> Array:
+    values = column(chunk)
+    try:
+        if values.dtype.kind == "M":
+            times = (values - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+        else:
+            times = np.where(values == "", "nan", values) if values.dtype.kind in "OU" else values
+            times = times.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f'Column "{column.name}" holds neither dates nor numbers ({error}). Choose another '
+            "column, or ingest it with --date-format."
+        ) from None
+    if np.isnan(times).any():
+        raise InputError(
+            f'row {chunk.start + np.isnan(times).argmax()}, column "{column.name}": empty. '
+            "Folds that follow time need a time in every row."
+        )
+    return times
+
+
+def _sample_times(column: Column, chunk: Chunk) -> Array:
+    return _merge_times(np.array([chances(chunk, 0), _times(column, chunk)]), np.empty((2, 0)))
+
+
+def _merge_times(some: Array, others: Array) -> Array:
+    both = np.hstack([some, others])
+    return both[:, np.argsort(both[0])[:_TIME_SAMPLE]]
+
+
+def _time_lots(column: Column, ends: Array, chunk: Chunk) -> Array:
+    return np.searchsorted(ends, _times(column, chunk))

@@ -1,0 +1,157 @@
+"""Scoring candidates on a stage: small fits side by side, large ones with all workers on each."""
+
+import math
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dsvm.cluster.jobs import open_crew
+from dsvm.cluster.side_by_side import side_by_side
+from dsvm.estimators.training import Run
+from dsvm.solver.plan import Resources, usable
+from dsvm.storage.checkpoints import Checkpoints
+from dsvm.workflows.tuning.grid import Candidate
+from dsvm.workflows.tuning.ledger import Ledger
+from dsvm.workflows.tuning.paths import Path, Rules, Score
+from dsvm.workflows.tuning.stages import Stage
+
+_ALONE_ROWS = 50_000  # a fit of more takes minutes on one core, which a kill would waste
+_TABLE_CELLS = 2**22  # of one batch's tables; folds that would make more are solved apart
+
+Progress = Callable[[int, int, int], object]  # the stage's rows, fits done, and fits in all
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A candidate's scores on one stage."""
+
+    candidate: Candidate
+    rows: int
+    folds: tuple[float, ...]
+    converged: bool
+
+    @property
+    def score(self) -> float:
+        """The mean over the folds in which the metric is defined."""
+        return float(np.mean(self._defined)) if self._defined else math.nan
+
+    @property
+    def deviation(self) -> float:
+        return float(np.std(self._defined)) if self._defined else math.nan
+
+    @property
+    def _defined(self) -> list[float]:
+        return [value for value in self.folds if not math.isnan(value)]
+
+
+@dataclass(frozen=True)
+class Trials:
+    run: Run
+    resources: Resources
+    rules: Rules
+    key: Mapping[str, Any]  # names the data, and all but the candidate that a score depends on
+    ledger: Ledger
+    progress: Progress | None
+
+    def holds(self, stage_bytes: float) -> bool:
+        """Whether one thread's share of the budget has room for that many rows, and for a fit."""
+        return stage_bytes <= usable(self.resources.budget) / (8 * self.resources.threads)
+
+    def __call__(self, stage: Stage, candidates: Sequence[Candidate]) -> list[Trial]:
+        shape = stage.setup.labeller.preparation.shape(stage.setup.source.shape)
+        small = stage.rows <= _ALONE_ROWS and self.holds(shape.rows * shape.row_bytes)
+        apart = small and self.run.client is not None
+        folds = range(len(stage.splitting.test))
+        paths = self._paths(stage, candidates, apart)
+        total = len(candidates) * len(folds)
+        done = total - sum(len(path.candidates) * len(path.folds) for path in paths)
+
+        def record(scores: list[Score]) -> None:
+            nonlocal done
+            self.ledger.add(stage.rows, scores)
+            done += len(scores)
+            if self.progress:
+                self.progress(stage.rows, done, total)
+
+        if paths and apart:
+            self._side_by_side(stage, paths, record)
+        elif paths:
+            self._in_turn(stage, paths, record, small)
+        return [self._trial(stage.rows, candidate, folds) for candidate in candidates]
+
+    def _trial(self, rows: int, candidate: Candidate, folds: range) -> Trial:
+        scores = [score for fold in folds if (score := self.ledger.get(rows, candidate, fold))]
+        converged = all(score.converged for score in scores)
+        return Trial(candidate, rows, tuple(score.value for score in scores), converged)
+
+    def _paths(self, stage: Stage, candidates: Sequence[Candidate], apart: bool) -> list[Path]:
+        """What the ledger lacks. The largest gamma comes first, since it tends to take longest."""
+        lines: dict[Candidate, list[Candidate]] = {}
+        for candidate in sorted(candidates):
+            lines.setdefault(candidate._replace(C=None), []).append(candidate)
+        folds = tuple(range(len(stage.splitting.test)))
+        cells = len(stage.setup.task().batch) * stage.totals.size * len(folds)
+        idle = apart and len(lines) < 2 * self.resources.workers * self.resources.threads
+        shared = not (stage.preparations or idle or cells > _TABLE_CELLS)
+        paths = []
+        for line in sorted(lines, reverse=True):
+            for some in [folds] if shared else [(fold,) for fold in folds]:
+                left = (
+                    candidate
+                    for candidate in lines[line]
+                    if not all(self.ledger.get(stage.rows, candidate, fold) for fold in some)
+                )
+                paths.append(Path(tuple(left), some))
+        return [path for path in paths if path.candidates]
+
+    def _in_turn(
+        self, stage: Stage, paths: list[Path], record: Callable[[list[Score]], None], small: bool
+    ) -> None:
+        with open_crew(stage.setup.source, self.run.client, self.run.memory) as crew:
+            for path in paths:
+                keeps = self.run.checkpoint is not None and not small
+                keeper = partial(self._keeper, stage, path) if keeps else None
+                for scores in path.walk(stage, crew, self.rules, keeper=keeper):
+                    record(scores)
+                    if keeper:
+                        keeper(scores[0].candidate).location.remove()
+
+    def _keeper(self, stage: Stage, path: Path, candidate: Candidate) -> Checkpoints:
+        assert self.run.checkpoint is not None
+        key = {**self.key, **candidate.values, "rows": stage.rows, "stage": path.folds}
+        return Checkpoints(self.run.checkpoint / "search", key, self.run.checkpoint_seconds)
+
+    def _side_by_side(
+        self, stage: Stage, paths: list[Path], record: Callable[[list[Score]], None]
+    ) -> None:
+        """One task for each path, which solves on its worker alone: no round trips to speak of."""
+        from dask import delayed
+
+        assert self.run.client is not None
+        memory = self.run.memory and self.run.memory // self.resources.threads
+        sent = delayed(partial(_same, stage), name="dsvm-stage")()  # it travels once to a worker
+        items = [delayed(partial(_pair, path), name="dsvm-path")(sent) for path in paths]
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            side_by_side(partial(_walk, self.rules, memory), items, self.run.client, record)
+
+
+def _same(stage: Stage) -> Stage:
+    return stage
+
+
+def _pair(path: Path, stage: Stage) -> tuple[Path, Stage]:
+    return path, stage
+
+
+def _walk(
+    rules: Rules, memory: int | None, item: tuple[Path, Stage], check: Callable[[], None]
+) -> list[Score]:
+    path, stage = item
+    with open_crew(stage.setup.source, None, memory) as crew:
+        steps = path.walk(stage, crew, rules, lambda _: check())
+        return [score for scores in steps for score in scores]
