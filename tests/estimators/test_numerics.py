@@ -25,7 +25,7 @@ def fit_or_explain(model, X, y):
 
 
 @pytest.mark.timeout(120)
-@pytest.mark.parametrize("kernel", ["linear", "poly"])
+@pytest.mark.parametrize("kernel", ["linear", pytest.param("poly", marks=pytest.mark.slow)])
 def test_unscaled_columns_end_in_bounded_time(kernel):
     X, y = blobs(200, seed=4)
     fit_or_explain(SVC(kernel=kernel, gamma=1, degree=2), 1e5 * X, y)

@@ -1,4 +1,4 @@
-"""One-vs-one on public data. The expected values are LIBSVM's, and on fashion20k oneDAL's."""
+"""One-vs-one on public data. The expected values are LIBSVM's, through scikit-learn 1.9.1."""
 
 import pytest
 
@@ -10,7 +10,7 @@ from tests import problems
 @pytest.mark.skipif(not problems.DATA.exists(), reason="DSVM_DATA names no folder")
 @pytest.mark.parametrize(
     ("name", "score", "support"),
-    [("letter", 0.9796, 8873), ("news20", 0.8462, 13160), ("fashion20k", 0.8753, 7692)],
+    [("letter", 0.9796, 8873), ("news20", 0.8462, 13160), ("fashion20k", 0.8798, 7689)],
 )
 def test_one_vs_one_scores_as_the_reference(name, score, support):
     if name == "fashion20k" and not problems.FASHION.exists():

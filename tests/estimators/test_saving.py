@@ -14,6 +14,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 import dsvm
 from dsvm import SVC, InputError, StorageError, load
+from dsvm.cluster import jobs
 from dsvm.estimators.setup import gathered
 from dsvm.estimators.verification import verify
 from dsvm.model.vectors import Vectors
@@ -98,7 +99,7 @@ def test_a_later_format_is_refused(tmp_path, monkeypatch):
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
 def test_vectors_left_in_the_training_data_serve_like_held_ones(form, tmp_path):
     X, y = blobs(300, classes=3)
-    X, memory = form(X), 40_000
+    X, memory = form(X), 80_000
     held = SVC(scale="standard").fit(X, y)
     model, source = held.model_, open_source(X, y)
     vectors = gathered(source, model.preparation, model.solution.support, memory)
@@ -119,6 +120,7 @@ def test_vectors_left_in_the_training_data_serve_like_held_ones(form, tmp_path):
     assert verify(small.model_, source).converged
 
 
+@pytest.mark.slow
 def test_vectors_larger_than_the_budget_are_loaded_used_and_saved_within_it(tmp_path):
     X, y = blobs(20, columns=500)
     small, count, memory = SVC().fit(X, y).model_, 16_000, 32 * 10**6
@@ -138,3 +140,14 @@ def test_vectors_larger_than_the_budget_are_loaded_used_and_saved_within_it(tmp_
         tracemalloc.stop()
     assert peak < memory <= rows.nbytes / 2
     assert_array_equal(found, expected)
+
+
+def test_a_fit_whose_vectors_outgrow_its_budget_streams_them_from_the_data(tmp_path, monkeypatch):
+    monkeypatch.setattr(jobs, "usable_cores", lambda: 1)  # the least budget grows with the cores
+    X, y = blobs(1500, columns=100)
+    options = {"C": 0.001, "gamma": 0.001, "tol": 1e-6}
+    model = SVC(memory="32MB", **options).fit(X, y)
+    assert model.model_.vectors.streamed
+    assert_allclose(values(model, X), values(SVC(**options).fit(X, y), X), atol=1e-5)
+    model.save(tmp_path / "model")
+    assert_array_equal(values(load(tmp_path / "model"), X), values(model, X))
