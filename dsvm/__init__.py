@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from dsvm.estimators.loading import load
     from dsvm.estimators.outliers import OneClassSVM
     from dsvm.estimators.regressors import SVR, NuSVR
+    from dsvm.workflows.export import to_libsvm, to_sklearn
     from dsvm.workflows.ingest import ingest
 
 __version__ = "0.1.0"
@@ -25,6 +26,8 @@ __all__ = [
     "StorageError",
     "ingest",
     "load",
+    "to_libsvm",
+    "to_sklearn",
 ]
 
 # Imported on first use, so that workers and `dsvm --help` do not pay for scikit-learn.
@@ -36,6 +39,8 @@ _HOMES = {
     "OneClassSVM": "estimators.outliers",
     "load": "estimators.loading",
     "ingest": "workflows.ingest",
+    "to_libsvm": "workflows.export",
+    "to_sklearn": "workflows.export",
 }
 
 

@@ -1,7 +1,7 @@
 """`dsvm tune`: from data to the best model of a search."""
 
-import sys
 from collections.abc import Callable
+from time import monotonic
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -14,6 +14,7 @@ from dsvm.cli.fitting import conclude, fitting
 if TYPE_CHECKING:
     from dsvm.workflows.tuning.search import Findings
 
+_LINE_SECONDS = 5
 _Metric = Literal[
     "balanced_accuracy", "accuracy", "f1", "roc_auc", "average_precision", "rmse", "mae", "r2"
 ]
@@ -97,13 +98,14 @@ def _values(context: typer.Context, name: str) -> list[float]:
 
 
 def _progress() -> Callable[[int, int, int], None]:
-    """On a terminal one line for each stage, redrawn; elsewhere a line for each step."""
+    """A line now and then, and one at the end of each stage."""
+    last = monotonic()
 
     def show(rows: int, done: int, total: int) -> None:
-        end = "\r" if sys.stderr.isatty() and done < total else "\n"
-        print(
-            f"search on {rows:,} rows: {done} of {total} fits", end=end, file=sys.stderr, flush=True
-        )
+        nonlocal last
+        if done == total or monotonic() > last + _LINE_SECONDS:
+            say(f"search on {rows:,} rows: {done} of {total} fits")
+            last = monotonic()
 
     return show
 

@@ -1,5 +1,6 @@
 """`dsvm verify`: a model's certificate, computed again from its training data."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -32,9 +33,13 @@ def verify(
 
     memory = context.params["memory"]
     fitted = load_model(options.location(context, model), memory)
+    given, schema = options.data(context, data), fitted.preparation.schema
+    if given.store is None:
+        target, weight = given.roles.target or schema.target, given.roles.weight or schema.weight
+        given = replace(given, roles=replace(given.roles, target=target, weight=weight))
     with (
         TemporaryDirectory(prefix="dsvm-") as scratch,
-        options.data(context, data).stored(Location(scratch) / "data", memory) as source,
+        given.stored(Location(scratch) / "data", memory) as source,
         options.cluster(context) as client,
     ):
         verdict = verification.verify(fitted, source, client, memory, tol)
@@ -46,7 +51,7 @@ def verify(
         "faults": verdict.faults,
     }
     print_facts(facts, json)
-    if verdict.faults:
+    if verdict.faults and fitted.converged:  # one that was stopped has a provisional w0
         say("Error: The model is not what this data implies. Check that it was trained on it.")
         raise typer.Exit(FAILED)
     if not verdict.converged:

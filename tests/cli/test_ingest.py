@@ -4,19 +4,8 @@ import sys
 
 import pytest
 
-from dsvm.cli.main import main
 from dsvm.cli.options import storage_options
 from tests.storage.readers.stored import as_columns, read_back, saved
-
-
-@pytest.fixture
-def dsvm(capsys):
-    def run(*arguments):
-        with pytest.raises(SystemExit) as ended:
-            main([str(argument) for argument in arguments])
-        return ended.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_the_options_reach_the_reader(tmp_path, dsvm):

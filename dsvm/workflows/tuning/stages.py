@@ -89,9 +89,8 @@ def subsample(
     labeller = in_lots(setup, splitting)
     counts = fold(partial(_count, labeller), np.add)
     rates = np.clip(_RARE_ROWS / counts.clip(1), share, 1)
-    chunks = sorted(
-        fold(partial(_draw, labeller, rates, share, seed), add), key=attrgetter("start")
-    )
+    chunks: list[Chunk] = fold(partial(_draw, labeller, rates, share, seed), add)
+    chunks.sort(key=attrgetter("start"))
     X, y, weight, lots = (
         joined(list(pieces))
         for pieces in zip(*((it.X, it.y, it.weight, it.aside["lot"]) for it in chunks), strict=True)

@@ -1,0 +1,130 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from dsvm import load
+from dsvm.workflows.tuning.ledger import Ledger
+from tests.cli.tables import SHOP, files, points
+from tests.problems import DATA
+
+pytestmark = pytest.mark.usefixtures("here")
+
+GRID = ["-C", "0.01,1", "-C", "100", "--gamma", "0.1,1"]
+TUNE = ["tune", "shop.csv", "m.zarr", *SHOP, *GRID, "--workers", 0]
+
+
+def test_the_best_of_the_table_is_refitted_and_marked_on_the_heat_map(dsvm):
+    found = dsvm.json(*TUNE)
+    assert len(found["candidates"]) == 6
+    assert found["score"] == max(each["score"] for each in found["candidates"])
+    model = load("m.zarr")
+    assert ({"C": model.C, "gamma": model.gamma}, model.shape_fit_[0]) == (found["best"], 240)
+    out = dsvm(*TUNE)[1]
+    assert "C \\ gamma" in out
+    assert f"██{found['score']:.4g}*" in out
+    assert files() == ["m.zarr", "shop.csv"]
+
+
+def test_a_regressions_default_ranges_follow_the_size_of_its_targets(dsvm):
+    points(150, classes=0).eval("y = 1e4 * y").to_csv("large.csv", index=False)
+    options = ["--target", "y", "--task", "regress", "--gamma", 0.3, "--workers", 0]
+    found = dsvm.json("tune", "large.csv", "m.zarr", *options)
+    assert found["metric"] == "rmse"
+    assert found["score"] == min(each["score"] for each in found["candidates"]) < 5000
+
+
+def test_with_rare_positives_the_model_that_always_says_no_loses(dsvm):
+    random = np.random.default_rng(0)
+    y = np.arange(12_000) % 500 == 0
+    X = random.normal(size=(len(y), 2)) * np.where(y, 0.5, 1)[:, None] + 2.3 * y[:, None]
+    pd.DataFrame(X, columns=[*"ab"]).assign(y=y).to_csv("rare.csv", index=False)
+    options = ["--target", "y", "-C", "0.01,0.1,1,100", "--gamma", "0.01,1", "--workers", 0]
+    found = dsvm.json("tune", "rare.csv", "m.zarr", *options)
+    assert found["candidates"][-1]["score"] == 0.5
+    assert dsvm.json("evaluate", "m.zarr", "rare.csv")["per_class"][1]["recall"] > 0.25
+
+
+def test_groups_keep_a_model_from_scoring_by_memory(dsvm):
+    random = np.random.default_rng(0)
+    people = points(60).assign(person=np.arange(60), y=random.integers(2, size=60))
+    pd.concat([people] * 6).to_csv("visits.csv", index=False)
+    command = ["tune", "visits.csv", "m.zarr", "--target", "y", "-C", 10, "--gamma", 30]
+    assert dsvm.json(*command, "--drop", "person", "--workers", 0)["score"] > 0.95
+    assert dsvm.json(*command, "--group", "person", "--workers", 0)["score"] < 0.65
+    assert load("m.zarr").n_features_in_ == 3
+
+
+def test_time_folds_score_each_period_by_its_past(dsvm):
+    table = points(400).assign(day=pd.date_range("2024", periods=400))
+    table.loc[300:, "y"] = 1 - table.y[300:]
+    table.sample(frac=1, random_state=0).to_csv("days.csv", index=False)
+    options = ["--target", "y", "--time", "day", "-C", 1, "--gamma", 0.3, "--workers", 0]
+    first, second, last = dsvm.json("tune", "days.csv", "m.zarr", *options)["candidates"][0][
+        "folds"
+    ]
+    assert min(first, second) > 0.75 > 0.25 > last
+
+
+def test_an_interrupted_search_resumes_with_the_same_table(dsvm, monkeypatch):
+    expected, add, added = dsvm.json(*TUNE)["candidates"], Ledger.add, []
+
+    def add_until_the_fourth(self, rows, scores):
+        add(self, rows, scores)
+        added.extend(scores)
+        if len(added) == 4:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Ledger, "add", add_until_the_fourth)
+    assert dsvm(*TUNE)[0] == 3
+    assert dsvm(*TUNE, "--max-time", "0s")[0] == 3
+    assert dsvm.json(*TUNE)["candidates"] == expected
+    assert len(added) == 6 * 3
+    assert files() == ["m.zarr", "shop.csv"]
+
+
+@pytest.mark.slow
+def test_a_killed_search_resumes(dsvm):
+    points(3000).to_csv("many.csv", index=False)
+    command = ["tune", "many.csv", "m.zarr", "--target", "y", "--gamma", "0.1,1", "--checkpoint", "kept", "--workers", "0"]
+    with subprocess.Popen([sys.executable, "-m", "dsvm", *command]) as process:
+        while process.poll() is None and not any(Path("kept").glob("search-*.json")):
+            time.sleep(0.01)
+        process.kill()
+    assert (process.returncode, os.path.exists("m.zarr")) == (-signal.SIGKILL, False)
+    status, _, err = dsvm(*command)
+    assert (status, "Resuming the search" in err) == (0, True)
+    assert files() == ["kept", "m.zarr", "many.csv", "shop.csv"]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("--metric rmse", "balanced_accuracy"),
+        ("--group region --folds 4", "3 groups"),
+        ("--time region", "neither dates nor numbers"),
+        ("--group nobody", '"nobody"'),
+    ],
+)
+def test_a_search_that_cannot_be_made_is_refused_and_leaves_nothing(dsvm, options, words):
+    assert words in dsvm.refusal(*TUNE, *options.split())
+    assert files() == ["shop.csv"]
+
+
+@pytest.mark.parametrize("wrong", ["-C -1", "-C a,b", "--epsilon 1", "--group a --time b"])
+def test_wrong_usage_is_status_2(dsvm, wrong):
+    assert dsvm(*TUNE, *wrong.split())[0] == 2
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not DATA.exists(), reason="needs DSVM_DATA")
+@pytest.mark.parametrize("options", [[], ["--scale", "standard"], ["--scale", "minmax"]])
+def test_svmguide1_reaches_the_guides_accuracy_from_its_raw_files(dsvm, options):
+    dsvm.json("tune", DATA / "svmguide1", "m.zarr", *options, "--workers", 0)
+    assert dsvm.json("evaluate", "m.zarr", DATA / "svmguide1.t")["accuracy"] >= 0.967

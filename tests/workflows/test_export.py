@@ -1,0 +1,126 @@
+import pickle
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.datasets import dump_svmlight_file
+
+from dsvm import SVC, SVR, InputError, NuSVC, NuSVR, OneClassSVM, to_libsvm, to_sklearn
+from tests.cli.tables import files, points, shop
+
+CONSUMER = """
+import pickle, sys
+sys.modules.update(dsvm=None, dask=None, distributed=None)
+results = []
+for estimator, X in pickle.load(sys.stdin.buffer):
+    values = getattr(estimator, "decision_function", estimator.predict)(X)
+    results.append((estimator.predict(X), values))
+pickle.dump(results, sys.stdout.buffer)
+"""
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def arrays(classes, seed=0):
+    table = points(120, classes, seed)
+    X = table[[*"abc"]].to_numpy() * [1, 1, 3]
+    return np.where(abs(X) < 0.3, 0, X), table.y.to_numpy() * 3 - 2
+
+
+@pytest.mark.skipif(not shutil.which("svm-predict"), reason="needs LIBSVM's tools")
+@pytest.mark.parametrize(
+    ("model", "classes"),
+    [
+        (SVC(probability=True), 2),
+        (SVC(kernel="poly", degree=2, coef0=1, multiclass="ovo", probability=True), 4),
+        (SVC(kernel="linear", scale="standard"), 2),
+        (NuSVC(kernel="sigmoid", gamma=0.3, multiclass="ovo", scale="minmax"), 3),
+        (SVR(), 0),
+        (SVR(epsilon=100), 0),
+        (NuSVR(), 0),
+        (OneClassSVM(nu=0.3), 2),
+    ],
+    ids=repr,
+)
+def test_svm_predict_gives_the_same_predictions(model, classes):
+    to_libsvm(model.fit(*arrays(classes)), "model")
+    X, y = arrays(classes, seed=1)
+    dump_svmlight_file(X, y, "rows", zero_based=False)
+    if model.scale:
+        Path("rows").write_bytes(
+            subprocess.check_output(["svm-scale", "-r", "model.range", "rows"])
+        )
+    subprocess.run(["svm-predict", "-q", "rows", "model", "out"], check=True)
+    assert np.loadtxt("out") == pytest.approx(model.predict(X), abs=1e-9)
+    if getattr(model, "probability", False):
+        subprocess.run(["svm-predict", "-q", "-b", "1", "rows", "model", "out"], check=True)
+        # LIBSVM couples the pairs by an iteration that it stops at 0.005 / classes.
+        found = np.loadtxt("out", skiprows=1)[:, 1:]
+        assert found == pytest.approx(model.predict_proba(X), abs=0.01)
+
+
+def test_scikit_learn_alone_gives_the_same_predictions_and_decision_values():
+    cases = []
+    for model, classes, form in [
+        (SVC(), 2, np.array),
+        (SVC(scale="standard"), 3, np.array),
+        (SVC(kernel="poly", multiclass="ovo", scale="unit"), 4, np.array),
+        (
+            SVC(multiclass="ovo", decision_function_shape="ovo", scale="minmax"),
+            4,
+            sparse.csr_matrix,
+        ),
+        (SVC(kernel="linear"), 2, sparse.csr_matrix),
+        (NuSVC(kernel="laplacian", nu=0.3), 3, np.array),
+        (SVR(), 0, sparse.csr_matrix),
+        (SVR(epsilon=100), 0, np.array),
+        (NuSVR(kernel="sigmoid", gamma=0.01), 0, np.array),
+        (OneClassSVM(nu=0.3), 2, np.array),
+    ]:
+        X, y = arrays(classes)
+        cases.append((model.fit(form(X), y), form(arrays(classes, seed=1)[0])))
+    (X, y), (new, _) = arrays(2), arrays(2, seed=1)
+    cases.append((SVC(kernel="precomputed").fit(X @ X.T, y), new @ X.T))
+    table, new = shop()[["region", "age", "spent", "left"]], shop(seed=1).iloc[:, ::-1].copy()
+    cases.append((SVC(gamma=1e-4).fit(table, "left"), new.copy()))
+    new.loc[0, "age"], new.loc[1, "region"], new.loc[2, "region"] = np.nan, np.nan, "unheard of"
+    cases.append((SVC(scale="standard", missing="median").fit(table, "left"), new))
+
+    sent = pickle.dumps([(to_sklearn(model), X) for model, X in cases])
+    answer = subprocess.check_output([sys.executable, "-W", "error", "-c", CONSUMER], input=sent)
+    for (model, X), (predicted, values) in zip(cases, pickle.loads(answer), strict=True):
+        assert predicted.tolist() == pytest.approx(model.predict(X).tolist(), abs=1e-9), model
+        expected = getattr(model, "decision_function", model.predict)(X)
+        assert values == pytest.approx(expected, abs=1e-9), model
+
+
+@pytest.mark.parametrize(
+    ("model", "data", "reason"),
+    [
+        (SVC(), arrays(3), "one-vs-rest"),
+        (SVC(kernel="laplacian"), arrays(2), "no laplacian kernel"),
+        (SVC(missing="median"), arrays(2), "fill gaps"),
+        (SVC(scale="unit"), arrays(2), "length 1"),
+        (SVC(), (shop()[["age"]], shop().left), "'no'"),
+        (SVR(), (shop()[["region"]], shop().age), '"region"'),
+    ],
+)
+def test_what_libsvm_cannot_express_is_refused_with_the_reason(model, data, reason):
+    model.fit(*data)
+    with pytest.raises(InputError, match=reason):
+        to_libsvm(model, "model")
+    assert files() == []
+
+
+def test_dates_are_refused_for_scikit_learn():
+    model = SVR().fit(pd.DataFrame({"day": pd.date_range("2024", periods=9)}), np.arange(9))
+    with pytest.raises(InputError, match='dates of "day"'):
+        to_sklearn(model)
