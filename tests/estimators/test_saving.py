@@ -99,7 +99,7 @@ def test_a_later_format_is_refused(tmp_path, monkeypatch):
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
 def test_vectors_left_in_the_training_data_serve_like_held_ones(form, tmp_path):
     X, y = blobs(300, classes=3)
-    X, memory = form(X), 80_000
+    X, memory = form(X), 50_000
     held = SVC(scale="standard").fit(X, y)
     model, source = held.model_, open_source(X, y)
     vectors = gathered(source, model.preparation, model.solution.support, memory)
