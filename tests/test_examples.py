@@ -1,0 +1,72 @@
+"""Each example runs in an empty folder, and shows what its docstring says."""
+
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def run(name, draws=True):
+        """Returns the example's variables, and what it printed."""
+        if draws:
+            pytest.importorskip("matplotlib").use("agg")
+        variables = runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+        if draws:
+            assert variables["plt"].imread(f"{name}.png").std() > 0
+            variables["plt"].close("all")
+        return variables, capsys.readouterr().out
+
+    return run
+
+
+def numbers(pattern, text):
+    return [float(it) for it in re.findall(pattern, text)]
+
+
+def test_and_has_the_multipliers_that_algebra_gives(run):
+    _, printed = run("and_gate", draws=False)
+    assert numbers(r"lambda = (\S+)", printed) == [0, 2, 2, 4]
+    assert "w = [2. 2.], w0 = -3.000, margin = 0.707" in printed
+
+
+def test_a_small_c_widens_the_margin(run):
+    _, printed = run("margin")
+    (wide, narrow), (many, few) = (numbers(it, printed) for it in (r"n (\S+),", r"(\d+) support"))
+    assert wide > 2 * narrow
+    assert many > 2 * few
+
+
+def test_both_kernels_part_the_moons(run):
+    _, printed = run("kernels")
+    assert [it > 0.97 for it in numbers(r"accuracy (\S+)", printed)] == [True, True]
+
+
+def test_one_vs_rest_shows_regions_of_no_class_and_of_several(run):
+    variables, _ = run("one_vs_rest")
+    assert set(variables["regions"]["Claims"]) == {0, 1, 2, 3, 4}
+
+
+def test_rows_inside_the_tube_are_no_support_vectors(run):
+    variables, _ = run("tube")
+    model, X, y = (variables[name] for name in ("model", "X", "y"))
+    errors = np.abs(y - model.predict(X))
+    assert errors[model.support_].min() > 0.249
+    assert np.delete(errors, model.support_).max() < 0.251
+
+
+@pytest.mark.slow
+def test_the_large_fit_streams_and_resumes(run):
+    variables, printed = run("out_of_core", draws=False)
+    before, after = printed.split("Stopped.")
+    assert numbers(r"round (\d+)", before) == [1]
+    assert numbers(r"round (\d+)", after)[0] == 2
+    assert max(numbers(r"(\d+) MB read", printed)) > 160
+    assert variables["model"].certified_
