@@ -58,7 +58,7 @@ class _Line:
     """Delivers messages in order, from the client's event loop. Sending never waits or raises."""
 
     def __init__(self, client: Client) -> None:
-        self._client = client
+        self._client: Any = client  # Dask types its loop and its scheduler as optional
         self._waiting: deque[dict[str, Any]] = deque(maxlen=_MOST_WAITING)
         self._turn = asyncio.Lock()
         self._last: Future[None] | None = None

@@ -16,8 +16,7 @@ from distributed import Client
 from prometheus_client.parser import text_string_to_metric_families
 from sklearn.exceptions import ConvergenceWarning
 
-from dsvm import SVC, InputError
-from dsvm.cluster.monitor import ask_for_worker
+from dsvm import SVC, InputError, ingest
 from tests.browser import LABELS, assert_labels_are_text, browser_page
 from tests.clusters import start
 
@@ -107,8 +106,11 @@ def test_metrics_agree_with_the_model(foreign):
     assert {it.labels["problem"] for it in samples if "problem" in it.labels} == set(LABELS)
 
 
-def test_tasks_span_and_fine_metrics_are_named(foreign):
-    SVC(client=foreign).fit(X, Y)
+def test_tasks_span_and_fine_metrics_are_named(foreign, tmp_path):
+    ingest(X, tmp_path / "train.zarr", target=Y)
+    SVC(client=foreign).fit(tmp_path / "train.zarr").predict(tmp_path / "train.zarr")
+    names = foreign.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.task_prefixes))
+    assert {"measure", "dsvm-predict"} <= set(names)
 
     def activities(dask_scheduler):
         span = dask_scheduler.extensions["spans"].spans_search_by_name["dsvm fit",][-1]
@@ -230,8 +232,7 @@ def test_an_adaptive_cluster_keeps_a_fits_workers_and_then_lets_them_go():
         assert counts == [2]
         assert model.history_[-1].lost_workers == 0
         until(lambda: not workers)
-        ask_for_worker(client)
-        until(lambda: workers)
+        assert SVC(client=client, max_time=60).fit(X[:300], Y[:300]).converged_  # and gets one back
 
 
 def test_a_busy_fit_makes_an_adaptive_cluster_grow():

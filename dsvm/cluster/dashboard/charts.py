@@ -35,12 +35,12 @@ def convergence(history: Sequence[Round], tol: float) -> list[Chart]:
     if not history:
         return []
     multipliers = {"on the margin": "free", "at the bound": "bound"}
-    swaps = {"violators": "violators", "swapped in": "swapped"}
+    swaps = {"found": "violators", "rows swapped in": "swapped"}
     return [
-        _chart("gap", "Gap", history, {"gap": "gap"}, tol=tol),
-        _chart("objective", "Objective", history, {"objective": "objective"}),
+        _chart("gap", "Gap", history, {"the worst gap": "gap"}, tol=tol),
+        _chart("objective", "Objective", history, {"summed over problems": "objective"}),
         _chart("support", "Support vectors", history, multipliers, from_zero=True),
-        _chart("swaps", "Rows", history, swaps, from_zero=True),
+        _chart("swaps", "Violators", history, swaps, from_zero=True),
     ]
 
 

@@ -84,7 +84,7 @@ def test_odd_figures_are_drawn_inside_the_picture(gaps):
 
 def test_the_gap_is_on_a_log_scale_with_tol():
     gap = charts.convergence([round_of(1, 10), round_of(2, 0.1), round_of(3, 1e-3)], 1e-3)[0]
-    top, middle, bottom = (point.y for point in gap.curves["gap"])
+    top, middle, bottom = (point.y for point in gap.curves["the worst gap"])
     assert middle == pytest.approx((top + bottom) / 2, abs=0.2)
     assert top < bottom == gap.tol
 
