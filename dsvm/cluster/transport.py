@@ -16,7 +16,7 @@ from distributed import Client, KilledWorker
 
 import dsvm
 from dsvm.cluster import remote
-from dsvm.cluster.monitor import watching
+from dsvm.cluster.monitor import ask_for_worker, watching
 from dsvm.errors import ClusterError, DsvmError
 from dsvm.solver.crew import Capacity, Ending
 from dsvm.solver.plan import budget_within, default_memory
@@ -56,6 +56,7 @@ class DaskTransport:
             if time.monotonic() > said + 60:
                 said = time.monotonic()
                 log.warning("Waiting for a worker: the cluster has none that can take a task.")
+            ask_for_worker(self.client)
             watch()
             time.sleep(POLL_SECONDS / 2)
         return self._present

@@ -14,20 +14,27 @@ from dsvm.kernels.functions import BOXED_WIDTH, COMPILED, Kernel
 from dsvm.kernels.rows import Rows
 from dsvm.kernels.simd import aligned, lanes_of
 from dsvm.kernels.threads import Threads
-from dsvm.kernels.tiles import BAND, Packed, Scratch, Terms
+from dsvm.kernels.tiles import BAND, TILE_ROWS, Packed, Scratch, Terms
 
-TILE_ROWS = 2 * lanes_of(np.float32)  # matrices are padded to a multiple of this
 _PIECE_WORK = 4e9  # multiply-adds between two looks at whether to stop: about 50 ms
 _LEAST_WORK = 2e7  # less is not worth waking a thread for
 _FULL_PANEL_WIDTH = 2048  # wider sparse rows get a panel of only the columns that occur
 _CALLED_ROWS = 1024  # a Python kernel gets blocks of at most this many rows
 _DENSE_NORMALS = 1 << 22  # values; more, and the w of sparse rows stay sparse
+_NO_BOXES = np.empty((0, 2, 0))
 # The most that all skipped tiles together can add to any sum: far below the type's rounding.
 SKIPPED = {np.dtype(np.float32): 1e-6, np.dtype(np.float64): 1e-11}
 
 
 def padded(count: int) -> int:
     return -(-count // TILE_ROWS) * TILE_ROWS
+
+
+def boxes_of(rows: Rows, size: int = TILE_ROWS) -> Array:
+    """The bounding box of every `size` rows."""
+    boxes = np.empty((-(-len(rows) // size), 2, rows.width))
+    tiles.bound(rows.flat, rows.index, size, boxes, np.empty(rows.width, np.int64))
+    return boxes
 
 
 def _centre(kernel: Kernel, rows: Rows) -> Array:
@@ -65,9 +72,7 @@ def _pack(kernel: Kernel, rows: Rows, dtype: Any, reach: float = math.inf) -> Pa
         size = 0
         values = np.empty((len(rows) + 5) * rows.width, dtype)  # rows are read six at a time
         values[len(rows) * rows.width :] = 0
-    boxes = np.empty((-(-len(rows) // BAND) if reach < math.inf else 0, 2, rows.width))
-    if len(boxes):
-        tiles.bound_bands(rows.flat, rows.index, boxes, np.empty((3, rows.width)))
+    boxes = boxes_of(rows, BAND) if reach < math.inf else _NO_BOXES
     packed = Packed(
         values=values,
         columns=np.empty(size, np.int32),
@@ -85,7 +90,7 @@ def _pack(kernel: Kernel, rows: Rows, dtype: Any, reach: float = math.inf) -> Pa
     return packed
 
 
-def _scratch(left: Rows, right: Packed, sums: int) -> Scratch:
+def _scratch(left: Rows, right: Packed, sums: int, boxes: Array = _NO_BOXES) -> Scratch:
     dtype = right.values.dtype
     rows = 2 * lanes_of(dtype)
     narrowed = left.sparse and len(right.starts) > 0 and left.width > _FULL_PANEL_WIDTH
@@ -102,7 +107,7 @@ def _scratch(left: Rows, right: Packed, sums: int) -> Scratch:
         bias=small[tile:bias],
         partial=small[bias:partial],
         place=np.zeros(left.width if narrowed else 0, np.int32),
-        box=np.empty((3, left.width if len(right.boxes) else 0)),
+        boxes=boxes_of(left) if len(right.boxes) and not len(boxes) else boxes,
     )
 
 
@@ -191,8 +196,9 @@ def linear_values(normals: Any, rows: Rows, threads: Threads) -> Array:
 class Evaluator:
     """An expansion made ready for many blocks of rows.
 
-    With `skip`, tiles of an RBF kernel too far apart to matter are left out (see SKIPPED). That
-    pays when the left rows come in `cell_order`; `ordered` says that the expansion's already do.
+    With `skip`, tiles of an RBF kernel too far apart to matter are left out: together they add
+    less than SKIPPED, or `negligible`, to any value. That pays when the left rows come in
+    `cell_order`; `ordered` says that the expansion's already do.
     """
 
     def __init__(
@@ -202,6 +208,7 @@ class Evaluator:
         dtype: Any,
         skip: bool = False,
         ordered: bool = False,
+        negligible: float = 0.0,
     ) -> None:
         self.kernel, self.expansion = kernel, expansion
         rows, coefficients = expansion.rows, expansion.coefficients
@@ -213,7 +220,7 @@ class Evaluator:
             reach = math.inf
             if skip and kernel.name == "rbf" and kernel.gamma > 0 and rows.width <= BOXED_WIDTH:
                 total = np.abs(coefficients.data).sum()
-                reach = math.log1p(total / SKIPPED[np.dtype(dtype)]) / kernel.gamma
+                reach = math.log1p(total / max(negligible, SKIPPED[np.dtype(dtype)])) / kernel.gamma
                 if not ordered:
                     order = cell_order(rows, 2 * BAND)
                     rows, coefficients = rows[order], coefficients[order]
@@ -224,8 +231,8 @@ class Evaluator:
                 coefficients.data.astype(dtype),
             )
 
-    def __call__(self, left: Rows, threads: Threads) -> Array:
-        """The functions' values, functions x rows, summed in float64."""
+    def __call__(self, left: Rows, threads: Threads, boxes: Array = _NO_BOXES) -> Array:
+        """The functions' values, functions x rows, summed in float64. `boxes_of(left)` may be given."""
         right = self.expansion.rows
         if not len(left) or not len(right):
             return np.zeros((self.functions, len(left)))
@@ -233,7 +240,7 @@ class Evaluator:
             parts = [linear_values(self.normals, left, threads)]
         elif self.kernel.compiled:
             parts = threads.map(
-                lambda piece: self._tiled(left[piece]),
+                lambda piece: self._tiled(left[piece], boxes[piece.start // TILE_ROWS :]),
                 pieces(len(left), _work_per_row(self.packed), threads),
             )
         else:
@@ -244,9 +251,9 @@ class Evaluator:
             raise self.kernel.overflow()
         return values
 
-    def _tiled(self, left: Rows) -> Array:
+    def _tiled(self, left: Rows, boxes: Array) -> Array:
         sums = np.zeros((self.functions, len(left)))
-        scratch = _scratch(left, self.packed, self.functions)
+        scratch = _scratch(left, self.packed, self.functions, boxes)
         computed = tiles.run_tiles(
             left.flat, left.index, self.packed, self.terms, scratch, sums, scratch.tile, 0
         )

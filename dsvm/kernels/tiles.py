@@ -11,10 +11,22 @@ import numpy as np
 from dsvm.arrays import Array
 from dsvm.kernels.jit import inner, jit
 from dsvm.kernels.rows import Flat, span
-from dsvm.kernels.simd import absolute, exp2, fill, fma, lanes, load, maximum, minimum, store
+from dsvm.kernels.simd import (
+    absolute,
+    exp2,
+    fill,
+    fma,
+    lanes,
+    lanes_of,
+    load,
+    maximum,
+    minimum,
+    store,
+)
 
 LINEAR, POLY, RBF, SIGMOID, LAPLACIAN = range(5)  # in the order of functions.COMPILED
 BAND = 24
+TILE_ROWS = 2 * lanes_of(np.float32)  # half as many in float64
 u64 = np.uint64  # an unsigned index spares the test for a negative one
 
 
@@ -48,7 +60,7 @@ class Scratch(NamedTuple):
     bias: Array  # of the panel's rows
     partial: Array  # sums x tile rows
     place: Array  # of each column in the panel; empty where the panel has all columns
-    box: Array
+    boxes: Array  # as in Packed, for every TILE_ROWS left rows
 
 
 @jit
@@ -82,37 +94,33 @@ def pack(block: Flat, index: Array, factor: float, slot: Array, out: Packed) -> 
             out.bias[i] = out.norm_factor * norm
 
 
-@inner
-def _bound(block: Flat, index: Array, box: Array) -> None:
-    """The rows' lowest values into box[0], their highest into box[1]; box[2] is scratch."""
-    for column in range(u64(block.width)):
-        box[0, column], box[1, column], box[2, column] = np.inf, -np.inf, 0.0
-    for row in index:
-        start, stop = span(block, row)
-        for k in range(u64(start), u64(stop)):
-            column = u64(block.columns[k]) if len(block.starts) else k - u64(start)
-            box[0, column] = min(box[0, column], block.values[k])
-            box[1, column] = max(box[1, column], block.values[k])
-            box[2, column] += 1
-    for column in range(u64(block.width)):
-        if box[2, column] < len(index):
-            box[0, column], box[1, column] = min(box[0, column], 0.0), max(box[1, column], 0.0)
-
-
 @jit
-def bound_bands(block: Flat, index: Array, boxes: Array, box: Array) -> None:
-    for band in range(len(boxes)):
-        _bound(block, index[band * BAND : (band + 1) * BAND], box)
-        for column in range(block.width):
-            boxes[band, 0, column], boxes[band, 1, column] = box[0, column], box[1, column]
+def bound(block: Flat, index: Array, size: int, boxes: Array, counts: Array) -> None:
+    """The lowest and highest values of every `size` rows. `counts` is scratch."""
+    for box in range(u64(len(boxes))):
+        rows = index[np.int64(box) * size : (np.int64(box) + 1) * size]
+        for c in range(u64(block.width)):
+            boxes[box, 0, c], boxes[box, 1, c], counts[c] = np.inf, -np.inf, 0
+        for row in rows:
+            start, stop = span(block, row)
+            for k in range(u64(start), u64(stop)):
+                c = u64(np.uint32(block.columns[k])) if len(block.starts) else k - u64(start)
+                low, high, value = boxes[box, 0, c], boxes[box, 1, c], block.values[k]
+                boxes[box, 0, c] = value if value < low else low
+                boxes[box, 1, c] = value if value > high else high
+                counts[c] += 1
+        for c in range(u64(block.width)):
+            if counts[c] < len(rows):
+                boxes[box, 0, c] = min(boxes[box, 0, c], 0.0)
+                boxes[box, 1, c] = max(boxes[box, 1, c], 0.0)
 
 
 @inner
-def _distance(box: Array, boxes: Array, band: int) -> float:
+def _distance(left: Array, tile: int, right: Array, band: int) -> float:
     """The least squared distance between two boxes."""
-    total = 0.0
-    for k in range(u64(box.shape[1])):
-        a, b = box[0, k] - boxes[u64(band), 1, k], boxes[u64(band), 0, k] - box[1, k]
+    total, i, j = 0.0, u64(tile), u64(band)
+    for k in range(u64(left.shape[2])):
+        a, b = left[i, 0, k] - right[j, 1, k], right[j, 0, k] - left[i, 1, k]
         apart = a if a > b else b
         apart = apart if apart > 0.0 else 0.0
         total += apart * apart
@@ -209,7 +217,7 @@ def _sparse_dots(scratch: Scratch, right: Packed, first: int, count: int) -> Non
 def _function(x: Any, kind: int, degree: int, like: Array) -> Any:
     """The kernel's value from its argument."""
     if kind == RBF or kind == LAPLACIAN:
-        return exp2(minimum(0.0, x))
+        return exp2(minimum(0.01, x))  # rounding errs both ways: a cut at 0 would bias K_ii
     if kind == POLY:
         power = fill(like, 1)
         for _ in range(degree):
@@ -249,13 +257,12 @@ def run_tiles(
     n, rights, computed = lanes(panel), len(right.bias), 0
     for at in range(0, len(index), 2 * n):
         rows = index[at : at + 2 * n]
-        if len(right.boxes):
-            _bound(block, rows, scratch.box)
         ready, pending = False, 0
         for first in range(0, rights, BAND):
             if (
                 len(right.boxes)
-                and _distance(scratch.box, right.boxes, first // BAND) > right.reach
+                and _distance(scratch.boxes, at // TILE_ROWS, right.boxes, first // BAND)
+                > right.reach
             ):
                 continue
             if not ready:

@@ -107,7 +107,9 @@ def _combine(
             ends[price, inside] = end.beta
             effects[2 * number + price, inside] = rows.residual[inside] - end.residual
     steps = ends - rows.beta
-    changed = np.flatnonzero(steps.any(axis=0))
+    members = [it[outcome.layout] for it, outcome in zip(members, outcomes, strict=True)]
+    changed = np.concatenate(members)
+    changed = changed[steps.any(axis=0)[changed]]
     columns = (2 * group[changed, None] + [0, 1]).ravel()
     table = sparse.csr_array(
         (steps[:, changed].T.ravel(), columns, 2 * np.arange(len(changed) + 1)),
@@ -120,7 +122,9 @@ def _combine(
         for number, inside in enumerate(members):
             others = group[changed] != number
             right = rows.ids[changed[others]]
-            crossings.append(Crossing(rows.ids[inside], right, table[others], dtype))
+            crossings.append(
+                Crossing(rows.ids[inside], right, table[others], dtype, T.negl * target)
+            )
         crossed = crew.share(Cross, crossings, [len(inside) for inside in members])
         for inside, values in zip(members, crossed, strict=True):
             effects[:, inside] += values

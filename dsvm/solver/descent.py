@@ -25,6 +25,7 @@ from dsvm.tune import T
 
 _CALL_WORK = 1e9  # steps x rows between two looks at whether to stop: about 0.3 s
 _HULL_ROWS = 1500
+_LARGEST = 1e150  # of a kernel value, whose products must be finite too
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Order:
 class Outcome:
     ends: tuple[WorkingSet, ...]  # one, or one for each price
     steps: int
+    layout: Array | None = None  # an order of the rows that keeps nearby ones together
 
 
 class Descent:
@@ -50,9 +52,9 @@ class Descent:
         self.random = np.random.default_rng(order.seed)
         self.layout = np.arange(len(rows))
         if shop.traits.local and len(rows) > T.core:
-            self.layout = cell_order(rows, 64, order.seed)
+            self.layout = cell_order(rows, T.leaf, order.seed)
         self.start = order.rows[self.layout]
-        self.values = Values(shop, rows[self.layout])
+        self.values = Values(shop, rows[self.layout], T.negl * order.target)
         self.ends = [self.start] * max(1, len(order.prices))
         self.steps, self.most_steps = 0, 50_000 + 500 * len(rows)
         self.travelled = 0.0  # the squared length of all float32 steps: rounding grows with it
@@ -70,7 +72,9 @@ class Descent:
             if not moved and not order.prices:
                 break
         back = np.argsort(self.layout)
-        return Outcome(tuple(end[back] for end in self.ends), self.steps)
+        return Outcome(
+            tuple(end[back] for end in self.ends), self.steps, self.layout if order.prices else None
+        )
 
     def _violations(self) -> tuple[float, Array]:
         """The gap, and 2 x rows: by how much each row wants to rise, and to fall."""
@@ -91,7 +95,7 @@ class Descent:
                 return
             free = self.ends[0].free
             frees = np.count_nonzero(free)
-            size = max(T.core, padded(int(T.room * frees) + 128) - 1)
+            size = max(T.core, padded(frees + max(256, int(T.room * frees))) - 1)
             if count <= min(most, T.whole * size):
                 yield np.arange(count), max(target, 1e-3 * gap)
                 continue
@@ -104,8 +108,8 @@ class Descent:
                 chosen |= free
             else:
                 size = min(most, T.core2)
-            if T.jitter:
-                wants *= np.where(wants > 0, self.random.random(count) ** -T.jitter, 1)
+                anchors = np.flatnonzero(free)
+                chosen[self.random.choice(anchors, min(frees, int(T.anchor * size)), False)] = True
             for side in range(2):
                 wanted = (size - np.count_nonzero(chosen)) // (2 - side)
                 wants[side, chosen] = -np.inf
@@ -120,13 +124,11 @@ class Descent:
             if gap <= target:
                 return
             want = wants.max(axis=0)
-            near = np.flatnonzero(want > -T.near * gap)
-            near = np.union1d(near, np.flatnonzero(self.ends[0].free))
-            near = near[cell_order(self.values.rows[near], size // 8, self.random.integers(2**31))]
-            cores = np.array_split(near, math.ceil(len(near) / size))
-            for core in cores:
+            near = np.flatnonzero((want > -T.near * gap) | self.ends[0].free)
+            near = np.roll(near, self.random.integers(size))  # so that the borders move
+            for core in np.array_split(near, math.ceil(len(near) / size)):
                 if want[core].max() > target / 2:
-                    yield np.sort(core), max(target * T.cellfloor, T.cellinner * gap)
+                    yield core, max(target * T.cellfloor, T.cellinner * gap)
 
     def _solve(self, core: Array, tol: float) -> bool:
         """Optimise the core at each price. Returns whether any multiplier moved."""
@@ -140,7 +142,7 @@ class Descent:
             ):
                 continue
             gram = self.values.matrix(core, dtype)
-            if not np.isfinite(np.diagonal(gram)).all() and dtype == np.float64:
+            if dtype == np.float64 and not np.abs(np.diagonal(gram)).max() < _LARGEST:
                 raise self.shop.kernel.overflow()
             betas = self._step(gram, parts, tol)
             steps = betas - np.stack([part.beta for part in parts])
@@ -158,7 +160,7 @@ class Descent:
             if not np.isfinite(change).all():
                 raise self.shop.kernel.overflow()
         else:
-            change = self.values.product(core[changed], steps[:, changed], dtype, ordered=True)
+            change = self.values.product(core[changed], steps[:, changed], dtype)
         for number, end in enumerate(self.ends):
             beta = end.beta.copy()
             beta[core] = betas[number]

@@ -35,7 +35,7 @@ def suits(task: Task, plan: Plan) -> bool:
         and task.width <= _MOST_COLUMNS
         and not (batch.hard or batch.finds_epsilon or batch.fill is not None)
         and plan.resident_share == 1
-        and (plan.rows > 2000 or plan.profile.traits.rounding * batch.high.max() > 1e-4)
+        and (plan.rows > 2000 or plan.profile.traits.rounding * batch.high.max() > 1e-2)
     )
 
 

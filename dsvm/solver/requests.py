@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 import numpy as np
 
 from dsvm.arrays import Array
-from dsvm.kernels.cells import cell_order
 from dsvm.kernels.products import Evaluator, Expansion
 from dsvm.kernels.rows import Rows
 from dsvm.solver.descent import Descent, Order, Outcome
@@ -103,6 +102,7 @@ class Crossing:
     right: Array
     coefficients: Any  # CSR, right x steps
     dtype: Any
+    negligible: float
 
     def __len__(self) -> int:
         return len(self.left)
@@ -110,10 +110,10 @@ class Crossing:
     def compute(self, worker: Worker) -> Array:
         shop, left = worker.shop, worker.pool.get(self.left)
         expansion = Expansion(worker.pool.get(self.right), self.coefficients)
-        evaluator = Evaluator(shop.kernel, expansion, self.dtype, shop.traits.local)
-        order = cell_order(left, 128) if shop.traits.local else np.arange(len(left))
-        values = np.empty((evaluator.functions, len(left)), self.dtype)
-        values[:, order] = evaluator(left[order], worker.threads)
+        evaluator = Evaluator(
+            shop.kernel, expansion, self.dtype, shop.traits.local, True, self.negligible
+        )
+        values = evaluator(left, worker.threads).astype(self.dtype)
         worker.meter.entries += evaluator.computed
         return values
 

@@ -95,7 +95,7 @@ class Rounds:
             return
         unproven, recorded = list(going), len(self.state.history)
         # Float32 serves until the gap looks closed, or until its rounding would hide the gap.
-        exact = self.task.kernel.name == "linear" or self.plan.rows <= T.first or not rounds_left
+        exact = self.task.kernel.name == "linear" or self.plan.rows <= T.small or not rounds_left
         exact = self._scan(going, exact or not self.task.kernel.compiled)
         while rounds_left:
             rounds_left -= 1

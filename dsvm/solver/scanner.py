@@ -88,6 +88,8 @@ class Scanner:
         rule = progress.rule(self.task.batch, problem)
         epsilon = progress.epsilon if rule.finds_epsilon else rule.epsilon
         margin = T.shrink * progress.gap + T.shrinkfloor * progress.first_gap
+        if progress.best_gap == math.inf:  # the first gap says nothing of how far residuals move
+            margin = math.inf
         if not len(progress.ids):
             return Question(math.nan, epsilon, math.inf, seed, 1.0)
         return Question(progress.w0, epsilon, margin, seed, float(T.power))

@@ -78,7 +78,7 @@ def _partner(core: Core, i: int, up: float, fall: int, flat: float) -> tuple[int
     gram, work, stride = core.gram, core.work, core.work.shape[1]
     best = gap = fill(work, 0)
     for at in range(0, len(core.beta) + 1, lanes(work)):
-        slope = maximum(up - load(work, at) - load(work, fall * stride + at), 0.0)
+        slope = maximum(up - (load(work, at) + load(work, fall * stride + at)), 0.0)
         gap = maximum(gap, slope)
         diagonals = load(work, DIAGONAL * stride + at) + work[DIAGONAL, i]
         curvature = maximum(fma(load(gram, i * stride + at), -2.0, diagonals), flat)
@@ -103,10 +103,10 @@ def take_steps(
     The steps start from `guess`, which must be feasible.
     """
     gram, work, beta, rows = core.gram, core.work, core.beta, len(core.beta)
-    flat = 1e-30
+    flat = 1e-30  # any less curvature is rounding
     for i in range(work.shape[1]):
         work[DIAGONAL, i] = gram[i, i] if i < rows else 0.0
-        flat = max(flat, 1e-14 * work[DIAGONAL, i])
+        flat = max(flat, 4 * np.finfo(work.dtype).eps * work[DIAGONAL, i])
         for side in range(2):
             work[RISE + side, i], work[FALL + side, i] = -np.inf, np.inf
     if priced:
@@ -128,8 +128,8 @@ def take_steps(
         up = work[RESIDUAL, i] + work[rise, i]
         j, gap = _partner(core, i, up, fall, flat)
         spends = rule.budgeted and turn & 3 == 3
-        slope = np.float64(up) - work[RESIDUAL, j] - work[fall, j]
-        if not (gap > tol and slope > 0) or (spends and spare <= 0):
+        slope = np.float64(up) - np.float64(work[RESIDUAL, j] + work[fall, j])
+        if not (gap > tol and slope > 0 and i != j) or (spends and spare <= 0):
             if not found:
                 idle, turn = idle + 1, turn + 1
             found = False

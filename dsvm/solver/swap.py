@@ -20,7 +20,7 @@ def quotas(progress: Progress, plan: Plan) -> tuple[int, int, int]:
     at the bound take hundreds of scans.
     """
     room = plan.working_rows
-    if room == plan.rows <= T.first:
+    if room == plan.rows <= T.small:
         return room, room, room
     room -= len(survey.Findings((0, 0, 0)).worst)
     free = int(_FREE_SHARE * room) if plan.working_rows < plan.rows else plan.rows
@@ -34,7 +34,7 @@ def quotas(progress: Progress, plan: Plan) -> tuple[int, int, int]:
 def swap(progress: Progress, findings: Findings, rule: Rule, plan: Plan) -> WorkingSet:
     table = findings.prune()
     free, up, down = (table[table[:, survey.CATEGORY] == it] for it in range(3))
-    if progress.rows > T.first or plan.working_rows < plan.rows:
+    if progress.rows > T.small or plan.working_rows < plan.rows:
         # Beyond the violators, some rows that nearly violate: they are next.
         wanted = int(T.viol * progress.violators + T.slack * len(free)) + T.base
         entering = min(wanted, plan.working_rows - len(free) - len(findings.worst))

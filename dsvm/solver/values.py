@@ -9,7 +9,7 @@ from scipy import sparse
 from dsvm.arrays import Array
 from dsvm.kernels.caches import Gram, add_rows, find
 from dsvm.kernels.functions import Kernel, Traits
-from dsvm.kernels.products import Evaluator, Expansion, matrix, padded
+from dsvm.kernels.products import Evaluator, Expansion, boxes_of, matrix, padded
 from dsvm.kernels.rows import Rows
 from dsvm.kernels.simd import aligned
 from dsvm.kernels.threads import Threads
@@ -45,8 +45,11 @@ def as_coefficients(steps: Array) -> Any:
 
 
 class Values:
-    def __init__(self, shop: Workshop, rows: Rows) -> None:
-        self.shop, self.rows = shop, rows
+    """With a local kernel, the rows should be in `cell_order`."""
+
+    def __init__(self, shop: Workshop, rows: Rows, negligible: float) -> None:
+        self.shop, self.rows, self._negligible = shop, rows, negligible
+        self._boxes = boxes_of(rows if shop.traits.local else rows[:0])
         places = find(shop.cache.ids, rows.ids) if len(shop.cache.ids) else None
         self._places = places if places is not None and (places >= 0).all() else None
 
@@ -64,7 +67,7 @@ class Values:
             out[count], out[:, count:] = 0, 0
         return out
 
-    def product(self, changed: Array, steps: Array, dtype: Any, ordered: bool = False) -> Array:
+    def product(self, changed: Array, steps: Array, dtype: Any) -> Array:
         """steps (functions x changed) times K(changed, all rows)."""
         shop = self.shop
         with shop.meter.timing("kernel"):
@@ -75,7 +78,9 @@ class Values:
                 add_rows(shop.cache.values, *terms, out, shop.threads)
                 return out[:, self._places]
             expansion = Expansion(self.rows[changed], as_coefficients(steps))
-            evaluator = Evaluator(shop.kernel, expansion, dtype, shop.traits.local, ordered)
-            out = evaluator(self.rows, shop.threads)
+            evaluator = Evaluator(
+                shop.kernel, expansion, dtype, shop.traits.local, True, self._negligible
+            )
+            out = evaluator(self.rows, shop.threads, self._boxes)
             shop.meter.entries += evaluator.computed
             return out
