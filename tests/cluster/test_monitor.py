@@ -66,6 +66,7 @@ def newest_state(client):
     return re.search(r'id="state"[^>]*>(\w+)', get(f"{client.site}/dsvm"))[1]
 
 
+@pytest.mark.slow
 def test_the_page_follows_a_fit_in_a_browser(foreign):
     turns = threading.Semaphore(0)
     model = SVC(C=10, client=foreign, callback=lambda record: turns.acquire(timeout=60))
@@ -149,6 +150,7 @@ def test_a_fit_cut_short_is_not_shown_as_converged(foreign):
     assert newest_state(foreign) == "stopped"
 
 
+@pytest.mark.slow
 def test_a_fit_whose_client_is_killed_is_shown_as_abandoned(foreign):
     script = (
         "import sys, time, numpy, distributed, dsvm\n"
