@@ -6,7 +6,7 @@ import sys
 import uuid
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -52,7 +52,31 @@ def map_chunks(
     task = partial(_apply, function, alignment)
     if client is None:
         return (task(part, model) for part in _parts(model, source, model.budget))
-    return _on_workers(task, model, source, client)
+    return _on_workers(task, model, partial(_parts, model, source), client)
+
+
+def map_stream(
+    function: Callable[[Model, Chunk], T],
+    model: Model,
+    chunks: Iterable[Chunk],
+    client: "Client | None" = None,
+) -> Iterator[T]:
+    """`map_chunks` for chunks that only this process can read. They travel in the tasks."""
+    if client is None:
+        return (function(model, chunk) for chunk in chunks)
+    return _on_workers(partial(_as_read, function), model, lambda _: map(_Read, chunks), client)
+
+
+@dataclass(frozen=True)
+class _Read:
+    chunk: Chunk
+
+    def read(self) -> Chunk:
+        return self.chunk
+
+
+def _as_read(function: Callable[[Model, Chunk], T], part: Part, model: Model) -> T:
+    return function(model, part.read())
 
 
 def _parts(model: Model, source: DataSource, memory: int) -> Iterator[Part]:
@@ -87,7 +111,10 @@ def _same(model: Model) -> Model:
     return model
 
 
-def _on_workers(task: _Task, model: Model, source: DataSource, client: "Client") -> Iterator[Any]:
+def _on_workers(
+    task: _Task, model: Model, parts: Callable[[int], Iterable[Part]], client: "Client"
+) -> Iterator[Any]:
+    """`parts` cuts the data for a task's share of the memory."""
     from distributed import KilledWorker
     from distributed.client import FutureCancelledError
 
@@ -101,7 +128,7 @@ def _on_workers(task: _Task, model: Model, source: DataSource, client: "Client")
     try:
         for address in workers:
             job.keep_on(address)
-        for number, part in enumerate(_parts(model, source, memory // max(threads))):
+        for number, part in enumerate(parts(memory // max(threads))):
             ahead = number < _TASKS_A_THREAD * sum(threads)
             job.submit(part, with_model=ahead)  # the first ones may overtake `keep_on`
             if not ahead:
@@ -128,10 +155,8 @@ class _Job:
         self._client, self._task, self._name = client, task, uuid.uuid4().hex
         self._kept: dict[str, Any] = {}
         self.pending: deque[tuple[Part, Any]] = deque()
-        with warnings.catch_warnings():
-            # Scattered data would be lost with its workers. A task's result is made again.
-            warnings.filterwarnings("ignore", "Sending large graph")
-            self._model = self._call("model", partial(_same, model))
+        # Scattered data would be lost with its workers. A task's result is made again.
+        self._model = self._call("model", partial(_same, model))
 
     def keep_on(self, address: str) -> Any:
         if address not in self._kept:
@@ -158,9 +183,10 @@ class _Job:
         return self._call("predict", partial(_with_kept, self._task, part), self._name, model)
 
     def _call(self, kind: str, function: Callable[..., Any], *inputs: Any, **where: Any) -> Any:
-        return self._client.submit(
-            function, *inputs, key=f"dsvm-{kind}-{uuid.uuid4().hex}", **where
-        )
+        key = f"dsvm-{kind}-{uuid.uuid4().hex}"
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self._client.submit(function, *inputs, key=key, **where)
 
 
 @dataclass(frozen=True)

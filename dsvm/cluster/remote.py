@@ -57,7 +57,7 @@ def run(version: str, job: str, client: str, message: Sealed) -> bytes | None:
     envelope: Envelope = pickle.loads(message.content)
     key = job, host.address
     state = _jobs.get(key)
-    if job not in _ended and envelope.first and (state is None or state.member < envelope.member):
+    if envelope.first and (state is None or state.member < envelope.member):
         _drop(key)
         threads = Threads(min(host.state.nthreads, usable_cores()))
         state = _jobs[key] = _Job(envelope.member, Worker(threads, host.local_directory))
@@ -65,6 +65,9 @@ def run(version: str, job: str, client: str, message: Sealed) -> bytes | None:
             asyncio.run_coroutine_threadsafe(_watch(host, key, client), host.loop.asyncio_loop)
         )
         _watchers.difference_update([it for it in list(_watchers) if it.done()])
+    if job in _ended:  # asked last, as the release may come at any moment
+        _drop(key)
+        return None
     if state is None or state.member != envelope.member:
         return None
     try:
@@ -104,12 +107,9 @@ def _drop(key: tuple[str, str]) -> None:
 
 async def _watch(host: Any, key: tuple[str, str], client: str) -> None:
     """A coordinator that is killed releases nothing, and its successor needs the memory."""
-    question = {"function": pickle.dumps(_is_connected), "args": pickle.dumps((client,))}
     while key in _jobs:
         await asyncio.sleep(_ORPHAN_SECONDS)
-        if key in _jobs and (await host.scheduler.run_function(**question)).get("result") is False:
+        events = await host.scheduler.events(topic=client) if key in _jobs else ()
+        actions = [event.get("action") for _, event in events]
+        if actions.count("remove-client") >= max(1, actions.count("add-client")):
             _drop(key)
-
-
-def _is_connected(client: str, dask_scheduler: Any) -> bool:
-    return client in dask_scheduler.clients

@@ -28,6 +28,7 @@ log = logging.getLogger("dsvm")
 
 POLL_SECONDS = 0.5
 SILENCE_SECONDS = 30.0  # without a heartbeat, or an answer from the scheduler; Dask waits 300
+_PATIENCE_SECONDS = 1.0  # before a fit says that it has no worker
 _RELEASE_SECONDS = 2.0
 
 
@@ -51,10 +52,10 @@ class DaskTransport:
         self._polled = -POLL_SECONDS
 
     def workers(self, watch: Callable[[], None]) -> dict[str, Capacity]:
-        said = time.monotonic() - 59
+        say_at = time.monotonic() + _PATIENCE_SECONDS
         while not self._poll(watch):
-            if time.monotonic() > said + 60:
-                said = time.monotonic()
+            if time.monotonic() > say_at:
+                say_at += 60
                 log.warning("Waiting for a worker: the cluster has none that can take a task.")
             ask_for_worker(self.client)
             watch()
@@ -77,7 +78,7 @@ class DaskTransport:
                 allow_other_workers=False,
             )
         self._touched.add(worker)
-        result = self._start(lambda: self.client.gather(future, asynchronous=True))
+        result = self._start(lambda: self._fetch(future))
         self._flights[worker] = _Flight(future, result, len(message))
 
     def wait(self, watch: Callable[[], None]) -> list[Ending]:
@@ -104,6 +105,11 @@ class DaskTransport:
         self, task: Task, settings: Settings
     ) -> AbstractContextManager[Callable[[Round], None]]:
         return watching(self.client, task, settings)
+
+    async def _fetch(self, future: Any) -> bytes | None:
+        """Gathers only what is done: a cancelled `gather` that still waits logs a traceback."""
+        await future._state.wait()
+        return await self.client.gather(future, asynchronous=True)
 
     def _land(self, worker: str, flight: _Flight) -> Ending:
         answer = None

@@ -1,6 +1,7 @@
 """The coordinator's view of its workers: who has which chunks and rows, and what if one goes."""
 
 import itertools
+import math
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -157,10 +158,10 @@ class Crew:
         def take(name: str) -> tuple[list[int], Request] | None:
             member = self.members[name]
             seconds = seconds_per_row / member.capacity.threads + shape.row_bytes / _READ_RATE
-            most = max(1, int(TASK_SECONDS / (max(seconds, 1e-9) * shards.chunk_rows)))
-            if (
-                not self.source.lazy and not self.transport.in_process
-            ):  # the rows travel in the task
+            left = math.inf if self.deadline is None else self.deadline - time.monotonic()
+            allowed = min(TASK_SECONDS, left / 2)  # a task that is cut short counts for nothing
+            most = max(1, int(allowed / (max(seconds, 1e-9) * shards.chunk_rows)))
+            if not self.source.lazy and not self.transport.in_process:  # rows travel in the task
                 room = member.capacity.budget / 32
                 most = min(most, max(1, int(room / (shape.row_bytes * shards.chunk_rows + 1))))
             numbers = shards.take(name, waiting, most, self.members)

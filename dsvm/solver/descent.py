@@ -13,7 +13,7 @@ import numpy as np
 from dsvm.arrays import Array
 from dsvm.kernels.caches import add_rows
 from dsvm.kernels.cells import cell_order
-from dsvm.kernels.products import padded
+from dsvm.kernels.products import matrix, padded
 from dsvm.kernels.rows import Rows
 from dsvm.kernels.simd import aligned
 from dsvm.solver.hulls import require_separable
@@ -25,7 +25,7 @@ from dsvm.tune import T
 
 _CALL_WORK = 1e9  # steps x rows between two looks at whether to stop: about 0.3 s
 _HULL_ROWS = 1500
-_LARGEST = 1e150  # of a kernel value, whose products must be finite too
+_HEADROOM = 1e-4  # products of kernel values must be finite too
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,9 @@ class Descent:
             ):
                 continue
             gram = self.values.matrix(core, dtype)
-            if dtype == np.float64 and not np.abs(np.diagonal(gram)).max() < _LARGEST:
+            if not np.abs(np.diagonal(gram)).max() < _HEADROOM * math.sqrt(np.finfo(dtype).max):
+                if dtype == np.float32:
+                    continue
                 raise self.shop.kernel.overflow()
             betas = self._step(gram, parts, tol)
             steps = betas - np.stack([part.beta for part in parts])
@@ -159,6 +161,7 @@ class Descent:
             add_rows(gram, rows, sums, steps[sums, rows], change, self.shop.threads)
             if not np.isfinite(change).all():
                 raise self.shop.kernel.overflow()
+            change[:, core] = change.copy()
         else:
             change = self.values.product(core[changed], steps[:, changed], dtype)
         for number, end in enumerate(self.ends):
@@ -196,8 +199,6 @@ class Descent:
 
     def _check_margin(self, part: WorkingSet, beta: Array) -> None:
         """Multipliers that keep growing may mean that no margin exists. A subset is proof."""
-        from dsvm.kernels.products import matrix
-
         chosen = np.argsort(-np.abs(beta))[: min(_HULL_ROWS, self.shop.core_rows // 2)]
         rows = self.values.rows[np.isin(self.start.ids, part.ids[chosen])]
         signs = np.where(self.start.high[np.isin(self.start.ids, rows.ids)] > 0, 1.0, -1.0)

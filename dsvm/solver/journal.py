@@ -33,7 +33,7 @@ class Journal:
             number=len(state.history) + 1,
             seconds=time.monotonic() - self._began,
             gap=max(it.gap for it in started),
-            objective=sum(it.objective for it in started),
+            objective=sum(it.assured for it in started),
             certified=all(it is not None and it.certified for it in state.problems),
             support=len(union(it.ids for it in started)),
             free=free,

@@ -31,6 +31,7 @@ class Progress:
     w0: float = 0.0
     epsilon: float = 0.0
     objective: float = 0.0
+    assured: float = -math.inf  # the objective, less what float32 may have added to it
     norm: float = math.nan
     gap: float = math.inf  # as of the last scan
     certified: bool = False  # that scan was in float64, over all rows, and nothing has moved since
@@ -54,8 +55,13 @@ class Progress:
         spare = float(batch.budget[problem] - np.abs(self.beta).sum())
         return Rule(0.0, False, True, spare if spare > 1e-9 * batch.budget[problem] else 0.0)
 
-    def scanned(self, findings: Findings, rule: Rule, complete: bool, exact: bool) -> "Progress":
-        """w0 is the mean of `up` over the free rows; without any, the middle of its interval."""
+    def scanned(
+        self, findings: Findings, rule: Rule, complete: bool, rounding: float
+    ) -> "Progress":
+        """After a scan whose kernel values err by `rounding`, which is 0 in float64.
+
+        w0 is the mean of `up` over the free rows; without any, the middle of its interval.
+        """
         totals, extremes = findings.totals.tolist(), findings.extremes
         now = standing(extremes, rule)
         w0, epsilon = now.w0, now.epsilon
@@ -74,7 +80,7 @@ class Progress:
             epsilon=float(epsilon),
             gap=now.gap,
             first_gap=now.gap if self.first_gap == math.inf else self.first_gap,
-            certified=complete and exact,
+            certified=complete and not rounding,
             free=int(plus + minus),
             violators=int(totals[survey.VIOLATORS]),
         )
@@ -83,6 +89,8 @@ class Progress:
             objective = totals[survey.LINEAR] - spent - norm / 2
             rows, outside = int(totals[survey.ROWS]), int(totals[survey.OUTSIDE])
             new = replace(new, objective=objective, norm=norm, rows=rows, outside=outside)
+        assured = new.objective - 2 * rounding * float(np.square(self.beta).sum())
+        new = replace(new, assured=assured if new.certified else max(assured, self.assured))
         if now.gap < _HEADWAY * self.best_gap and len(self.ids):
             new = replace(new, best_gap=now.gap, idle_steps=0, idle_rounds=0)
         return new

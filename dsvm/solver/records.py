@@ -26,7 +26,7 @@ class Round:
     number: int  # from 1; one more scan comes before the first round
     seconds: float  # since the fit began, earlier runs of a resumed one included
     gap: float  # the worst of all problems
-    objective: float  # their sum
+    objective: float  # their sum; a little less until it is certified
     certified: bool  # the gap was computed in float64 over all rows
     support: int  # rows with a multiplier in any problem
     free: int  # multipliers on the margin, over all problems

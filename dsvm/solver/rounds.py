@@ -147,9 +147,10 @@ class Rounds:
         for at, findings in scan.report.findings.items():
             findings.quotas = quotas(problems[at], self.plan)
         self.scanner.scan(problems, scan, len(state.history), self.journal.save_if_due)
+        rounding = 0.0 if scan.exact else max(self.plan.profile.traits.rounding, 1e-300)
         for at, findings in scan.report.findings.items():
             rule = problems[at].rule(self.task.batch, at)
-            progress = problems[at].scanned(findings, rule, scan.report.complete, scan.exact)
+            progress = problems[at].scanned(findings, rule, scan.report.complete, rounding)
             if progress.outside:
                 raise InputError(
                     f"{progress.outside} multipliers lie outside their bounds on this data: it has "

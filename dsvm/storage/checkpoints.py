@@ -4,9 +4,9 @@ import hashlib
 import json
 import logging
 import re
-import time
 from collections.abc import Mapping
 from contextlib import suppress
+from time import monotonic
 from typing import Any
 
 from dsvm.errors import StorageError
@@ -29,7 +29,7 @@ class Checkpoints:
         self.folder, self.every = folder, every
         self.key = {name: json.dumps(value, sort_keys=True) for name, value in sorted(key.items())}
         self.location = folder / f"fit-{hashlib.sha256(repr(self.key).encode()).hexdigest()[:16]}"
-        self._next = time.monotonic() + every
+        self._next = monotonic() + every
 
     def load(self) -> Snapshot | None:
         """Also finds out, before any training, whether a checkpoint can be written."""
@@ -40,15 +40,15 @@ class Checkpoints:
         return snapshot
 
     def due(self) -> bool:
-        return time.monotonic() >= self._next
+        return monotonic() >= self._next
 
     def save(self, snapshot: Snapshot) -> None:
-        start = time.monotonic()
+        start = monotonic()
         with Writer(self.location, KIND) as writer:
             for name, array in snapshot.arrays.items():
                 writer.append(name, array)
             writer.commit({"key": self.key, "state": snapshot.fields})
-        now = time.monotonic()
+        now = monotonic()
         self._next = now + (self.every and max(self.every, _REST * (now - start)))
 
     def _read(self) -> Snapshot:

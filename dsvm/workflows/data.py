@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
-from dsvm.cluster.prediction import map_chunks
+from dsvm.cluster.prediction import map_chunks, map_stream
 from dsvm.errors import InputError, StorageError
 from dsvm.model.fitted import Model
 from dsvm.solver.source import Chunk
@@ -107,7 +107,7 @@ class Data:
             need_target=labelled,
             label_type=None if model.classes is None else model.classes.dtype,
         )
-        return (function(model, chunk) for chunk in chunks if chunk.X.shape[0])
+        return map_stream(function, model, (it for it in chunks if it.X.shape[0]), client)
 
 
 def _is_store(location: Location) -> bool:

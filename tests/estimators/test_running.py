@@ -46,7 +46,7 @@ LARGE = blobs(9000, seed=4)  # too many rows to be solved in one round
         (SVC(callback=3), "callback must be a function"),
         (SVC(random_state="x"), "random_state must be"),
     ],
-    ids=lambda value: "" if isinstance(value, str) else repr(value)[:40],
+    ids=lambda value: "" if isinstance(value, str) else repr(value)[:30],
 )
 def test_a_bad_option_is_refused_by_name(model, message):
     with pytest.raises(InputError, match=message):

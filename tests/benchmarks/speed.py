@@ -1,0 +1,158 @@
+"""Fit and prediction times of dsvm beside scikit-learn-intelex and scikit-learn.
+
+    DSVM_DATA=... python -m tests.benchmarks.speed [CASE ...] [--tools TOOL ...] [--seconds 10]
+
+Each tool runs each case in a fresh process, on all cores, after a small fit that loads its code.
+A fit is repeated up to five times, until `--seconds` have passed. Peers get a 4 GB kernel cache.
+A case is a problem, with any of the changes :poly :linear :ovo :csr. The limit is the time of one
+bare float32 GEMM over rows x support vectors x columns.
+"""
+
+import argparse
+import multiprocessing
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, replace
+from os import getpid
+from statistics import median
+from types import SimpleNamespace
+
+import numpy as np
+from scipy import sparse
+
+from tests import oracle, problems
+from tests.benchmarks.watch import hardware, header, peaks, row
+
+TOOLS = ("dsvm", "intelex64", "intelex32", "sklearn")
+CASES = (
+    *("ijcnn1", "a9a", "cadata", "w8a", "shirt20k", "noise50k", "letter", "fashion20k"),
+    *("letter:ovo", "fashion20k:ovo", "ijcnn1:poly", "a9a:poly", "ijcnn1:linear", "a9a:linear"),
+    *("w8a:csr", "news20:ovo", "covtype10k", "covtype100k"),
+)
+TOO_SLOW = {("covtype100k", "sklearn")}  # unless asked for by name
+_GEMM_BLOCK = 2048
+
+
+@dataclass(frozen=True)
+class Result:
+    fits: list
+    prediction: float
+    score: float
+    scans: int | None
+    model: SimpleNamespace  # what the oracle reads
+    peak: int = 0
+
+
+def load(case):
+    name, *changes = case.split(":")
+    problem = problems.load(name)
+    params = dict(problem.params)
+    for change in changes:
+        if change == "csr":
+            problem = problem.as_csr()
+        elif change == "ovo":
+            params["multiclass"] = "ovo"
+        else:
+            params |= {"kernel": change, "C": 1}
+    return replace(problem, params=params)
+
+
+def estimator(tool, problem):
+    params = dict(problem.params)
+    if tool == "dsvm":
+        import dsvm as library
+    else:
+        params.pop("multiclass", None)
+        params["cache_size"] = 4096
+        if tool == "sklearn":
+            import sklearn.svm as library
+        else:
+            import sklearnex.svm as library
+    return (library.SVR if problem.regression else library.SVC)(**params)
+
+
+def repeated(action, seconds):
+    times = []
+    while len(times) < 5 and sum(times) < seconds:
+        start = time.perf_counter()
+        result = action()
+        times.append(time.perf_counter() - start)
+    return times, result
+
+
+def measure(tool, problem, seconds):
+    warnings.simplefilter("ignore", FutureWarning)
+    dtype = np.float32 if tool == "intelex32" else np.float64
+    X, X_test = problem.X.astype(dtype, copy=False), problem.X_test.astype(dtype, copy=False)
+    step = max(1, len(problem.y) // (5000 if tool == "dsvm" else 1000))
+    estimator(tool, problem).fit(X[::step], problem.y[::step]).predict(X_test[:5000:10])
+    fits, model = repeated(lambda: estimator(tool, problem).fit(X, problem.y), seconds)
+    predictions, predicted = repeated(lambda: model.predict(X_test), seconds / 4)
+    names = "kernel gamma degree coef0 C epsilon classes_ support_ dual_coef_".split()  # noqa: SIM905
+    kept = SimpleNamespace(**{it: getattr(model, it) for it in names if hasattr(model, it)})
+    scans = model.n_iter_ + 1 if tool == "dsvm" else None
+    return Result(fits, median(predictions), problem.score(predicted), scans, kept)
+
+
+def in_fresh_process(function, *arguments):
+    """The function's result, and the peak memory of its process."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        pid = pool.submit(getpid).result()
+        with peaks(pid, every=0.05) as seen:
+            result = pool.submit(function, *arguments).result()
+    return result, seen[pid]
+
+
+def gemm_seconds(rows, vectors, columns):
+    left = np.ones((_GEMM_BLOCK, columns), np.float32)
+    right, out = left.T.copy(), np.empty((_GEMM_BLOCK, _GEMM_BLOCK), np.float32)
+    times, _ = repeated(lambda: np.matmul(left, right, out=out), 1)
+    return min(times) * rows * vectors / _GEMM_BLOCK**2
+
+
+def report(case, tool, problem, result, ours):
+    model, fit = result.model, median(result.fits)
+    objective = gap = limit = ""
+    classes = len(getattr(model, "classes_", ()))
+    if classes <= 2 or (tool == "dsvm" and "multiclass" not in problem.params):
+        found = oracle.certificate(model, problem.X, problem.y)
+        objective, gap = f"{found.objective:.2f}", f"{found.gap:.4f}"
+    if tool == "dsvm" and model.kernel != "linear" and not sparse.issparse(problem.X):
+        rows, columns = problem.X.shape
+        limit = f"{fit / gemm_seconds(rows, len(model.support_), columns):.1f}"
+    row(
+        case,
+        tool,
+        f"{fit:.2f} ({min(result.fits):.2f}-{max(result.fits):.2f}, {len(result.fits)})",
+        f"{fit / median(ours.fits):.1f}" if ours and tool != "dsvm" else "",
+        f"{result.peak / 1e6:.0f}",
+        objective,
+        gap,
+        f"{result.score:.4f}",
+        f"{result.prediction:.3f}",
+        result.scans or "",
+        limit,
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("cases", nargs="*", default=CASES)
+    parser.add_argument("--tools", nargs="+", choices=TOOLS)
+    parser.add_argument("--seconds", type=float, default=10)
+    given = parser.parse_args()
+    print(hardware())
+    times = "Fit, s: median (range, runs)", "x dsvm"
+    answer = "Objective", "Gap", "Score"
+    header("Case", "Tool", *times, "Peak MB", *answer, "Predict, s", "Scans", "x limit")
+    for case in given.cases:
+        problem, ours = load(case), None
+        for tool in given.tools or [it for it in TOOLS if (case, it) not in TOO_SLOW]:
+            result, peak = in_fresh_process(measure, tool, problem, given.seconds)
+            ours = result if tool == "dsvm" else ours
+            report(case, tool, problem, replace(result, peak=peak), ours)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,53 @@
+"""What the benchmarks share: memory sampled from outside, and tables."""
+
+import platform
+import threading
+from collections import Counter
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from dsvm.kernels.threads import usable_cores
+
+
+@contextmanager
+def peaks(pid, every=0.02):
+    """The peak resident bytes of a process and of each descendant, by id; and of their "sum"."""
+    seen, done = Counter(), threading.Event()
+
+    def sample():
+        turn, family = 0, []
+        while not done.wait(every):
+            with suppress(psutil.NoSuchProcess):
+                if turn % 10 == 0:  # listing all processes costs more than the samples
+                    family = [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
+                sizes = Counter({it.pid: it.memory_info().rss for it in family})
+                seen.__ior__(sizes + Counter(sum=sizes.total()))
+            turn += 1
+
+    sampler = threading.Thread(target=sample)
+    sampler.start()
+    try:
+        yield seen
+    finally:
+        done.set()
+        sampler.join()
+
+
+def hardware():
+    info = Path("/proc/cpuinfo")
+    names = [it for it in info.read_text().splitlines() if "model name" in it] if info.exists() else []
+    name = names[0].partition(": ")[2] if names else platform.processor()
+    return f"{name}, {usable_cores()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB"
+
+
+def header(*names):
+    print()
+    row(*names)
+    row(*["---"] * len(names))
+
+
+def row(*cells):
+    """One line of a Markdown table."""
+    print("|", " | ".join(map(str, cells)), "|", flush=True)

@@ -1,0 +1,113 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.metrics.pairwise import pairwise_kernels
+
+from dsvm.kernels.caches import Columns, Gram
+from dsvm.kernels.cells import cell_order
+from dsvm.kernels.functions import COMPILED, Kernel
+from dsvm.kernels.products import SKIPPED, Evaluator, Expansion, matrix
+from dsvm.kernels.rows import Rows
+from dsvm.kernels.threads import Threads
+from dsvm.solver.pool import Pool
+
+THREADS = Threads(2)
+TOLERANCE = {np.float32: 3e-5, np.float64: 1e-12}
+
+
+def reference(kernel, left, right):
+    options = {"gamma": kernel.gamma, "degree": kernel.degree, "coef0": kernel.coef0}
+    return pairwise_kernels(left, right, kernel.name, filter_params=True, **options)
+
+
+def block(rows, columns, density=0.5, seed=0):
+    random = np.random.default_rng(seed)
+    return random.normal(size=(rows, columns)) * (random.random((rows, columns)) < density)
+
+
+@pytest.mark.parametrize("dtype", TOLERANCE)
+@pytest.mark.parametrize("left_form", [np.array, sparse.csr_array])
+@pytest.mark.parametrize("right_form", [np.array, sparse.csr_array])
+@pytest.mark.parametrize("name", COMPILED)
+def test_matrices_and_sums_are_scikit_learns(name, left_form, right_form, dtype):
+    kernel = Kernel(name, gamma=0.1, degree=3, coef0=0.5)
+    for lefts, rights, columns in (1, 1, 1), (131, 25, 7), (300, 197, 40):
+        left, right = block(lefts, columns), block(rights, columns, seed=1)
+        expected = reference(kernel, left, right)
+        error = TOLERANCE[dtype] * max(1, np.abs(expected).max())
+        rows = Rows.of(left_form(left)), Rows.of(right_form(right))
+        found = matrix(kernel, *rows, dtype, THREADS)[:, :lefts].T
+        np.testing.assert_allclose(found, expected, atol=error, rtol=0)
+        weights = block(rights, 3, seed=2)
+        sums = Evaluator(kernel, Expansion(rows[1], sparse.csr_array(weights)), dtype)
+        np.testing.assert_allclose(sums(rows[0], THREADS).T, expected @ weights, atol=20 * error)
+
+
+def test_a_million_sparse_columns_give_the_plain_values():
+    shape = 200, 1_000_000
+    X = sparse.random_array(shape, density=1e-5, format="lil", rng=0)
+    X[:, 5] = 2000 + np.arange(200)[:, None] % 3  # a column that must be centred
+    X, kernel = sparse.csr_array(X), Kernel("rbf", 0.1)
+    found = matrix(kernel, Rows.of(X), Rows.of(X), np.float32, THREADS)[:, :200]
+    np.testing.assert_allclose(found, reference(kernel, X, X), atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", TOLERANCE)
+def test_far_tiles_are_skipped_within_the_stated_bound(dtype):
+    X, kernel = np.random.default_rng(0).random((6000, 2)), Kernel("rbf", 2000.0)
+    rows = Rows.of(X)[cell_order(Rows.of(X), 128)]
+    expansion = Expansion.single(rows[::2], np.ones(3000))
+    skipping = Evaluator(kernel, expansion, np.float64, True, negligible=SKIPPED[np.dtype(dtype)])
+    expected = reference(kernel, X[rows.ids], X[rows.ids[::2]]).sum(axis=1)
+    error = np.abs(skipping(rows, THREADS)[0] - expected).max()
+    assert error < SKIPPED[np.dtype(dtype)] + 1e-10
+    assert skipping.computed < 0.4 * 6000 * 3000
+
+
+@pytest.mark.parametrize("X", [np.zeros((500, 3)), block(500, 3), 2.0 ** np.arange(500)[:, None]])
+def test_a_cell_order_is_a_permutation_even_of_equal_rows_and_outliers(X):
+    assert sorted(cell_order(Rows.of(X), 8)) == list(range(500))
+
+
+def test_cached_columns_give_the_plain_sums():
+    X, kernel, columns = block(300, 10), Kernel("rbf", 0.1), Columns()
+    rows = Rows.of(X)
+    for chosen, new in (slice(0, 50), 50), (slice(30, 90), 40), (slice(10, 80), 0):
+        expansion = Expansion.single(rows[chosen], X[chosen, 0])
+        assert len(columns.missing(expansion.rows)) == new
+        columns.add(kernel, rows, columns.missing(expansion.rows), THREADS)
+        found = np.zeros((1, 300))
+        columns.add_to(found, expansion, THREADS)
+        expected = reference(kernel, X, X[chosen]) @ X[chosen, 0]
+        np.testing.assert_allclose(found[0], expected, atol=1e-5)
+
+
+def test_a_cached_matrix_stays_right_as_it_grows_and_evicts():
+    X, kernel, pool = block(3000, 5), Kernel("rbf", 0.1), Pool(3000)
+    pool.add(Rows.of(X))
+    cache = Gram(kernel, 8 * 2000**2)
+    for ids in np.arange(100), np.arange(50, 1500), np.arange(1200, 3000):
+        assert cache.cover(ids, pool, THREADS)
+        assert set(ids) <= set(cache.ids)
+        assert len(cache.ids) <= 2000
+        held = slice(len(cache.ids))
+        expected = reference(kernel, X[cache.ids], X[cache.ids])
+        np.testing.assert_allclose(cache.values[held, held], expected, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_processor_without_wide_vectors_gets_the_same_model(tmp_path):
+    script = """
+import numpy as np, sklearn.svm, dsvm, dsvm.kernels.simd
+assert dsvm.kernels.simd.VECTOR_BYTES == 64
+X = np.random.default_rng(0).normal(size=(2500, 5))
+y = X[:, 0] * X[:, 1] > 0
+ours, theirs = (it.SVC().fit(X, y).decision_function(X) for it in (dsvm, sklearn.svm))
+assert np.abs(ours - theirs).max() < 5e-3
+"""
+    variables = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", script], env=os.environ | variables, check=True)

@@ -1,0 +1,35 @@
+import threading
+import time
+
+import pytest
+
+from dsvm.kernels.threads import Cancelled, Threads
+
+
+def test_nested_maps_keep_their_order_and_stay_within_the_count():
+    threads, running, most, lock = Threads(3), set(), [0], threading.Lock()
+
+    def leaf(item):
+        with lock:
+            running.add(threading.get_ident())
+            most[0] = max(most[0], len(running))
+        time.sleep(0.005)
+        with lock:
+            running.remove(threading.get_ident())
+        return item
+
+    results = threads.map(lambda a: threads.map(leaf, range(a, a + 6)), range(5))
+    assert results == [list(range(a, a + 6)) for a in range(5)]
+    assert most[0] == 3
+
+
+def test_an_error_in_any_piece_is_raised():
+    with pytest.raises(ZeroDivisionError):
+        Threads(2).map(lambda item: 1 / item, range(-20, 20))
+
+
+def test_cancelled_work_stops_between_pieces():
+    threads, done = Threads(1), []
+    with pytest.raises(Cancelled):
+        threads.map(lambda item: (done.append(item), threads.cancelled.set()), range(9))
+    assert done == [0]

@@ -1,0 +1,51 @@
+"""The dual objective and the KKT gap in float64, from NumPy and scikit-learn alone."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from sklearn.metrics.pairwise import pairwise_kernels
+
+
+class Certificate(NamedTuple):
+    objective: float  # summed over the problems
+    gap: float  # of the worst one
+
+
+def expansion(model, X, support, beta):
+    """K(X, X[support]) beta, where beta is support x problems."""
+    X = X.astype(np.float64)
+    if model.kernel == "linear":
+        return X @ (X[support].T @ beta)
+    if model.kernel == "rbf" and not sparse.issparse(X):
+        X -= X.mean(axis=0)
+    options = {"gamma": model.gamma, "degree": model.degree, "coef0": model.coef0}
+    vectors, step = X[support], max(64, 2_000_000 // max(1, len(support)))
+    blocks = (
+        pairwise_kernels(X[at : at + step], vectors, model.kernel, filter_params=True, **options)
+        for at in range(0, X.shape[0], step)
+    )
+    return np.concatenate([block @ beta for block in blocks])
+
+
+def certificate(model, X, y, weight=1.0):
+    """Of an SVR, a two-class SVC or a one-vs-rest SVC with a numeric gamma; anyone's."""
+    coefficients = model.dual_coef_
+    coefficients = coefficients.toarray() if sparse.issparse(coefficients) else coefficients
+    support, bound = np.asarray(model.support_), np.reshape(model.C * weight, (-1, 1))
+    if hasattr(model, "classes_"):
+        positive = model.classes_[-len(coefficients) :]
+        target, epsilon = np.where(y[:, None] == positive, 1.0, -1.0), 0.0
+        low, high = np.where(target < 0, -bound, 0), np.where(target > 0, bound, 0)
+    else:
+        target, epsilon, low, high = y[:, None], model.epsilon, -bound, bound
+    beta = np.zeros(target.shape)
+    beta[support] = coefficients.T
+    rounding = 1e-6 if coefficients.dtype == np.float32 else 1e-12
+    assert np.all((low * (1 + rounding) <= beta) & (beta <= high * (1 + rounding)))
+    assert np.all(np.abs(beta.sum(axis=0)) <= 1e3 * rounding * np.abs(beta).sum(axis=0))
+    residual = target - expansion(model, X, support, beta[support])
+    up = np.where(beta < high, residual - np.where(beta >= 0, epsilon, -epsilon), -np.inf)
+    down = np.where(beta > low, residual - np.where(beta > 0, epsilon, -epsilon), np.inf)
+    objective = np.sum(beta * (target + residual) / 2 - epsilon * np.abs(beta))
+    return Certificate(float(objective), float(np.max(up.max(axis=0) - down.min(axis=0))))

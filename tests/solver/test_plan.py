@@ -1,0 +1,74 @@
+import re
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import dsvm
+from dsvm.kernels.functions import Traits
+from dsvm.solver.plan import Profile, Resources, make_plan, parse_bytes, usable
+from dsvm.solver.source import Shape
+from tests.solver.scripted import assert_optimal, rings
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(
+    rows=st.integers(1, 10**9),
+    columns=st.integers(1, 5000),
+    problems=st.integers(1, 2000),
+    budget=st.integers(10**6, 10**11),
+    workers=st.integers(1, 1000),
+    threads=st.integers(1, 64),
+)
+def test_a_plan_fits_its_budget_or_names_one_that_does(
+    rows, columns, problems, budget, workers, threads
+):
+    shape = Shape(rows, columns, False, 4 * columns, 1000, 8000 * columns, False)
+    profile = Profile(columns, False, columns, 4 * columns, 16 * columns, Traits(dear=True))
+    try:
+        plan = make_plan(shape, profile, problems, Resources(budget, workers, threads, False))
+    except dsvm.InputError as error:
+        budget = parse_bytes(re.search(r"will do is (\S+B)", str(error))[1])
+        plan = make_plan(shape, profile, problems, Resources(budget, workers, threads, False))
+    shares = [value for name, value in vars(plan).items() if name.endswith("_bytes")]
+    assert min(shares) >= 0
+    assert sum(shares) <= usable(budget)
+
+
+@pytest.mark.parametrize("size", ["2GB", "2 gb", "2G", 2e9, 2_000_000_000, " 2000MB "])
+def test_sizes_are_read_as_people_type_them(size):
+    assert parse_bytes(size) == 2_000_000_000
+
+
+@pytest.mark.parametrize("size", ["", "much", "1.2.3GB", "0", "-1GB", "2PB"])
+def test_other_sizes_are_refused(size):
+    with pytest.raises(dsvm.InputError, match="not a size"):
+        parse_bytes(size)
+
+
+def test_the_smallest_budget_that_a_refusal_names_trains():
+    X, y = rings(2000)
+    with pytest.raises(dsvm.InputError, match="too small") as refusal:
+        dsvm.SVC(memory="1MB").fit(X, y)
+    least = re.search(r"will do is (\S+B)", str(refusal.value))[1]
+    assert_optimal(dsvm.SVC(gamma=0.5, memory=least).fit(X, y), X, y)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+def test_the_arrays_of_a_streamed_fit_stay_within_the_budget(kernel, tmp_path):
+    random = np.random.default_rng(0)
+    X, y = random.standard_normal((400_000, 50), np.float32), random.random(400_000) < 0.5
+    X[y, :4] += 5
+    dsvm.ingest(X, tmp_path / "data", target=y)
+    model = dsvm.SVC(kernel=kernel, gamma=0.005, memory="200MB")
+    model.fit(X[:3000], y[:3000])  # compiling is the interpreter's share
+    tracemalloc.start()
+    try:
+        model.fit(tmp_path / "data")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak <= usable(200_000_000) < X.nbytes
+    assert_optimal(model, X, y)

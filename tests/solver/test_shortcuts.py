@@ -1,0 +1,117 @@
+"""Each shortcut is shown to be active, in a fit whose certificate is recomputed."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+import dsvm
+from dsvm.solver import newton, scan
+from dsvm.solver.shard import Shard
+from tests.solver.scripted import Scripted, assert_optimal, planned, rings, total
+
+
+def spy(owner, name):
+    return mock.patch.object(owner, name, autospec=True, side_effect=getattr(owner, name))
+
+
+def test_rows_sit_out_and_the_certificate_covers_them():
+    X, y = rings(20_000)
+    with spy(Shard, "put") as put:
+        model = dsvm.SVC(C=10, gamma=0.5).fit(X, y)
+    sums = [call.args[2] for call in put.call_args_list]
+    assert min(len(it.active) for it in sums) < 0.5 * len(sums[0].active)
+    assert sums[-1].complete
+    assert_optimal(model, X, y)
+
+
+def test_rows_that_wrongly_sat_out_are_found_by_the_certificate():
+    X, y = rings(20_000)
+    survey = scan._survey
+
+    def forgetful(*arguments):
+        needed = survey(*arguments)
+        needed[::2] = False
+        return needed
+
+    with mock.patch.object(scan, "_survey", forgetful):
+        model = dsvm.SVC(C=10, gamma=0.5).fit(X, y)
+    assert any(record.certified and record.gap > 0.1 for record in model.history_)
+    assert_optimal(model, X, y)
+
+
+def test_far_tiles_are_skipped():
+    X, y = rings(12_000, columns=2)
+    model = dsvm.SVC(C=10, gamma=200).fit(X, y)
+    with mock.patch("dsvm.kernels.functions._FAR", np.inf):
+        plain = dsvm.SVC(C=10, gamma=200).fit(X, y)
+    assert total(model, "entries") < 0.7 * total(plain, "entries")
+    assert_optimal(model, X, y)
+
+
+@pytest.mark.parametrize("room", [{}, {"column_bytes": 3_000_000, "gram_bytes": 8_000_000}])
+def test_caches_save_kernel_values_and_may_overflow(room):
+    X, y = rings(5000, columns=120)
+    X[:, 2:] /= 10
+    with planned(column_bytes=0, gram_bytes=0):
+        plain = dsvm.SVC(C=10, gamma=0.2).fit(X, y)
+    with planned(**room):
+        model = dsvm.SVC(C=10, gamma=0.2).fit(X, y)
+    assert room or total(model, "entries") < 0.8 * total(plain, "entries")
+    assert_optimal(model, X, y)
+
+
+def test_mostly_zero_rows_are_computed_as_sparse_and_full_ones_as_dense():
+    X, y = rings(3000, columns=40)
+    for values, form in (X * (np.abs(X) > 1.5), np.array), (X, sparse.csr_matrix):
+        with spy(Shard, "order") as order:
+            model = dsvm.SVC(gamma=0.05).fit(form(values), y)
+        assert order.call_args.args[1].rows.sparse == (form is np.array)
+        assert_optimal(model, values, y)
+
+
+@pytest.mark.parametrize("name", ["SVC", "SVR"])
+def test_newtons_start_leaves_a_linear_fit_almost_nothing_to_do(name):
+    X, _ = rings(20_000, columns=10)
+    y = X[:, 0] + X[:, 1] + np.random.default_rng(1).normal(size=len(X))
+    y = y > 0.5 if name == "SVC" else y
+    with spy(newton, "start") as start:
+        model = getattr(dsvm, name)(kernel="linear", gamma=1).fit(X, y)
+    assert start.called
+    assert model.n_iter_ <= 2
+    assert_optimal(model, X, y)
+
+
+def test_float32_gives_way_where_it_cannot_resolve_tol():
+    X, y = rings(4000, columns=2)
+    model = dsvm.SVC(C=1e4, gamma=0.5, tol=1e-5).fit(X, y)
+    assert sum(record.certified for record in model.history_) > 1
+    assert_optimal(model, X, y)
+
+
+def test_residuals_go_to_scratch_files_which_are_removed(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    X, y, files = *rings(6000), []
+    with planned(residual_bytes=20_000, resident_bytes=0, chunk_rows=500):
+        model = dsvm.SVC(gamma=0.5, callback=lambda _: files.extend(tmp_path.glob("*/*"))).fit(X, y)
+    assert files
+    assert not list(tmp_path.iterdir())
+    assert model.history_[-1].bytes_read >= X.nbytes
+    assert_optimal(model, X, y)
+
+
+def test_scratch_that_cannot_be_written_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "gone"))
+    with planned(residual_bytes=0), pytest.raises(dsvm.StorageError, match="scratch folder"):
+        dsvm.SVC().fit(*rings(3000))
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+def test_free_rows_that_outgrow_the_working_set_take_turns(kernel):
+    X, y = rings(1500, columns=500 if kernel == "linear" else 6)
+    transport = Scripted(2)
+    with planned(transport, pool_rows=200, working_rows=200, core_rows=200, chunk_rows=400):
+        model = dsvm.SVC(C=0.01 if kernel == "linear" else 10, gamma=1, kernel=kernel).fit(X, y)
+    assert model.history_[-1].free > 200 >= max(record.working_set for record in model.history_)
+    assert_optimal(model, X, y)
