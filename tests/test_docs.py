@@ -1,4 +1,4 @@
-"""The manual's snippets run, each page from top to bottom in an empty folder, and its links hold."""
+"""The manual's snippets run, each page from the top in an empty folder, and its links hold."""
 
 import os
 import re

@@ -38,7 +38,10 @@ def test_imports_point_downwards(layer):
 
 @pytest.mark.parametrize(
     ("module", "heavy"),
-    [("dsvm.cli.main", {"numpy", "numba", "sklearn", "dask"}), ("dsvm.cluster.remote", {"sklearn"})],
+    [
+        ("dsvm.cli.main", {"numpy", "numba", "sklearn", "dask"}),
+        ("dsvm.cluster.remote", {"sklearn"}),
+    ],
 )
 def test_help_and_workers_import_only_what_they_need(module, heavy):
     script = f"import sys, {module}; print(*sys.modules)"

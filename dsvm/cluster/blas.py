@@ -16,7 +16,7 @@ _lock = threading.Lock()
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """dsvm's threads use every core already. Jobs may overlap, so the last one out restores BLAS."""
+    """dsvm's threads use every core. Jobs may overlap, so the last one out restores BLAS."""
     global _users, _limiter
     with _lock:
         _users += 1

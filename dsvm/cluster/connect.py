@@ -18,8 +18,6 @@ LOOPBACK = "127.0.0.1"
 DASHBOARD_PORT = 8787  # Dask's usual one; it takes a free port if this is in use
 CONNECT_SECONDS = 5
 NANNY_VARIABLES = ("PYTHONHASHSEED", "__DASK_PARENT_PID")  # beside those in its configuration
-WORKER_BYTES = 400 * 10**6  # the interpreter and its imports, on top of dsvm's budget
-PAUSE_FRACTION = 0.7  # Dask pauses a worker at 80% of its limit, and dsvm's memory cannot spill
 
 
 @contextmanager
@@ -76,14 +74,15 @@ def _join(address: str) -> "Client":
 @contextmanager
 def _start(workers: int | None, memory: int | str | None, dashboard: bool) -> Iterator["Client"]:
     from dask.system import CPU_COUNT
-    from dask.utils import parse_bytes
     from distributed import Client, LocalCluster
     from distributed.system import MEMORY_LIMIT
+
+    from dsvm.solver.plan import limit_for, parse_bytes
 
     workers = workers or CPU_COUNT
     limit = MEMORY_LIMIT // workers
     if memory is not None:
-        limit = min(int((parse_bytes(memory) + WORKER_BYTES) / PAUSE_FRACTION), MEMORY_LIMIT)
+        limit = min(limit_for(parse_bytes(memory)), MEMORY_LIMIT)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"Port \d+ is already in use")
         cluster = LocalCluster(

@@ -48,7 +48,7 @@ _watchers: set[Any] = set()
 
 def run(version: str, job: str, client: str, message: Sealed) -> bytes | None:
     """Handle a pickled envelope. None says that this worker no longer has what it builds on."""
-    host = get_worker()
+    host: Any = get_worker()
     if version != dsvm.__version__:
         raise ClusterError(
             f"The worker {host.address} has dsvm {dsvm.__version__}, and this process has "

@@ -42,7 +42,8 @@ class DaskTransport:
     in_process = False
 
     def __init__(self, client: Client, memory: int | None) -> None:
-        self.client, self.memory = client, memory
+        self.client: Any = client  # its loop and scheduler are typed as optional
+        self.memory = memory
         self.budget = memory or default_memory()
         self._job = uuid.uuid4().hex
         self._flights: dict[str, _Flight] = {}

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -51,7 +52,7 @@ class Kernel:
         """K (left x right) of a kernel that is not compiled."""
         if self.function is None:
             return left.flat.values.reshape(-1, left.width)[np.ix_(left.index, right.ids)]
-        values = self.function(*(rows.block().astype(np.float64) for rows in (left, right)))
+        values: Any = self.function(*(rows.block().astype(np.float64) for rows in (left, right)))
         values = values.toarray() if sparse.issparse(values) else np.asarray(values)
         if values.shape != (len(left), len(right)):
             raise InputError(

@@ -232,7 +232,7 @@ class Evaluator:
             )
 
     def __call__(self, left: Rows, threads: Threads, boxes: Array = _NO_BOXES) -> Array:
-        """The functions' values, functions x rows, summed in float64. `boxes_of(left)` may be given."""
+        """The values, functions x rows, summed in float64. `boxes` may be `boxes_of(left)`."""
         right = self.expansion.rows
         if not len(left) or not len(right):
             return np.zeros((self.functions, len(left)))

@@ -112,11 +112,11 @@ class Rows:
     @classmethod
     def of(cls, block: Block, ids: Array | None = None) -> "Rows":
         count, width = block.shape
-        parts = (
+        values, columns, starts = (
             (block.data, block.indices, block.indptr) if sparse.issparse(block) else (block, (), ())
         )
         index = np.arange(count)
-        return cls(flat(*parts, width), index, index if ids is None else ids)
+        return cls(flat(values, columns, starts, width), index, index if ids is None else ids)
 
     @staticmethod
     def bytes_of(block: Block) -> int:

@@ -11,14 +11,16 @@ from typing import Any
 
 import numpy as np
 from llvmlite import binding, ir
-from numba import config, types
+from numba import config, extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
+
+intrinsic: Any = extending.intrinsic  # its callers leave out the first argument
 
 
 def _vector_bytes() -> int:
     """Six vectors must fit the register file with room to spare: see `tiles._dense_dots`."""
-    features = config.CPU_FEATURES
+    features = config.CPU_FEATURES  # type: ignore[attr-defined]
     if features is None:
         features = binding.get_host_cpu_features().flatten()
     return 4 * 64 if "+avx512f" in features else 64

@@ -27,7 +27,7 @@ from dsvm.kernels.simd import (
 LINEAR, POLY, RBF, SIGMOID, LAPLACIAN = range(5)  # in the order of functions.COMPILED
 BAND = 24
 TILE_ROWS = 2 * lanes_of(np.float32)  # half as many in float64
-u64 = np.uint64  # an unsigned index spares the test for a negative one
+u64: Any = np.uint64  # an unsigned index spares the test for a negative one
 
 
 class Packed(NamedTuple):
@@ -216,7 +216,7 @@ def _sparse_dots(scratch: Scratch, right: Packed, first: int, count: int) -> Non
 @inner
 def _function(x: Any, kind: int, degree: int, like: Array) -> Any:
     """The kernel's value from its argument."""
-    if kind == RBF or kind == LAPLACIAN:
+    if kind == RBF or kind == LAPLACIAN:  # noqa: SIM109  (`in` would compile to a loop)
         return exp2(minimum(0.01, x))  # rounding errs both ways: a cut at 0 would bias K_ii
     if kind == POLY:
         power = fill(like, 1)

@@ -60,7 +60,7 @@ class Transport(Protocol):
     def submit(self, worker: str, envelope: Envelope) -> None: ...
 
     def wait(self, watch: Callable[[], None]) -> list[Ending]:
-        """The tasks that have ended; after about a second, possibly none. Raises what they raise."""
+        """The tasks that have ended, or none after about a second. Raises what they raise."""
 
     def release(self) -> None:
         """Stop all tasks, and free all that the workers hold."""
@@ -91,7 +91,7 @@ class Crew:
         self.source, self.transport = source, transport
         self.members: dict[str, Member] = {}
         self.deadline: float | None = None
-        self.spent: Counter[str] = Counter()  # since the last round's record
+        self.spent: Any = Counter()  # since the last round's record
         self.lost = 0
         self._setup: Setup | None = None
         self._shards = Shards(0, 1)
@@ -208,7 +208,7 @@ class Crew:
             bundle = bundles.pop(name, None) or (orphans.popleft() if orphans else None)
             return None if bundle is None else (bundle, request(tuple(items[at] for at in bundle)))
 
-        results = {}
+        results: dict[int, Any] = {}
         for _, bundle, reply in self._run(take, orphans.append, lambda: bool(bundles or orphans)):
             results.update(zip(bundle, reply.result, strict=True))
         return [results[at] for at in range(len(items))]
@@ -275,7 +275,7 @@ class Crew:
             entries=meter.entries,
             bytes_read=meter.bytes_read,
             bytes_sent=bytes_sent,
-            worker_seconds=reply.cpu_seconds,  # type: ignore[arg-type]
+            worker_seconds=reply.cpu_seconds,
         )
         if member := self.members.get(name):
             member.resident, member.memory = reply.resident, reply.memory

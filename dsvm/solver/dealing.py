@@ -13,14 +13,18 @@ from scipy import sparse
 from dsvm.arrays import Array
 from dsvm.kernels.cells import cell_order
 from dsvm.solver.crew import Crew
-from dsvm.solver.descent import Order, Outcome
+from dsvm.solver.descent import NEGLIGIBLE, Order, Outcome
 from dsvm.solver.mixing import mix
 from dsvm.solver.optimality import raise_violations
 from dsvm.solver.plan import Plan
 from dsvm.solver.requests import Cross, Crossing, Optimise
 from dsvm.solver.working_set import WorkingSet
-from dsvm.tune import T
 
+_DEALS = 8  # at most, between two scans
+_GROUP_GAP = 0.03  # a group is solved to this share of the gap: the others' steps undo more
+_GROUP_SWEEPS = 2
+_FIRST_SPREAD, _LEAST_SPREAD = 0.1, 0.02  # d, as a share of the gap
+_POOR = 0.7  # a deal that leaves more of the gap is followed by a solve of the worst rows
 _SNAP = 1e-6  # of a step: the programme's weights come this close to 0 and 1, not onto them
 
 
@@ -33,37 +37,31 @@ def deal(crew: Crew, plan: Plan, order: Order) -> Iterator[Outcome]:
     """The working set after each deal, until its gap is the order's target."""
     rows, random = order.rows, np.random.default_rng(order.seed)
     now = rows.standing()
-    w0, spread = _mean_price(rows), T.d0 * now.gap
-    for _ in range(T.deals):
+    w0, spread = _mean_price(rows), _FIRST_SPREAD * now.gap
+    for _ in range(_DEALS):
         seed, gap = int(random.integers(2**31)), now.gap
         members = _groups(crew, plan, rows, w0, seed)
-        target = max(T.dealgap * gap, order.target * 0.5)
+        target = max(_GROUP_GAP * gap, order.target * 0.5)
         prices = w0 + spread, w0 - spread
         outcomes = optimise(
-            crew, [Order(rows[it], target, seed, prices, T.sweeps) for it in members]
+            crew, [Order(rows[it], target, seed, prices, _GROUP_SWEEPS) for it in members]
         )
         steps = sum(outcome.steps for outcome in outcomes)
-        mixed, sums, weights = _combine(crew, plan, rows, members, outcomes, target)
+        mixed, sums = _combine(crew, plan, rows, members, outcomes, target)
         improved = rows.gain(mixed) > 0
         rows = mixed if improved else rows
         # A higher price buys less: move w0 to where the two totals interpolate to zero.
         shift = spread * sums.sum() / max(sums[1] - sums[0], 1e-300)
         shift = float(np.clip(shift, -4 * spread, 4 * spread))
         now = rows.standing()
-        g1 = now.gap
-        if now.gap > max(order.target, T.poor * gap):
+        if now.gap > max(order.target, _POOR * gap):
             # Convergence rests on this: the worst rows, wherever they lie, are solved together.
-            sweeps = T.fix * plan.core_rows / len(rows)
+            sweeps = plan.core_rows / len(rows)
             (outcome,) = optimise(crew, [Order(rows, order.target, seed, sweeps=sweeps)])
             rows, steps = outcome.ends[0], steps + outcome.steps
             now = rows.standing()
-        if T.verbose > 1:
-            print(
-                f"    deal {gap:.4f} -> {g1:.4f} -> {now.gap:.4f} w0 {w0:.4f} d {spread:.4f} shift {shift:.4f} steps {[o.steps for o in outcomes]} free {rows.free.sum()}",
-                weights.round(2)[:8],
-            )
         w0 = float(np.clip(w0 + shift, min(now.bottom, now.top), max(now.bottom, now.top)))
-        spread = max(abs(shift), spread * T.dshrink, T.dmin * now.gap)
+        spread = max(abs(shift), spread / 2, _LEAST_SPREAD * now.gap)
         yield Outcome((rows,), steps)
         if now.gap <= order.target:
             return
@@ -96,7 +94,7 @@ def _combine(
     members: list[Array],
     outcomes: list[Outcome],
     target: float,
-) -> tuple[WorkingSet, Array, Array]:
+) -> tuple[WorkingSet, Array]:
     """The best mix of the groups' steps, and the total change of the sum at each price."""
     ends = np.empty((2, len(rows)))  # the multipliers at each price
     group = np.empty(len(rows), np.int64)
@@ -109,7 +107,7 @@ def _combine(
     steps = ends - rows.beta
     members = [it[outcome.layout] for it, outcome in zip(members, outcomes, strict=True)]
     changed = np.concatenate(members)
-    changed = changed[steps.any(axis=0)[changed]]
+    changed = changed[steps[:, changed].any(axis=0)]
     columns = (2 * group[changed, None] + [0, 1]).ravel()
     table = sparse.csr_array(
         (steps[:, changed].T.ravel(), columns, 2 * np.arange(len(changed) + 1)),
@@ -123,7 +121,7 @@ def _combine(
             others = group[changed] != number
             right = rows.ids[changed[others]]
             crossings.append(
-                Crossing(rows.ids[inside], right, table[others], dtype, T.negl * target)
+                Crossing(rows.ids[inside], right, table[others], dtype, NEGLIGIBLE * target)
             )
         crossed = crew.share(Cross, crossings, [len(inside) for inside in members])
         for inside, values in zip(members, crossed, strict=True):
@@ -140,11 +138,7 @@ def _combine(
     weights = mix((curvature + curvature.T) / 2, slope, sums)
     beta = rows.beta + (steps * weights.reshape(-1, 2)[group].T).sum(axis=0)
     residual = rows.residual - np.einsum("k,ki->i", weights, effects)
-    return (
-        rows.moved(_settle(rows, beta, steps), residual),
-        sums.reshape(-1, 2).sum(axis=0),
-        weights,
-    )
+    return rows.moved(_settle(rows, beta, steps), residual), sums.reshape(-1, 2).sum(axis=0)
 
 
 def _settle(rows: WorkingSet, beta: Array, steps: Array) -> Array:
@@ -160,9 +154,5 @@ def _settle(rows: WorkingSet, beta: Array, steps: Array) -> Array:
     room = np.minimum(room, np.abs(beta)) * ((beta > rows.low) & (beta < rows.high))
     if room.sum() <= abs(excess):
         return rows.beta if excess else beta
-    return beta - excess * room / room.sum() if T.spreadfix else _take(beta, room, excess)
-
-
-def _take(beta: Array, room: Array, excess: float) -> Array:
-    room = room * (np.cumsum(room) - room <= 1e3 * abs(excess))
+    room = room * (np.cumsum(room) - room <= 1e3 * abs(excess))  # so that few rows change
     return beta - excess * room / room.sum()

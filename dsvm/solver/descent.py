@@ -21,8 +21,22 @@ from dsvm.solver.optimality import raise_violations
 from dsvm.solver.steps import RESIDUAL, WORK_ROWS, Core, take_steps
 from dsvm.solver.values import Values, Workshop
 from dsvm.solver.working_set import WorkingSet
-from dsvm.tune import T
 
+# Sizes of cores are one under a multiple of the padding, which leaves room for the row of zeros.
+_CORE = 1023  # the least: its float32 matrix stays in the processor's cache
+_ALL_FREE = 4095  # up to this size a core holds every free row
+_SOME_FREE = 2047  # beyond it, the size of one that holds some
+_ROOM = 0.2  # for violators beside the free rows, as a share of those
+_WHOLE = 1.6  # a working set up to this many cores long is a single one: that saves products
+# The worst violators alone zigzag. With this share of random free rows, noisy classes took a third
+# of the rounds.
+_ANCHORS = 0.5
+_CORE_GAP = 0.1  # a core is solved to this share of the working set's gap
+_CELL_GAP = 0.05  # and a cell to this
+_NEAR = 0.5  # of the gap: rows that are further from violating stay out of the cells
+_LEAF = 64  # rows that share a bounding box
+NEGLIGIBLE = 0.1  # of the target: what skipped tiles may add up to
+_CORE_STEPS = 30  # for each row, before the core is chosen anew
 _CALL_WORK = 1e9  # steps x rows between two looks at whether to stop: about 0.3 s
 _HULL_ROWS = 1500
 _HEADROOM = 1e-4  # products of kernel values must be finite too
@@ -51,10 +65,10 @@ class Descent:
         self.order, self.shop = order, shop
         self.random = np.random.default_rng(order.seed)
         self.layout = np.arange(len(rows))
-        if shop.traits.local and len(rows) > T.core:
-            self.layout = cell_order(rows, T.leaf, order.seed)
+        if shop.traits.local and len(rows) > _CORE:
+            self.layout = cell_order(rows, _LEAF, order.seed)
         self.start = order.rows[self.layout]
-        self.values = Values(shop, rows[self.layout], T.negl * order.target)
+        self.values = Values(shop, rows[self.layout], NEGLIGIBLE * order.target)
         self.ends = [self.start] * max(1, len(order.prices))
         self.steps, self.most_steps = 0, 50_000 + 500 * len(rows)
         self.travelled = 0.0  # the squared length of all float32 steps: rounding grows with it
@@ -94,9 +108,9 @@ class Descent:
             if gap <= target:
                 return
             free = self.ends[0].free
-            frees = np.count_nonzero(free)
-            size = max(T.core, padded(frees + max(256, int(T.room * frees))) - 1)
-            if count <= min(most, T.whole * size):
+            frees = int(np.count_nonzero(free))
+            size = max(_CORE, padded(frees + max(256, int(_ROOM * frees))) - 1)
+            if count <= min(most, _WHOLE * size):
                 yield np.arange(count), max(target, 1e-3 * gap)
                 continue
             chosen = np.zeros(count, bool)
@@ -104,31 +118,31 @@ class Descent:
             if self.start.rule.finds_epsilon:  # each side of zero has a worst pair of its own
                 for side in (self.ends[0].beta > 0, self.ends[0].beta < 0, self.ends[0].beta == 0):
                     chosen[np.argmax(np.where(side, wants, -np.inf), axis=1)] = True
-            if size <= min(most, T.most):
+            if size <= min(most, _ALL_FREE):
                 chosen |= free
             else:
-                size = min(most, T.core2)
+                size = min(most, _SOME_FREE)
                 anchors = np.flatnonzero(free)
-                chosen[self.random.choice(anchors, min(frees, int(T.anchor * size)), False)] = True
+                chosen[self.random.choice(anchors, min(frees, int(_ANCHORS * size)), False)] = True
             for side in range(2):
                 wanted = (size - np.count_nonzero(chosen)) // (2 - side)
                 wants[side, chosen] = -np.inf
                 chosen[np.argpartition(wants[side], count - wanted - 1)[count - wanted :]] = True
-            yield np.flatnonzero(chosen), max(target, T.inner * gap)
+            yield np.flatnonzero(chosen), max(target, _CORE_GAP * gap)
 
     def _cells(self) -> Iterator[tuple[Array, float]]:
         """Cores of nearby rows, which is where a local kernel couples them."""
-        target, size = self.order.target, min(T.cell, self.shop.core_rows)
+        target, size = self.order.target, min(_CORE, self.shop.core_rows)
         while True:
             gap, wants = self._violations()
             if gap <= target:
                 return
             want = wants.max(axis=0)
-            near = np.flatnonzero((want > -T.near * gap) | self.ends[0].free)
+            near = np.flatnonzero((want > -_NEAR * gap) | self.ends[0].free)
             near = np.roll(near, self.random.integers(size))  # so that the borders move
             for core in np.array_split(near, math.ceil(len(near) / size)):
                 if want[core].max() > target / 2:
-                    yield core, max(target * T.cellfloor, T.cellinner * gap)
+                    yield core, max(target, _CELL_GAP * gap)
 
     def _solve(self, core: Array, tol: float) -> bool:
         """Optimise the core at each price. Returns whether any multiplier moved."""
@@ -175,7 +189,7 @@ class Descent:
         count, prices = len(parts[0]), self.order.prices
         work = aligned(WORK_ROWS * gram.shape[1], gram.dtype).reshape(WORK_ROWS, -1)
         betas = np.stack([part.beta for part in parts])
-        most = int(min(_CALL_WORK / (count + 256), T.percall * count + 20_000))
+        most = int(min(_CALL_WORK / (count + 256), _CORE_STEPS * count + 20_000))
         for number, part in enumerate(parts):
             work[RESIDUAL] = 0
             work[RESIDUAL, :count] = part.residual - (
@@ -189,9 +203,6 @@ class Descent:
             with self.shop.meter.timing("solve"):
                 steps, _ = take_steps(core, part.rule, bool(prices), guess, tol, most)
             self.steps += steps
-            T.count("steps", steps)
-            T.count("steprows", steps * count)
-            T.count("cores", 1)
             size = np.abs(betas[number]).max() * np.diagonal(gram).max()
             if (steps == most or size > 1e9) and np.isinf(part.high).any():
                 self._check_margin(part, betas[number])

@@ -28,7 +28,7 @@ _TRIALS = np.array([0, *(0.25 ** np.arange(7, 0, -1)), 0.5, 1, 2])  # lengths of
 
 
 def suits(task: Task, plan: Plan) -> bool:
-    """It takes many passes, so the rows must be resident. Small, well-scaled sets do not need it."""
+    """It takes many passes, so rows must be resident. Small, well-scaled sets do not need it."""
     batch = task.batch
     return (
         task.kernel.name == "linear"
@@ -130,7 +130,7 @@ def start(scanner: Scanner, tol: float) -> list[Progress]:
 
     def over_rows(points: list[Point]) -> list[Array]:
         results = scanner.visit("start", partial(_pass, batch, points))
-        return [sum(parts) for parts in zip(*results, strict=True)]
+        return [np.sum(parts, axis=0) for parts in zip(*results, strict=True)]
 
     lows, highs = zip(*scanner.visit("start", _targets), strict=True)
     middle, spread = (max(highs) + min(lows)) / 2, max(highs) - min(lows)

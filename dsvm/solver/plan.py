@@ -12,14 +12,16 @@ from dsvm.errors import InputError
 from dsvm.kernels.functions import Traits
 from dsvm.solver.source import Shape
 from dsvm.solver.steps import MOST_ROWS
-from dsvm.tune import T
 
 INTERPRETER = 400_000_000  # Python with Dask, Numba and scikit-learn, before any data
-_SAFE_SHARE = 0.7  # of a worker's limit: Dask pauses a worker at 0.8
+_SAFE_SHARE = 0.7  # of a worker's limit: Dask pauses a worker at 0.8, and cannot spill a shard
 _CHUNK_BYTES = 32 << 20  # of a streamed chunk: larger ones read no faster
 _CHUNK_ROWS = 1 << 18
 _LEAST_ROWS = 128  # of a chunk, a core and a working set
 _ENTRY_BYTES = 500  # for each row of a working set: candidates, multipliers, steps, messages
+_DEAL_LOCAL = 4096  # with a local kernel, groups hardly interact and dealing pays from here
+_DEAL_FAR = 12_000  # with any other, only if it brings in more workers
+_MOST_GROUPS = 64  # the programme that mixes their steps grows with the cube
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
@@ -55,6 +57,11 @@ def budget_within(limit: int) -> int:
     """The largest budget that keeps a whole process safely under `limit`."""
     arrays = max(int(_SAFE_SHARE * limit) - INTERPRETER, 16_000_000)
     return min(arrays + INTERPRETER, 4 * arrays)
+
+
+def limit_for(budget: int) -> int:
+    """The limit of a worker that is started for this budget, with an interpreter to spare."""
+    return int((budget + INTERPRETER) / _SAFE_SHARE)
 
 
 class Resources(NamedTuple):
@@ -225,10 +232,9 @@ def _plan(shape: Shape, profile: Profile, problems: int, resources: Resources) -
     left -= residuals
     resident = min(int(1.2 * shard * resident_row_bytes(profile)), left)
     caches = left - resident if profile.traits.dear else 0
-    groups = max(1, min(T.groups or workers * threads, 64))
-    plan = Plan(
+    groups = min(workers * threads, _MOST_GROUPS)
+    deal_rows = _DEAL_LOCAL if profile.traits.local else _DEAL_FAR if workers > 1 else rows
+    return Plan(
         resources, profile, rows, chunk, read_ahead, problems, pool_rows, working_rows, core_rows,
-        T.dealrows if profile.traits.local else T.dealfar if workers > 1 else rows, groups,
-        reading, tiles, working, residuals, resident, caches // 2, caches // 2,
+        deal_rows, groups, reading, tiles, working, residuals, resident, caches // 2, caches // 2,
     )  # fmt: skip
-    return plan

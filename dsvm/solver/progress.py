@@ -15,7 +15,6 @@ from dsvm.solver.pool import among, union
 from dsvm.solver.problem import Batch
 from dsvm.solver.survey import Findings
 from dsvm.solver.working_set import WorkingSet
-from dsvm.tune import T
 
 # A problem has stalled when its gap has not fallen by this factor, in so many two-variable steps
 # (LIBSVM gives up after 1e7 in all) or in so many rounds that gained nothing.
@@ -89,7 +88,9 @@ class Progress:
             objective = totals[survey.LINEAR] - spent - norm / 2
             rows, outside = int(totals[survey.ROWS]), int(totals[survey.OUTSIDE])
             new = replace(new, objective=objective, norm=norm, rows=rows, outside=outside)
-        assured = new.objective - 2 * rounding * float(np.square(self.beta).sum())
+        # Errors of float32 are partly random, and partly a bias that all rows share.
+        doubt = 2 * np.square(self.beta).sum() + np.abs(self.beta).sum()
+        assured = new.objective - rounding * float(doubt)
         new = replace(new, assured=assured if new.certified else max(assured, self.assured))
         if now.gap < _HEADWAY * self.best_gap and len(self.ids):
             new = replace(new, best_gap=now.gap, idle_steps=0, idle_rounds=0)

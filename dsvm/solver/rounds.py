@@ -19,9 +19,11 @@ from dsvm.solver.problem import Task
 from dsvm.solver.progress import Progress, as_table
 from dsvm.solver.records import Reason, Settings, Solution
 from dsvm.solver.scanner import Scanner
-from dsvm.solver.swap import quotas, swap
+from dsvm.solver.swap import SMALL, quotas, swap
 from dsvm.solver.working_set import WorkingSet
-from dsvm.tune import T
+
+_ROUND_GAP = 0.1  # a working set is solved to this share of its problem's gap
+_LAST_GAP = 0.5  # of tol, and no further: the rows outside the set need the rest
 
 
 def solve(crew: Crew, task: Task, settings: Settings, start: Any = None) -> Solution:
@@ -86,8 +88,8 @@ class Rounds:
 
     def run(self, start: list[Progress] | None) -> None:
         self._start(start)
-        rounds_left = self.journal.settings.max_rounds
-        rounds_left = np.inf if rounds_left is None else rounds_left
+        most = self.journal.settings.max_rounds
+        rounds_left = np.inf if most is None else most
         going = [
             at for at, it in enumerate(self.problems) if not (it.certified and it.gap <= self.tol)
         ]
@@ -95,7 +97,7 @@ class Rounds:
             return
         unproven, recorded = list(going), len(self.state.history)
         # Float32 serves until the gap looks closed, or until its rounding would hide the gap.
-        exact = self.task.kernel.name == "linear" or self.plan.rows <= T.small or not rounds_left
+        exact = self.task.kernel.name == "linear" or self.plan.rows <= SMALL or not rounds_left
         exact = self._scan(going, exact or not self.task.kernel.compiled)
         while rounds_left:
             rounds_left -= 1
@@ -178,8 +180,8 @@ class Rounds:
         """Solve each working set to a share of its problem's gap. Returns the number of deals."""
         problems, orders = self.problems, {}
         for at, rows in sets.items():
-            target = T.ratio * problems[at].gap if len(rows) < problems[at].rows else 0.0
-            target = max(target, T.final * self.tol)
+            target = _ROUND_GAP * problems[at].gap if len(rows) < problems[at].rows else 0.0
+            target = max(target, _LAST_GAP * self.tol)
             orders[at] = Order(rows, target, seed=len(self.state.history))
         side_by_side = len(sets) >= self.plan.groups and not self.plan.profile.traits.local
         dealt = [at for at, rows in sets.items() if len(rows) > self.plan.deal_rows]

@@ -17,7 +17,7 @@ from dsvm.solver.worker import Worker
 
 @dataclass(frozen=True)
 class Change:
-    """Takes sums stamped `before` (None: from zero, with all rows active) to those stamped `after`."""
+    """Takes sums stamped `before` (None: zero, with all rows active) to those stamped `after`."""
 
     before: int | None
     after: int

@@ -20,9 +20,10 @@ from dsvm.solver.requests import Visit, pick_rows, sum_rows
 from dsvm.solver.scan import Change, Inquiry, Scan
 from dsvm.solver.survey import Findings, Question, Report
 from dsvm.solver.swap import quotas
-from dsvm.tune import T
 
 _RATE = 3e10  # multiply-adds a second on one thread: only to size tasks
+# A row sits out if it is further from violating than these shares of the gap and of the first gap.
+_SIT_OUT, _SIT_OUT_FIRST = 0.5, 0.05
 
 
 @dataclass
@@ -87,12 +88,12 @@ class Scanner:
     def _question(self, progress: Progress, problem: int, seed: int) -> Question:
         rule = progress.rule(self.task.batch, problem)
         epsilon = progress.epsilon if rule.finds_epsilon else rule.epsilon
-        margin = T.shrink * progress.gap + T.shrinkfloor * progress.first_gap
+        margin = _SIT_OUT * progress.gap + _SIT_OUT_FIRST * progress.first_gap
         if progress.best_gap == math.inf:  # the first gap says nothing of how far residuals move
             margin = math.inf
         if not len(progress.ids):
-            return Question(math.nan, epsilon, math.inf, seed, 1.0)
-        return Question(progress.w0, epsilon, margin, seed, float(T.power))
+            return Question(math.nan, epsilon, math.inf, seed)
+        return Question(progress.w0, epsilon, margin, seed)
 
     def _update(self, problems: Sequence[Progress], exact: bool) -> list[Change]:
         """What takes the workers' sums to these multipliers; nothing if they must be rebuilt."""

@@ -133,7 +133,7 @@ class Shard:
     def order(self, held: Held) -> Array:
         if held.order is None:
             batch = self.task.batch
-            takes_part = (batch.low < batch.high).any(axis=0)[held.labels.kind]
+            takes_part = np.asarray((batch.low < batch.high).any(axis=0))[held.labels.kind]
             order = np.flatnonzero(takes_part & (held.labels.weight > 0))
             if self.plan.profile.traits.local and self.plan.rows > self.plan.core_rows:
                 order = order[cell_order(held.rows[order], 128)]
@@ -144,7 +144,7 @@ class Shard:
         return self._stamps.get(number)
 
     def take(self, number: int) -> Sums:
-        """The sums, which are forgotten until `put`: a task that breaks off leaves no half update."""
+        """The sums, forgotten until `put`: a task that breaks off leaves no half update."""
         del self._stamps[number]
         if number in self._sums:
             self._sums_bytes -= self._sums[number].nbytes

@@ -38,7 +38,7 @@ def gathered(parts: list[list[Sparse]]) -> list[Progress]:
 
 
 def filled(scanner: Scanner) -> list[Progress]:
-    """The start that `Batch.fill` asks for. Each chunk takes its share, in as few rows as it can."""
+    """The start that `Batch.fill` asks for. Each chunk takes its share, in few rows."""
     return gathered(list(scanner.visit("start", partial(_fill, scanner.task.batch))))
 
 

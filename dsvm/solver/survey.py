@@ -32,7 +32,6 @@ class Question(NamedTuple):
     epsilon: float
     margin: float  # rows further than this from violating may sit out
     seed: int
-    power: float
 
 
 class Found(NamedTuple):
@@ -115,8 +114,7 @@ def _survey(
             # Strictly the worst rows are often outliers that resemble each other. Drawing them
             # with a chance in proportion to their violation took 17 rounds on a9a, not 43.
             totals[VIOLATORS] += category != FREE
-            u = _uniform(labels.first + active[k], question.seed)
-            key = key / u if question.power == 1 else key / u**question.power
+            key /= _uniform(labels.first + active[k], question.seed)
         marks[0, k] |= key > -question.margin
         if key > found.floors[category]:
             _note(out, count, category, key, row)

@@ -8,24 +8,29 @@ from dsvm.solver.plan import Plan
 from dsvm.solver.progress import Progress
 from dsvm.solver.survey import Findings, best
 from dsvm.solver.working_set import WorkingSet
-from dsvm.tune import T
 
+SMALL = 2048  # so few rows are one working set, in float64 from the start
+_FIRST, _FIRST_LOCAL = 8192, 20_000  # rows that may always enter; a local kernel's are cheaper
+_GROWTH = 2  # times the support vectors may enter, if that is more
+# Rows that nearly violate are next, so more enter than violate: some for each violator, some for
+# each free row, and some in any case.
+_PER_VIOLATOR, _PER_FREE, _ALWAYS = 1.5, 0.2, 512
 _FREE_SHARE = 0.75  # of the largest working set; more free rows take turns
 
 
 def quotas(progress: Progress, plan: Plan) -> tuple[int, int, int]:
     """How many free rows, rows that would rise and rows that would fall a scan should report.
 
-    As many may enter as there are support vectors. With fewer, problems that have most of them
+    The quota grows with the support vectors. With a fixed one, problems that have most of them
     at the bound take hundreds of scans.
     """
     room = plan.working_rows
-    if room == plan.rows <= T.small:
+    if room == plan.rows <= SMALL:
         return room, room, room
     room -= len(survey.Findings((0, 0, 0)).worst)
     free = int(_FREE_SHARE * room) if plan.working_rows < plan.rows else plan.rows
-    first = T.firstlocal if plan.profile.traits.local else T.first
-    entering = max(first, int(T.grow * len(progress.ids)))
+    first = _FIRST_LOCAL if plan.profile.traits.local else _FIRST
+    entering = max(first, _GROWTH * len(progress.ids))
     if plan.working_rows < plan.rows:
         entering = min(entering, room - min(free, progress.free))
     return free, entering // 2, entering // 2
@@ -34,9 +39,8 @@ def quotas(progress: Progress, plan: Plan) -> tuple[int, int, int]:
 def swap(progress: Progress, findings: Findings, rule: Rule, plan: Plan) -> WorkingSet:
     table = findings.prune()
     free, up, down = (table[table[:, survey.CATEGORY] == it] for it in range(3))
-    if progress.rows > T.small or plan.working_rows < plan.rows:
-        # Beyond the violators, some rows that nearly violate: they are next.
-        wanted = int(T.viol * progress.violators + T.slack * len(free)) + T.base
+    if progress.rows > SMALL or plan.working_rows < plan.rows:
+        wanted = int(_PER_VIOLATOR * progress.violators + _PER_FREE * len(free)) + _ALWAYS
         entering = min(wanted, plan.working_rows - len(free) - len(findings.worst))
         up = best(up, max(entering // 2, entering - len(down)))
         down = best(down, entering - len(up))

@@ -28,7 +28,7 @@ class Workshop:
         self._spaces: dict[int, Array] = {}
 
     def space(self, rows: int, dtype: Any) -> Array:
-        """Room for a core's matrix. Each thread reuses its own: fresh pages cost more than tiles."""
+        """Room for a core's matrix. A thread reuses its own: fresh pages cost more than tiles."""
         thread = threading.get_ident()
         if thread not in self._spaces:
             most = self.core_rows + 1

@@ -56,7 +56,9 @@ class Checkpoints:
             manifest = Manifest.open(self.location, KIND)
             arrays = {name: array.read() for name, array in manifest.arrays.items()}
         except StorageError as error:
-            raise StorageError(f"{error} To train afresh instead, remove {self.location}.") from None
+            raise StorageError(
+                f"{error} To train afresh instead, remove {self.location}."
+            ) from None
         return Snapshot(manifest.attributes["state"], arrays)
 
     def _say_what_differs(self) -> None:
@@ -73,9 +75,10 @@ class Checkpoints:
                     ]
                 )
         if differences:
+            nearest = min(differences, key=len)
             log.warning(
                 "%s holds only checkpoints of other fits, so this one starts afresh and leaves "
                 "them as they are. In the nearest, %s.",
                 self.folder,
-                "; ".join(min(differences, key=len)),
+                "; ".join(nearest),
             )

@@ -37,7 +37,9 @@ def peaks(pid, every=0.02):
 
 def hardware():
     info = Path("/proc/cpuinfo")
-    names = [it for it in info.read_text().splitlines() if "model name" in it] if info.exists() else []
+    names = (
+        [it for it in info.read_text().splitlines() if "model name" in it] if info.exists() else []
+    )
     name = names[0].partition(": ")[2] if names else platform.processor()
     return f"{name}, {usable_cores()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB"
 

@@ -92,7 +92,19 @@ def test_an_interrupted_search_resumes_with_the_same_table(dsvm, monkeypatch):
 @pytest.mark.slow
 def test_a_killed_search_resumes(dsvm):
     points(3000).to_csv("many.csv", index=False)
-    command = ["tune", "many.csv", "m.zarr", "--target", "y", "--gamma", "0.1,1", "--checkpoint", "kept", "--workers", "0"]
+    command = [
+        "tune",
+        "many.csv",
+        "m.zarr",
+        "--target",
+        "y",
+        "--gamma",
+        "0.1,1",
+        "--checkpoint",
+        "kept",
+        "--workers",
+        "0",
+    ]
     with subprocess.Popen([sys.executable, "-m", "dsvm", *command]) as process:
         while process.poll() is None and not any(Path("kept").glob("search-*.json")):
             time.sleep(0.01)

@@ -112,7 +112,9 @@ def test_a_lost_scheduler_is_an_error_that_leaves_a_checkpoint(store, tmp_path):
     options = ["--host=127.0.0.1", "--dashboard-address=127.0.0.1:0", f"--scheduler-file={file}"]
     scheduler = subprocess.Popen([*dask, "scheduler", "--port=0", *options])
     worker = subprocess.Popen([*dask, "worker", "--no-nanny", "--nthreads=1", *options])
-    model = dsvm.SVC(checkpoint=tmp_path / "kept", callback=after_round(2, scheduler.kill), **OPTIONS)
+    model = dsvm.SVC(
+        checkpoint=tmp_path / "kept", callback=after_round(2, scheduler.kill), **OPTIONS
+    )
     try:
         client = Client(scheduler_file=file, set_as_default=False, timeout=60)
         with pytest.raises(dsvm.ClusterError, match="scheduler is lost"):
@@ -161,7 +163,9 @@ def test_two_fits_at_once_do_not_mix(client, store):
 @pytest.mark.slow
 def test_fifty_fits_leave_no_memory_behind(client, store):
     def sizes():
-        return np.array([psutil.Process(it).memory_info().rss for it in client.run(os.getpid).values()])
+        return np.array(
+            [psutil.Process(it).memory_info().rss for it in client.run(os.getpid).values()]
+        )
 
     wide = np.tile(X[:1000], 1000), y[:1000]  # 32 MB, of which each fit's workers hold copies
     for number in range(50):

@@ -60,7 +60,7 @@ class Scripted:
 @contextmanager
 def planned(transport=None, **fields):
     """Every fit within runs on the transport, with these fields of its plan replaced."""
-    local = mock.patch("dsvm.cluster.jobs.Local", lambda *_: transport)
+    local = mock.patch("dsvm.cluster.jobs.Local", return_value=transport)
     with (
         mock.patch("dsvm.solver.crew.make_plan", lambda *it: replace(make_plan(*it), **fields)),
         local if transport else nullcontext(),

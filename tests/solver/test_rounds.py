@@ -12,7 +12,9 @@ from tests import oracle
 from tests.estimators.helpers import blobs, data_for, dense, gram, objective, values
 from tests.solver.scripted import Scripted, assert_optimal, planned, rings, total
 
-SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=8, phases=["generate"])
+SEEDED = settings(
+    derandomize=True, deadline=None, database=None, max_examples=8, phases=["generate"]
+)
 
 
 @pytest.mark.parametrize("kernel", ["linear", "poly", "rbf"])
@@ -47,7 +49,8 @@ def test_any_cut_agrees_with_libsvm(
         expected /= np.abs(peer.dual_coef_).sum() ** 2
     assert found == pytest.approx(expected, rel=1e-5)
     ours, theirs = values(model, X), values(peer, X)
-    free = peer.dual_coef_[np.abs(peer.dual_coef_) < 0.99 * np.abs(peer.dual_coef_).max()]
+    share = np.abs(peer.dual_coef_) / np.abs(peer.dual_coef_).max()
+    free = peer.dual_coef_[(share > 0.01) & (share < 0.99)]
     if len(set(np.sign(free))) > name.startswith("Nu"):  # else w0 has an interval
         np.testing.assert_allclose(ours, theirs, atol=5e-3 * max(1, np.abs(theirs).max()))
     if name in ("SVC", "SVR"):

@@ -15,11 +15,11 @@ import pyarrow.compute as pc
 
 from dsvm.arrays import Array
 from dsvm.errors import InputError
+from dsvm.model.alignment import MAX_CATEGORIES
 from dsvm.model.schema import Column, Schema
 from dsvm.solver.source import Chunk
 from dsvm.storage.readers.batch import Batch, Names, quoted
 from dsvm.storage.readers.cells import Cells
-from dsvm.storage.readers.options import MAX_CATEGORIES
 
 Labels = Literal["number", "float", "boolean", "text"]  # a "number" is an integer if it is whole
 

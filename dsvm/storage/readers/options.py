@@ -8,7 +8,6 @@ from dsvm.errors import InputError
 
 MAX_COLUMNS = 100_000  # of a table
 MAX_INDEX = 100_000_000  # of LIBSVM text; a dense vector of this width takes 800 MB
-MAX_CATEGORIES = 10_000  # of one column
 MAX_LINE_BYTES = 16 * 2**20
 MIN_MEMORY = 16 * 10**6  # the writer holds a chunk of 4 MB, and a copy as it compresses
 
