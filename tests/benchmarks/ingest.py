@@ -13,15 +13,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import psutil
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
+
+from tests.benchmarks.watch import peaks
 
 MOST_TIMES_THE_SCAN = 3
 ARROW = """
@@ -59,17 +59,13 @@ def write_csv(path, size):
 
 
 def measure(*arguments):
-    total = largest = 0
     start = time.perf_counter()
-    process = psutil.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    while process.poll() is None:
-        with suppress(psutil.NoSuchProcess):
-            sizes = [p.memory_info().rss for p in (process, *process.children(recursive=True))]
-            total, largest = max(total, sum(sizes)), max(largest, *sizes)
-        time.sleep(0.05)
-    if process.returncode:
-        sys.exit(f"{arguments} failed.")
-    return Run(time.perf_counter() - start, total, largest)
+    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
+    with peaks(process.pid, every=0.05) as seen:
+        if process.wait():
+            sys.exit(f"{arguments} failed.")
+        seconds = time.perf_counter() - start
+    return Run(seconds, seen.pop("sum"), max(seen.values()))
 
 
 def main():

@@ -1,5 +1,6 @@
 """What the benchmarks share: memory sampled from outside, and tables."""
 
+import argparse
 import platform
 import threading
 from collections import Counter
@@ -42,6 +43,19 @@ def hardware():
     )
     name = names[0].partition(": ")[2] if names else platform.processor()
     return f"{name}, {usable_cores()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB"
+
+
+def run_parts(description, *parts):
+    """Run those of the functions that the command line names, or all."""
+    known = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=description.splitlines()[0])
+    parser.add_argument("parts", nargs="*", default=known, help=" ".join(known))
+    chosen = parser.parse_args().parts
+    if unknown := set(chosen) - set(known):
+        parser.error(f"there is no part {', '.join(unknown)}")
+    print(hardware())
+    for name in chosen:
+        known[name]()
 
 
 def header(*names):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import attrgetter
+from operator import add, attrgetter
 from typing import TypeVar
 
 import numpy as np
@@ -89,7 +89,8 @@ def subsample(
     labeller = in_lots(setup, splitting)
     counts = fold(partial(_count, labeller), np.add)
     rates = np.clip(_RARE_ROWS / counts.clip(1), share, 1)
-    chunks = fold(partial(_draw, labeller, rates, share, seed), lambda a, b: a + b)
+    draw: Callable[[Chunk], list[Chunk]] = partial(_draw, labeller, rates, share, seed)
+    chunks = fold(draw, add)
     chunks.sort(key=attrgetter("start"))
     X, y, weight, lots = (
         joined(list(pieces))

@@ -1,0 +1,115 @@
+"""Generated data far larger than memory, on two workers that Dask limits to 1 GB each.
+
+    python -m tests.benchmarks.memory [large] [free_rows] [embeddings]
+
+The coordinator is `dsvm train` with no --memory. Resident memory is sampled from outside, every
+20 ms. The stores take up to 10 GB under TMPDIR.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+
+import dask.array as da
+import numpy as np
+import zarr
+
+import dsvm
+from tests import clusters
+from tests.benchmarks.watch import header, peaks, row, run_parts
+
+LIMIT = 10**9
+COLUMNS = (
+    *("Run", "Store, GB", "Seconds", "Scans", "Support vectors", "Gap"),
+    *("Worker's peak, MB", "Coordinator's peak, MB"),
+)
+
+
+def spills(dask_worker):
+    return dask_worker.data.cumulative_metrics.get(("disk-write", "count"), 0)
+
+
+def watched(*arguments):
+    """A command on a fresh cluster: its JSON, its seconds, and the peaks of a worker and itself."""
+    with clusters.start(2, memory_limit=LIMIT) as client:
+        workers = client.run(os.getpid)
+        command = [sys.executable, "-m", "dsvm", *arguments, "--json"]
+        command += [f"--scheduler={client.scheduler.address}"]
+        start = time.perf_counter()
+        with peaks(os.getpid()) as seen, subprocess.Popen(command, stdout=subprocess.PIPE) as job:
+            out = job.communicate()[0]
+        seconds = time.perf_counter() - start
+        assert job.returncode == 0
+        assert client.run(os.getpid) == workers, "a worker restarted"
+        assert not any(client.run(spills).values()), "a worker spilled"
+        events = [event for it in workers for _, event in client.get_events(it)]
+        assert not Counter(it.get("status") for it in events)["paused"], "a worker paused"
+    sizes = max(seen[it] for it in workers.values()), seen[job.pid]
+    assert max(sizes) < LIMIT, sizes
+    return json.loads(out), f"{seconds:.0f}", [f"{it / 1e6:.0f}" for it in sizes]
+
+
+def train(name, size, store, *options):
+    found, seconds, sizes = watched("train", store, f"{store}.model", *options)
+    assert found["converged"]
+    figures = found["rounds"] + 1, f"{found['support_vectors']:,}", f"{found['kkt_gap']:.4f}"
+    row(name, f"{size / 1e9:.1f}", seconds, *figures, *sizes)
+
+
+def other(name, size, *arguments):
+    _, seconds, sizes = watched(*arguments)
+    row(name, f"{size / 1e9:.1f}", seconds, "", "", "", *sizes)
+
+
+def large():
+    """Two clouds of 100 float32 columns, with a clear margin."""
+    header(*COLUMNS)
+    for rows in (2_500_000, 25_000_000):
+        random = da.random.default_rng(0)
+        y = random.integers(0, 2, rows, chunks=50_000)
+        X = random.standard_normal((rows, 100), dtype=np.float32, chunks=(50_000, 100))
+        X += 1.3 * y[:, None].astype(np.float32)
+        with tempfile.TemporaryDirectory() as folder:
+            store = f"{folder}/data.zarr"
+            dsvm.ingest(X, store, target=y)
+            train(f"{rows:,} rows, linear", X.nbytes, store, "--kernel=linear")
+            train(f"{rows:,} rows, RBF", X.nbytes, store, "--gamma=0.001", "-C10")
+            other("... predict", X.nbytes, "predict", f"{store}.model", store, f"{folder}/out.zarr")
+
+
+def free_rows(rows=16_000, columns=8192):
+    """Wide noise, where every row lies on the margin."""
+    header(*COLUMNS)
+    random = da.random.default_rng(0)
+    X = random.standard_normal((rows, columns), chunks=(500, columns))
+    with tempfile.TemporaryDirectory() as folder:
+        store, model = f"{folder}/data.zarr", f"{folder}/data.zarr.model"
+        dsvm.ingest(X, store, target=random.integers(0, 2, rows, chunks=500))
+        train(f"{rows:,} x {columns:,}", X.nbytes, store, "-C10", f"--gamma={4 / columns}")
+        assert dsvm.load(model).history_[-1].free * columns * X.itemsize > LIMIT
+        other("... verify", X.nbytes, "verify", model, store)
+
+
+def embeddings(rows=1_000_000, columns=768, classes=50):
+    """A bare float16 array of unit vectors around one centre a class, and labels in another."""
+    header(*COLUMNS)
+    random = np.random.default_rng(0)
+    centres, y = random.normal(size=(classes, columns)), random.integers(0, classes, rows)
+    with tempfile.TemporaryDirectory() as folder:
+        store, labels = f"{folder}/X.zarr", f"{folder}/y.zarr"
+        X = zarr.create_array(store, shape=(rows, columns), chunks=(4096, columns), dtype="float16")
+        for at in range(0, rows, 4096):
+            block = centres[y[at : at + 4096]]
+            block += random.normal(size=block.shape)
+            X[at : at + 4096] = block / np.linalg.norm(block, axis=1, keepdims=True)
+        zarr.save_array(labels, y)
+        name = f"{rows:,} x {columns}, {classes} classes"
+        train(f"{name}, linear", X.nbytes, store, f"--labels={labels}", "--kernel=linear")
+
+
+if __name__ == "__main__":
+    run_parts(__doc__, large, free_rows, embeddings)
