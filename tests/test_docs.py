@@ -28,11 +28,11 @@ def shell(folder, *arguments):
     "page", [it for it in PAGES if SNIPPET.search(it.read_text())], ids=lambda it: it.name
 )
 def test_a_pages_snippets_run(tmp_path, page):
-    """Its shell snippets are one script. Its Python snippets are another, which runs after."""
+    """Its Python snippets are one script, which runs in the place of the first of them."""
     snippets = SNIPPET.findall(page.read_text())
-    scripts = {kind: "".join(it for of, it in snippets if of == kind) for kind in ("sh", "python")}
-    (tmp_path / "page.py").write_text(scripts["python"])
-    assert shell(tmp_path, "-c", scripts["sh"] + "python page.py && echo ran").endswith("ran\n")
+    (tmp_path / "page.py").write_text("".join(it for kind, it in snippets if kind == "python"))
+    steps = dict.fromkeys(it if kind == "sh" else "python page.py\n" for kind, it in snippets)
+    assert shell(tmp_path, "-c", "".join(steps) + "echo ran").endswith("ran\n")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda it: it.name)

@@ -39,7 +39,7 @@ def hit_workers(client, fault, store, options, after_round, delay):
 
     def strike():
         if fault == "retire one":
-            client.retire_workers(list(victims), close_workers=False)
+            client.retire_workers(list(victims))
             return
         for pid in victims.values():
             os.kill(pid, signal.SIGKILL)
@@ -56,7 +56,7 @@ def hit_workers(client, fault, store, options, after_round, delay):
     model = estimator(client=client, callback=on_round, **options).fit(store)
     assert model.history_[-1].lost_workers >= len(victims), "the fault missed the fit"
     if fault == "retire one":
-        os.kill(*victims.values(), signal.SIGKILL)  # its nanny starts another
+        client.cluster.scale(len(client.cluster.worker_spec) + 1)  # its successor
     return model
 
 

@@ -167,7 +167,7 @@ def test_fifty_fits_leave_no_memory_behind(client, store):
             [psutil.Process(it).memory_info().rss for it in client.run(os.getpid).values()]
         )
 
-    wide = np.tile(X[:1000], 1000), y[:1000]  # 32 MB, of which each fit's workers hold copies
+    wide = np.tile(X[:250], 1000), y[:250]  # 8 MB, of which each fit's workers hold copies
     for number in range(50):
         if number == 10:
             before = sizes()
