@@ -30,14 +30,16 @@ def _add_rows(
 
 
 def add_rows(
-    values: Array, rows: Array, sums: Array, weights: Array, out: Array, threads: Threads
+    values: Array, terms: tuple[Array, Array, Array], out: Array, threads: Threads, first: int = 0
 ) -> None:
-    """out[sums[t]] += weights[t] values[rows[t]] for each term t, in float64."""
-    rows, sums, count = rows.astype(np.int64), sums.astype(np.int64), out.shape[1]
-    threads.map(
-        lambda part: _add_rows(values, rows, sums, weights, part.start, min(part.stop, count), out),
-        pieces(count, _COPY_WORK / 4 * len(rows), threads),
-    )
+    """out[sum] += weight values[row] for the terms' rows, sums and weights, from column `first`."""
+    rows, sums, count = terms[0].astype(np.int64), terms[1].astype(np.int64), out.shape[1]
+
+    def add(part: slice) -> None:
+        stop = min(first + part.stop, count)
+        _add_rows(values, rows, sums, terms[2], first + part.start, stop, out)
+
+    threads.map(add, pieces(count - first, _COPY_WORK / 4 * len(rows), threads))
 
 
 @jit
@@ -89,7 +91,7 @@ class Columns:
         places = find(self.ids, expansion.rows.ids)[terms.row]
         for block in self.blocks:
             here = (places >= 0) & (places < len(block))
-            add_rows(block, places[here], terms.col[here], terms.data[here], out, threads)
+            add_rows(block, (places[here], terms.col[here], terms.data[here]), out, threads)
             places = places - len(block)
 
 
@@ -121,14 +123,25 @@ class Gram:
             computed += stop * (stop - start)
         for start in range(len(self.ids), len(known), 1024):
             stop = min(start + 1024, len(known))
-            threads.map(
-                lambda part, a=start, b=stop: _mirror(
-                    self.values, a, b, part.start, min(part.stop, a)
-                ),  # type: ignore[misc]
-                pieces(start, _COPY_WORK * (stop - start), threads),
-            )
+            self._reflect(start, stop, threads)
         self.ids = known
         return computed
+
+    def _reflect(self, start: int, stop: int, threads: Threads) -> None:
+        threads.map(
+            lambda part: _mirror(self.values, start, stop, part.start, min(part.stop, start)),
+            pieces(start, _COPY_WORK * (stop - start), threads),
+        )
+
+    def add_to(self, out: Array, ids: Array, expansion: Expansion, threads: Threads) -> bool:
+        """Add the expansion's values at the rows `ids` to `out`, if all its entries are here."""
+        left, right = find(self.ids, ids), find(self.ids, expansion.rows.ids)
+        if min(left.min(), right.min()) < 0:
+            return False
+        terms, sums = expansion.coefficients.tocoo(), np.zeros((len(out), left.max() + 1))
+        add_rows(self.values, (right[terms.row], terms.col, terms.data), sums, threads, left.min())
+        out += sums[:, left]
+        return True
 
     def _renew(self, keep: Array, more: int, threads: Threads) -> None:
         size = min(self.most, 2 * (len(keep) + more))

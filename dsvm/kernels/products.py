@@ -50,7 +50,7 @@ def _centre(kernel: Kernel, rows: Rows) -> Array:
     return np.where(counts > 0.8 * len(sample), totals / len(sample), 0.0)
 
 
-def _pack(kernel: Kernel, rows: Rows, dtype: Any, reach: float = math.inf) -> Packed:
+def _pack(kernel: Kernel, rows: Rows, around: Rows, dtype: Any, reach: float = math.inf) -> Packed:
     gamma = kernel.gamma * math.log2(math.e)
     factor, bias = {
         "linear": (1.0, 0.0),
@@ -59,7 +59,7 @@ def _pack(kernel: Kernel, rows: Rows, dtype: Any, reach: float = math.inf) -> Pa
         "sigmoid": (2 * gamma, 2 * math.log2(math.e) * kernel.coef0),
         "laplacian": (1.0, 0.0),
     }[kernel.name]
-    centre = _centre(kernel, rows)
+    centre = _centre(kernel, around)
     if kernel.name == "laplacian":  # only the sparse loop knows the L1 distance
         rows = rows.as_form(is_sparse=True)
     centred = np.flatnonzero(centre)
@@ -140,7 +140,8 @@ def matrix(
             out[:, start : start + len(part)] = kernel.call(part, right).T
         out[:, len(left) : padded(len(left))] = 0
         return out
-    packed = _pack(kernel, right, dtype)
+    # With a centre of their own, left rows round alike in every call, and the errors cancel.
+    packed = _pack(kernel, right, left, dtype)
     stride = out.strides[0] // out.itemsize
     length = (len(right) - 1) * stride + out.shape[1]
     cells = np.lib.stride_tricks.as_strided(out, (length,), (out.itemsize,))
@@ -224,7 +225,7 @@ class Evaluator:
                 if not ordered:
                     order = cell_order(rows, 2 * BAND)
                     rows, coefficients = rows[order], coefficients[order]
-            self.packed = _pack(kernel, rows, dtype, reach)
+            self.packed = _pack(kernel, rows, rows, dtype, reach)
             self.terms = Terms(
                 coefficients.indptr.astype(np.int64),
                 coefficients.indices.astype(np.int64),

@@ -26,6 +26,7 @@ from dsvm.kernels.simd import (
 
 LINEAR, POLY, RBF, SIGMOID, LAPLACIAN = range(5)  # in the order of functions.COMPILED
 BAND = 24
+_STRETCH = 128  # columns
 TILE_ROWS = 2 * lanes_of(np.float32)  # half as many in float64
 u64: Any = np.uint64  # an unsigned index spares the test for a negative one
 
@@ -162,36 +163,49 @@ def _transpose(block: Flat, index: Array, right: Packed, scratch: Scratch) -> No
     for half in range(0, 2 * n, n):
         norm = fill(panel, 0)
         if right.kind == RBF or right.kind == LAPLACIAN:
-            for at in range(half, used * 2 * n, 2 * n):
-                x = load(panel, at)
-                norm = fma(x, x, norm) if right.kind == RBF else norm + absolute(x)
+            for start in range(0, used, _STRETCH):
+                part = fill(panel, 0)
+                for column in range(start, min(start + _STRETCH, used)):
+                    x = load(panel, column * 2 * n + half)
+                    part = fma(x, x, part) if right.kind == RBF else part + absolute(x)
+                norm = norm + part
         store(scratch.bias, half, norm * right.norm_factor)
 
 
 @inner
 def _dense_dots(panel: Array, right: Packed, first: int, count: int, tile: Array) -> None:
-    """Six right rows share each load of the panel, which makes this loop run at the FMA's limit."""
+    """Six right rows share each load of the panel, which makes this loop run at the FMA's limit.
+
+    Wide rows are summed stretch by stretch: a stretch stays in the first cache, and short sums
+    round less.
+    """
     n, z, width = lanes(panel), right.values, len(right.centre)
     w = u64(width)
-    for half in range(0, 2 * n, n):
-        for j in range(0, count, 6):
-            a = b = c = d = e = f = fill(panel, 0)
-            for column in range(width):
-                x = load(panel, column * 2 * n + half)
-                k = u64((first + j) * width + column)
-                a = fma(x, z[k], a)
-                b = fma(x, z[k + w], b)
-                c = fma(x, z[k + u64(2) * w], c)
-                d = fma(x, z[k + u64(3) * w], d)
-                e = fma(x, z[k + u64(4) * w], e)
-                f = fma(x, z[k + u64(5) * w], f)
-            at = j * 2 * n + half
-            store(tile, at, a)
-            store(tile, at + 2 * n, b)
-            store(tile, at + 4 * n, c)
-            store(tile, at + 6 * n, d)
-            store(tile, at + 8 * n, e)
-            store(tile, at + 10 * n, f)
+    for start in range(0, width, _STRETCH):
+        for half in range(0, 2 * n, n):
+            for j in range(0, count, 6):
+                a = b = c = d = e = f = fill(panel, 0)
+                for column in range(start, min(start + _STRETCH, width)):
+                    x = load(panel, column * 2 * n + half)
+                    k = u64((first + j) * width + column)
+                    a = fma(x, z[k], a)
+                    b = fma(x, z[k + w], b)
+                    c = fma(x, z[k + u64(2) * w], c)
+                    d = fma(x, z[k + u64(3) * w], d)
+                    e = fma(x, z[k + u64(4) * w], e)
+                    f = fma(x, z[k + u64(5) * w], f)
+                at = j * 2 * n + half
+                _add(tile, at, a, start)
+                _add(tile, at + 2 * n, b, start)
+                _add(tile, at + 4 * n, c, start)
+                _add(tile, at + 6 * n, d, start)
+                _add(tile, at + 8 * n, e, start)
+                _add(tile, at + 10 * n, f, start)
+
+
+@inner
+def _add(tile: Array, at: int, value: Any, begun: int) -> None:
+    store(tile, at, load(tile, at) + value if begun else value)
 
 
 @inner

@@ -172,7 +172,7 @@ class Descent:
         if len(core) == len(self.start):
             change = np.zeros(steps.shape)
             rows, sums = np.nonzero(steps.T)
-            add_rows(gram, rows, sums, steps[sums, rows], change, self.shop.threads)
+            add_rows(gram, (rows, sums, steps[sums, rows]), change, self.shop.threads)
             if not np.isfinite(change).all():
                 raise self.shop.kernel.overflow()
             change[:, core] = change.copy()

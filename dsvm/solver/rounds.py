@@ -106,7 +106,9 @@ class Rounds:
                 break
             sets, swapped = self._swap(going)
             deals = self._optimise(sets, exact)
-            if not exact and (not going or not rounds_left or any(map(self._too_noisy, going))):
+            # A float32 scan can find nothing in a problem that was solved whole.
+            whole = all(len(rows) == self.problems[at].rows for at, rows in sets.items())
+            if not exact and (whole or not rounds_left or any(map(self._too_noisy, going))):
                 exact, going = True, unproven
             self._scan(going, exact)
             self.journal.record(swapped, sum(map(len, sets.values())), deals)

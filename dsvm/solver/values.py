@@ -75,7 +75,7 @@ class Values:
                 out = np.zeros((len(steps), len(shop.cache.ids)))
                 rows, sums = np.nonzero(steps.T)
                 terms = self._places[changed][rows], sums, steps[sums, rows]
-                add_rows(shop.cache.values, *terms, out, shop.threads)
+                add_rows(shop.cache.values, terms, out, shop.threads)
                 return out[:, self._places]
             expansion = Expansion(self.rows[changed], as_coefficients(steps))
             evaluator = Evaluator(

@@ -4,11 +4,14 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import sklearn.svm
 from scipy import sparse
 
 import dsvm
+from dsvm.kernels.caches import Columns
 from dsvm.solver import newton, scan
 from dsvm.solver.shard import Shard
+from tests.estimators.helpers import blobs
 from tests.solver.scripted import Scripted, assert_optimal, planned, rings, total
 
 
@@ -60,6 +63,28 @@ def test_caches_save_kernel_values_and_may_overflow(room):
         model = dsvm.SVC(C=10, gamma=0.2).fit(X, y)
     assert room or total(model, "entries") < 0.8 * total(plain, "entries")
     assert_optimal(model, X, y)
+
+
+def test_scans_use_the_working_sets_matrix_once_it_holds_all_rows():
+    X, y = blobs(6000, classes=4)
+    X = np.tile(X, 30)
+    with spy(Columns, "add") as add, mock.patch("dsvm.solver.swap._FIRST", 3000):
+        model = dsvm.SVC(gamma=0.01).fit(X, y)
+    assert model.n_iter_ > 2
+    assert not add.called
+    assert_optimal(model, X, y)
+
+
+def test_one_vs_one_computes_only_a_rows_own_pairs():
+    X, y = blobs(4000, classes=6)
+    X[:, 0] += 3 * y  # so that each class has two neighbours
+    model = dsvm.SVC(gamma=0.3, multiclass="ovo").fit(X, y)
+    with mock.patch("dsvm.solver.updating._KIND_ROWS", np.inf):
+        plain = dsvm.SVC(gamma=0.3, multiclass="ovo").fit(X, y)
+    assert total(plain, "entries") - total(model, "entries") > 0.2 * len(X) * len(model.support_)
+    assert model.kkt_gap_ == pytest.approx(plain.kkt_gap_, abs=1e-9)
+    peer = sklearn.svm.SVC(gamma=0.3, decision_function_shape="ovo").fit(X, y)
+    np.testing.assert_allclose(model.intercept_, peer.intercept_, atol=2e-3)
 
 
 def test_mostly_zero_rows_are_computed_as_sparse_and_full_ones_as_dense():

@@ -87,10 +87,9 @@ def subsample(
     Rare classes give more than their share, with weights lowered to match.
     """
     labeller = in_lots(setup, splitting)
-    counts = fold(partial(_count, labeller), np.add)
+    counts: Array = fold(partial(_count, labeller), add)
     rates = np.clip(_RARE_ROWS / counts.clip(1), share, 1)
-    draw: Callable[[Chunk], list[Chunk]] = partial(_draw, labeller, rates, share, seed)
-    chunks = fold(draw, add)
+    chunks = fold(partial(_draw, labeller, rates, share, seed), add)
     chunks.sort(key=attrgetter("start"))
     X, y, weight, lots = (
         joined(list(pieces))
