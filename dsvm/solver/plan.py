@@ -17,7 +17,7 @@ INTERPRETER = 400_000_000  # Python with Dask, Numba and scikit-learn, before an
 _SAFE_SHARE = 0.7  # of a worker's limit: Dask pauses a worker at 0.8, and cannot spill a shard
 _CHUNK_BYTES = 32 << 20  # of a streamed chunk: larger ones read no faster
 _CHUNK_ROWS = 1 << 18
-_LEAST_ROWS = 128  # of a chunk, a core and a working set
+_LEAST_ROWS = 128  # of a core and a working set; a chunk may have a quarter
 _ENTRY_BYTES = 500  # for each row of a working set: candidates, multipliers, steps, messages
 _DEAL_LOCAL = 4096  # with a local kernel, groups hardly interact and dealing pays from here
 _DEAL_FAR = 12_000  # with any other, only if it brings in more workers
@@ -209,8 +209,9 @@ def _plan(shape: Shape, profile: Profile, problems: int, resources: Resources) -
     # A pooled row also lies in a report, in a message and its pickle, and packed in float64.
     pooled = (4 if in_process else 6) * profile.row_bytes + 12 * profile.length + 64
     least = min(rows, _LEAST_ROWS)
-    entries = 0.2 * room / _ENTRY_BYTES
-    pool_rows = min(rows, int(0.25 * room / pooled))
+    # Rows and entries share half of the room. Wide rows need few entries, and get nearly all of it.
+    pool_rows = min(rows, int(room / min(4 * pooled, 2 * (pooled + problems * _ENTRY_BYTES))))
+    entries = min(0.25 * room, 0.5 * room - pool_rows * pooled) / _ENTRY_BYTES
     together = entries if pool_rows == rows else min(entries, pool_rows)
     batches = math.ceil(problems / max(1, together // min(rows, 8 * _LEAST_ROWS)))
     problems = math.ceil(problems / batches)
@@ -218,7 +219,7 @@ def _plan(shape: Shape, profile: Profile, problems: int, resources: Resources) -
     core_rows = min(MOST_ROWS, rows, math.isqrt(int(0.15 * room / threads / 8)) - 128)
     in_flight = (read_ahead + 1) * (shape.row_bytes + profile.label_bytes + profile.row_bytes)
     in_flight += 3 * _residual_row_bytes(problems) + 300
-    if min(working_rows, core_rows, 0.2 * room / in_flight) < least:
+    if min(working_rows, core_rows) < least or 0.2 * room / in_flight < least / 4:
         return None
 
     chunk = chunk_rows(shape, resources, in_flight, 0.2 * room)

@@ -16,6 +16,7 @@ _GROWTH = 2  # times the support vectors may enter, if that is more
 # each free row, and some in any case.
 _PER_VIOLATOR, _PER_FREE, _ALWAYS = 1.5, 0.2, 512
 _FREE_SHARE = 0.75  # of the largest working set; more free rows take turns
+_TURNS_SHARE = 0.9  # at most, while they do
 
 
 def quotas(progress: Progress, plan: Plan) -> tuple[int, int, int]:
@@ -29,6 +30,9 @@ def quotas(progress: Progress, plan: Plan) -> tuple[int, int, int]:
         return room, room, room
     room -= len(survey.Findings((0, 0, 0)).worst)
     free = int(_FREE_SHARE * room) if plan.working_rows < plan.rows else plan.rows
+    if progress.free > free:  # they take turns anyway, so violators get their fair share
+        fair = progress.free / (progress.free + progress.violators)
+        free = int(room * min(max(fair, 1 - _FREE_SHARE), _TURNS_SHARE))
     first = _FIRST_LOCAL if plan.profile.traits.local else _FIRST
     entering = max(first, _GROWTH * len(progress.ids))
     if plan.working_rows < plan.rows:

@@ -42,7 +42,14 @@ def warm_up(problem, client):
 def timed(problem, client, *data, seconds=SECONDS):
     warm_up(problem, client)
     model = estimator("dsvm", problem).set_params(client=client)
-    times, _ = repeated(lambda: model.fit(*data), seconds)
+
+    def fit():
+        before = time.thread_time(), time.process_time()
+        model.fit(*data)
+        model.own_seconds = time.thread_time() - before[0]
+        model.process_seconds = time.process_time() - before[1]
+
+    times, _ = repeated(fit, seconds)
     assert model.converged_
     return median(times), model
 
@@ -66,9 +73,7 @@ def workers():
         for count in (1, 2, 16):
             with running(count) as client:
                 seconds, model = timed(problem, client, store, seconds=2 * SECONDS)
-                before = time.thread_time(), time.process_time()
-                model.fit(store)
-                own, process = time.thread_time() - before[0], time.process_time() - before[1]
+            own, process = model.own_seconds, model.process_seconds
             every = process + total(model, "worker_seconds")
             row(
                 count,
@@ -89,9 +94,6 @@ def growth():
         for name in ("covtype10k", "covtype100k", "covtype"):
             with stored(name) as (problem, store):
                 seconds, model = timed(problem, client, store)
-                before = time.thread_time()
-                model.fit(store)
-                own = time.thread_time() - before
             found = oracle.certificate(model, problem.X, problem.y)
             row(
                 f"{len(problem.y):,}",
@@ -105,7 +107,7 @@ def growth():
                 total(model, "deals"),
                 f"{total(model, 'entries') / 1e9:.1f}",
                 *(f"{total(model, it) / 1e6:.0f}" for it in ("bytes_read", "bytes_sent")),
-                f"{own:.2f}",
+                f"{model.own_seconds:.2f}",
             )
 
 

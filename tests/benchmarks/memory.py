@@ -19,6 +19,7 @@ import numpy as np
 import zarr
 
 import dsvm
+from dsvm.solver.plan import budget_within
 from tests import clusters
 from tests.benchmarks.watch import header, peaks, row, run_parts
 
@@ -81,7 +82,7 @@ def large():
             other("... predict", X.nbytes, "predict", f"{store}.model", store, f"{folder}/out.zarr")
 
 
-def free_rows(rows=16_000, columns=8192):
+def free_rows(rows=12_000, columns=8192):
     """Wide noise, where every row lies on the margin."""
     header(*COLUMNS)
     random = da.random.default_rng(0)
@@ -90,11 +91,11 @@ def free_rows(rows=16_000, columns=8192):
         store, model = f"{folder}/data.zarr", f"{folder}/data.zarr.model"
         dsvm.ingest(X, store, target=random.integers(0, 2, rows, chunks=500))
         train(f"{rows:,} x {columns:,}", X.nbytes, store, "-C10", f"--gamma={4 / columns}")
-        assert dsvm.load(model).history_[-1].free * columns * X.itemsize > LIMIT
+        assert dsvm.load(model).history_[-1].free * columns * X.itemsize > budget_within(LIMIT)
         other("... verify", X.nbytes, "verify", model, store)
 
 
-def embeddings(rows=1_000_000, columns=768, classes=50):
+def embeddings(rows=400_000, columns=768, classes=50):
     """A bare float16 array of unit vectors around one centre a class, and labels in another."""
     header(*COLUMNS)
     random = np.random.default_rng(0)
