@@ -4,8 +4,8 @@
 
 Each tool runs each case in a fresh process, on all cores, after a small fit that loads its code.
 A fit is repeated up to five times, until `--seconds` have passed. Peers get a 4 GB kernel cache.
-A case is a problem, with any of the changes :poly :linear :ovo :csr. The limit is the time of one
-bare float32 GEMM over rows x support vectors x columns.
+A case is a problem, with any of the changes :poly :linear :ovo :csr, or a budget such as :1GB. The
+limit is the time of one bare float32 GEMM over rows x support vectors x columns.
 """
 
 import argparse
@@ -28,7 +28,7 @@ TOOLS = ("dsvm", "intelex64", "intelex32", "sklearn")
 CASES = (
     *("ijcnn1", "a9a", "cadata", "w8a", "shirt20k", "noise50k", "letter", "fashion20k"),
     *("letter:ovo", "fashion20k:ovo", "ijcnn1:poly", "a9a:poly", "ijcnn1:linear", "a9a:linear"),
-    *("w8a:csr", "news20:ovo", "covtype10k", "covtype100k"),
+    *("w8a:csr", "news20:ovo:1GB", "covtype10k", "covtype100k"),
 )
 TOO_SLOW = {("covtype100k", "sklearn")}  # unless asked for by name
 _GEMM_BLOCK = 2048
@@ -53,6 +53,8 @@ def load(case):
             problem = problem.as_csr()
         elif change == "ovo":
             params["multiclass"] = "ovo"
+        elif change.endswith("B"):
+            params["memory"] = change
         else:
             params |= {"kernel": change, "C": 1}
     return replace(problem, params=params)
@@ -64,6 +66,7 @@ def estimator(tool, problem):
         import dsvm as library
     else:
         params.pop("multiclass", None)
+        params.pop("memory", None)
         params["cache_size"] = 4096
         if tool == "sklearn":
             import sklearn.svm as library
