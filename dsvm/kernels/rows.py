@@ -109,14 +109,14 @@ class Rows:
     index: Array  # where each row lies in the block
     ids: Array  # each row's number in the whole set
 
-    @classmethod
-    def of(cls, block: Block, ids: Array | None = None) -> "Rows":
+    @staticmethod  # cloudpickle would send a class method's code with every message
+    def of(block: Block, ids: Array | None = None) -> "Rows":
         count, width = block.shape
         values, columns, starts = (
             (block.data, block.indices, block.indptr) if sparse.issparse(block) else (block, (), ())
         )
         index = np.arange(count)
-        return cls(flat(values, columns, starts, width), index, index if ids is None else ids)
+        return Rows(flat(values, columns, starts, width), index, index if ids is None else ids)
 
     @staticmethod
     def bytes_of(block: Block) -> int:

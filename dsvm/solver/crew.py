@@ -259,10 +259,9 @@ class Crew:
         if not self.transport.in_process and (needs := request.needs()) is not None:
             new = needs[~among(needs, member.rows)]
             if len(member.rows) + len(new) > self.pool.capacity:
-                keep, member.rows = needs, needs[:0]
+                keep = member.rows = needs
             if len(new):
-                rows = self.pool.get(new)
-            member.rows = union([member.rows, needs])
+                rows, member.rows = self.pool.get(new), union([member.rows, new])
         first, member.new = member.new, False
         return Envelope(
             request, member.number, first, setup, keep, rows, self._shards.hand_over(name)

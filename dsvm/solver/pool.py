@@ -8,6 +8,7 @@ from dsvm.arrays import Array
 from dsvm.kernels.rows import Flat, Rows, copy_rows, flat
 
 _MOVED_BYTES = 1 << 20  # rows are copied in pieces, so that no second pool is ever needed
+_MARKED_SPAN = 32  # where one row in so many is named, a mask is faster than a sort
 
 
 def among(ids: Array, known: Array) -> Array:
@@ -19,7 +20,12 @@ def among(ids: Array, known: Array) -> Array:
 
 def union(arrays: Any) -> Array:
     """The sorted, distinct ids of several arrays."""
-    ids = np.sort(np.concatenate([np.empty(0, np.int64), *arrays]))
+    ids = np.concatenate([np.empty(0, np.int64), *arrays])
+    if len(ids) and (span := ids.max() + 1) < _MARKED_SPAN * len(ids):
+        marks = np.zeros(span, bool)
+        marks[ids] = True
+        return np.flatnonzero(marks)
+    ids.sort()
     return ids[np.diff(ids, prepend=-1) != 0]
 
 
