@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -12,3 +13,9 @@ def client():
 
     with start(workers=2) as client:
         yield client
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _interrupts_arrive():
+    """A shell's background job inherits an ignored SIGINT, and would pass that to its children."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
