@@ -2,8 +2,8 @@
 
     python -m tests.benchmarks.memory [large] [free_rows] [embeddings]
 
-The coordinator is `dsvm train` with no --memory. Resident memory is sampled from outside, every
-20 ms. The stores take up to 10 GB under TMPDIR.
+The coordinator is `dsvm train`, by default with no --memory. Resident memory is sampled from
+outside, every 20 ms. The stores take up to 10 GB under TMPDIR.
 """
 
 import json
@@ -19,7 +19,6 @@ import numpy as np
 import zarr
 
 import dsvm
-from dsvm.solver.plan import budget_within
 from tests import clusters
 from tests.benchmarks.watch import header, peaks, row, run_parts
 
@@ -82,17 +81,18 @@ def large():
             other("... predict", X.nbytes, "predict", f"{store}.model", store, f"{folder}/out.zarr")
 
 
-def free_rows(rows=12_000, columns=8192):
-    """Wide noise, where every row lies on the margin."""
+def free_rows(rows=6000, columns=2304, budget=100_000_000):
+    """Wide noise, where every row lies on the margin. Small, as it takes hundreds of scans."""
     header(*COLUMNS)
     random = da.random.default_rng(0)
     X = random.standard_normal((rows, columns), chunks=(500, columns))
     with tempfile.TemporaryDirectory() as folder:
         store, model = f"{folder}/data.zarr", f"{folder}/data.zarr.model"
         dsvm.ingest(X, store, target=random.integers(0, 2, rows, chunks=500))
-        train(f"{rows:,} x {columns:,}", X.nbytes, store, "-C10", f"--gamma={4 / columns}")
-        assert dsvm.load(model).history_[-1].free * columns * X.itemsize > budget_within(LIMIT)
-        other("... verify", X.nbytes, "verify", model, store)
+        options = "-C10", f"--gamma={4 / columns}", f"--memory={budget}"
+        train(f"{rows:,} x {columns:,}", X.nbytes, store, *options)
+        assert dsvm.load(model).history_[-1].free * columns * X.itemsize > budget
+        other("... verify", X.nbytes, "verify", model, store, f"--memory={budget}")
 
 
 def embeddings(rows=400_000, columns=768, classes=50):
