@@ -1,15 +1,29 @@
 """The dual objective and the KKT gap in float64, from NumPy and scikit-learn alone."""
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 from sklearn.metrics.pairwise import pairwise_kernels
+from threadpoolctl import threadpool_limits
 
 
 class Certificate(NamedTuple):
     objective: float  # summed over the problems
     gap: float  # of the worst one
+
+
+def gaussian_sums(X, support, beta, step=384):
+    """The sum of beta exp(-|x - z|^2), in blocks that fit the cache, as covtype has billions."""
+    norms, ones = np.square(X).sum(axis=1), np.ones(len(X))
+    left, right = np.c_[2 * X, -norms, -ones], np.c_[X[support], ones[support], norms[support]]
+    sums = np.zeros((len(X), beta.shape[1]))
+    with threadpool_limits(1):  # BLAS threads spin, while other tests want the cores
+        for i, j in product(range(0, len(left), step), range(0, len(right), step)):
+            block = left[i : i + step] @ right[j : j + step].T
+            sums[i : i + step] += np.exp(block, out=block) @ beta[j : j + step]
+    return sums
 
 
 def expansion(model, X, support, beta):
@@ -18,7 +32,7 @@ def expansion(model, X, support, beta):
     if model.kernel == "linear":
         return X @ (X[support].T @ beta)
     if model.kernel == "rbf" and not sparse.issparse(X):
-        X -= X.mean(axis=0)
+        return gaussian_sums((X - X.mean(axis=0)) * np.sqrt(model.gamma), support, beta)
     options = {"gamma": model.gamma, "degree": model.degree, "coef0": model.coef0}
     vectors, step = X[support], max(64, 2_000_000 // max(1, len(support)))
     blocks = (
