@@ -29,6 +29,7 @@ from dsvm.storage.readers.summary import (
     Tally,
     describe_columns,
     describe_layout,
+    describe_lookalikes,
 )
 from dsvm.storage.readers.writing import Written, write_piece, write_rows
 
@@ -124,9 +125,8 @@ class Ingest:
         tally = Tally()
         for part in parts:
             tally.add(part.tally)
-        return _summary(
-            dataset, parts, describe_columns(coder, tally), describe_layout(self._pieces)
-        )
+        notes = [*describe_layout(self._pieces), *describe_lookalikes(coder, tally)]
+        return _summary(dataset, parts, describe_columns(coder, tally), notes)
 
     def _write(
         self,
@@ -216,9 +216,9 @@ def _summary(
     dataset: Dataset,
     parts: Sequence[Written],
     columns: tuple[ColumnSummary, ...] = (),
-    layout: Sequence[str] = (),
+    remarks: Sequence[str] = (),
 ) -> Summary:
-    notes = list(layout)
+    notes = list(remarks)
     if not dataset.has_labels:
         notes.append("The store has no target. To classify or regress, name one with --target.")
     if any(column.gaps for column in columns):

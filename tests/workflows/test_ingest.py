@@ -165,3 +165,12 @@ def test_published_libsvm_text_is_read_as_scikit_learn_reads_it(tmp_path):
     _, chunk = ingested(tmp_path, DATA / "svmguide1", part_bytes=50_000)
     assert np.array_equal(chunk.X.toarray(), X)
     assert np.array_equal(chunk.y, y)
+
+
+@pytest.mark.parametrize("typed", ["RED", "red.", "\uff52ed"])
+def test_texts_that_look_alike_are_pointed_out(tmp_path, typed):
+    path = tmp_path / "table.csv"
+    path.write_text(f"colour,shape,label\nred,box,yes\n{typed},ball,no\nblue,box,Yes\n", "utf-8")
+    colour, label = ingest(path, tmp_path / "data.zarr", target="label").notes
+    assert all(f'"{it}"' in colour for it in ("colour", "red", typed))
+    assert label.startswith('Column "label": "Yes", "yes" count as different values.')

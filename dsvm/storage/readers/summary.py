@@ -1,8 +1,10 @@
 """What ingest made of each column, from running counts of the rows that it wrote."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -84,6 +86,24 @@ def describe_layout(pieces: Sequence[Any]) -> list[str]:
             notes.append(f"{name}: the table starts on line {dialect.skipped + 1}.")
         if not dialect.named:
             notes.append(f"{name} has no header: its columns are column1, column2 and so on.")
+    return notes[:EXAMPLES]
+
+
+def describe_lookalikes(coder: TableCoder, tally: Tally) -> list[str]:
+    """Texts that were probably meant as one. They are not merged: "a" and "A" may be two things."""
+    texts = {column.name: list(column.categories) for column in coder.columns}
+    if coder.schema.target:
+        texts[coder.schema.target] = [it for it in tally.labels if isinstance(it, str)]
+    notes = []
+    for name, values in texts.items():
+        groups = defaultdict(list)
+        for value in sorted(values):
+            groups[normalize("NFKC", value).casefold().rstrip(".")].append(value)
+        if alike := next((group for group in groups.values() if len(group) > 1), None):
+            notes.append(
+                f'Column "{name}": {quoted(alike, EXAMPLES)} count as different values. '
+                "If they mean the same, spell them alike and ingest again."
+            )
     return notes[:EXAMPLES]
 
 
