@@ -18,6 +18,8 @@ LOOPBACK = "127.0.0.1"
 DASHBOARD_PORT = 8787  # Dask's usual one; it takes a free port if this is in use
 CONNECT_SECONDS = 5
 NANNY_VARIABLES = ("PYTHONHASHSEED", "__DASK_PARENT_PID")  # beside those in its configuration
+# Else a local cluster closes, for good, a worker that is restarting 15 s after any of its deaths.
+PATIENCE = {"distributed.deploy.lost-worker-timeout": "1h"}
 
 
 @contextmanager
@@ -73,6 +75,7 @@ def _join(address: str) -> "Client":
 
 @contextmanager
 def _start(workers: int | None, memory: int | str | None, dashboard: bool) -> Iterator["Client"]:
+    import dask
     from dask.system import CPU_COUNT
     from distributed import Client, LocalCluster
     from distributed.system import MEMORY_LIMIT
@@ -95,7 +98,7 @@ def _start(workers: int | None, memory: int | str | None, dashboard: bool) -> It
             scheduler_kwargs={"dashboard": dashboard},
             silence_logs=logging.CRITICAL,  # a task's failure reaches the user as an exception
         )
-    with cluster, Client(cluster) as client:
+    with dask.config.set(PATIENCE), cluster, Client(cluster) as client:
         yield client
 
 

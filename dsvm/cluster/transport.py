@@ -94,8 +94,8 @@ class DaskTransport:
 
     def release(self) -> None:
         for flight in self._flights.values():
-            flight.result.cancel()
-            flight.future.release()
+            if not flight.result.cancel():
+                flight.future.release()
         workers = self._touched & self._heartbeats.keys()
         job, self._job, self._flights, self._touched = self._job, uuid.uuid4().hex, {}, set()
         if workers and self.client.status == "running":
@@ -108,9 +108,13 @@ class DaskTransport:
         return watching(self.client, task, settings)
 
     async def _fetch(self, future: Any) -> bytes | None:
-        """Gathers only what is done: a cancelled `gather` that still waits logs a traceback."""
-        await future._state.wait()
-        return await self.client.gather(future, asynchronous=True)
+        """A cancelled `gather` logs a traceback if it still waits, or its future went first."""
+        try:
+            await future._state.wait()
+            return await self.client.gather(future, asynchronous=True)
+        except asyncio.CancelledError:
+            future.release()
+            raise
 
     def _land(self, worker: str, flight: _Flight) -> Ending:
         answer = None
@@ -130,7 +134,8 @@ class DaskTransport:
             if flight.future.status == "error":
                 raise
         finally:
-            flight.future.release()
+            if not flight.result.cancelled():
+                flight.future.release()
         if answer is None:
             log.warning("Lost the worker %s. Its share of the work moves to the others.", worker)
             self._polled = -POLL_SECONDS

@@ -1,5 +1,6 @@
 """From files, data frames or arrays to a data store."""
 
+import logging
 import os
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -35,6 +36,8 @@ from dsvm.storage.readers.writing import Written, write_piece, write_rows
 
 if TYPE_CHECKING:
     from distributed import Client
+
+log = logging.getLogger("dsvm")
 
 MOST_THREADS = 8  # the steps between Arrow's calls take turns under Python's lock
 THREAD_BYTES = 200 * 10**6  # a batch on its way, at worst, and the writer's chunks
@@ -125,8 +128,11 @@ class Ingest:
         tally = Tally()
         for part in parts:
             tally.add(part.tally)
-        notes = [*describe_layout(self._pieces), *describe_lookalikes(coder, tally)]
-        return _summary(dataset, parts, describe_columns(coder, tally), notes)
+        for doubt in describe_lookalikes(coder, tally):
+            log.warning(doubt)
+        return _summary(
+            dataset, parts, describe_columns(coder, tally), describe_layout(self._pieces)
+        )
 
     def _write(
         self,
@@ -216,9 +222,9 @@ def _summary(
     dataset: Dataset,
     parts: Sequence[Written],
     columns: tuple[ColumnSummary, ...] = (),
-    remarks: Sequence[str] = (),
+    layout: Sequence[str] = (),
 ) -> Summary:
-    notes = list(remarks)
+    notes = list(layout)
     if not dataset.has_labels:
         notes.append("The store has no target. To classify or regress, name one with --target.")
     if any(column.gaps for column in columns):

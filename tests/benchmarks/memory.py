@@ -81,7 +81,7 @@ def large():
             other("... predict", X.nbytes, "predict", f"{store}.model", store, f"{folder}/out.zarr")
 
 
-def free_rows(rows=6000, columns=2304, budget=100_000_000):
+def free_rows(rows=10_000, columns=2304, budget=180_000_000):
     """Wide noise, where every row lies on the margin. Small, as it takes hundreds of scans."""
     header(*COLUMNS)
     random = da.random.default_rng(0)

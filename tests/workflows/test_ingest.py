@@ -168,9 +168,10 @@ def test_published_libsvm_text_is_read_as_scikit_learn_reads_it(tmp_path):
 
 
 @pytest.mark.parametrize("typed", ["RED", "red.", "\uff52ed"])
-def test_texts_that_look_alike_are_pointed_out(tmp_path, typed):
+def test_texts_that_look_alike_are_pointed_out(tmp_path, caplog, typed):
     path = tmp_path / "table.csv"
     path.write_text(f"colour,shape,label\nred,box,yes\n{typed},ball,no\nblue,box,Yes\n", "utf-8")
-    colour, label = ingest(path, tmp_path / "data.zarr", target="label").notes
+    ingest(path, tmp_path / "data.zarr", target="label")
+    colour, label = caplog.messages
     assert all(f'"{it}"' in colour for it in ("colour", "red", typed))
     assert label.startswith('Column "label": "Yes", "yes" count as different values.')
