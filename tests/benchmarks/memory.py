@@ -81,7 +81,7 @@ def large():
             other("... predict", X.nbytes, "predict", f"{store}.model", store, f"{folder}/out.zarr")
 
 
-def free_rows(rows=10_000, columns=2304, budget=180_000_000):
+def free_rows(rows=17_500, columns=512, budget=70_000_000):
     """Wide noise, where every row lies on the margin. Small, as it takes hundreds of scans."""
     header(*COLUMNS)
     random = da.random.default_rng(0)
@@ -89,7 +89,7 @@ def free_rows(rows=10_000, columns=2304, budget=180_000_000):
     with tempfile.TemporaryDirectory() as folder:
         store, model = f"{folder}/data.zarr", f"{folder}/data.zarr.model"
         dsvm.ingest(X, store, target=random.integers(0, 2, rows, chunks=500))
-        options = "-C10", f"--gamma={4 / columns}", f"--memory={budget}"
+        options = "-C10", f"--gamma={8 / columns}", f"--memory={budget}"
         train(f"{rows:,} x {columns:,}", X.nbytes, store, *options)
         assert dsvm.load(model).history_[-1].free * columns * X.itemsize > budget
         other("... verify", X.nbytes, "verify", model, store, f"--memory={budget}")
