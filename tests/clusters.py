@@ -3,17 +3,15 @@
 import logging
 from contextlib import contextmanager
 
-import dask
 from distributed import Client, LocalCluster
 
-from dsvm.cluster.connect import PATIENCE, _environment_restored
+from dsvm.cluster.connect import hosting_workers
 
 
 @contextmanager
 def start(workers, threads=1, memory_limit="4GB", dashboard=False, **options):
     with (
-        _environment_restored(),
-        dask.config.set(PATIENCE),
+        hosting_workers(),
         LocalCluster(
             n_workers=workers,
             threads_per_worker=threads,

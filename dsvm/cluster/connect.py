@@ -19,7 +19,7 @@ DASHBOARD_PORT = 8787  # Dask's usual one; it takes a free port if this is in us
 CONNECT_SECONDS = 5
 NANNY_VARIABLES = ("PYTHONHASHSEED", "__DASK_PARENT_PID")  # beside those in its configuration
 # Else a local cluster closes, for good, a worker that is restarting 15 s after any of its deaths.
-PATIENCE = {"distributed.deploy.lost-worker-timeout": "1h"}
+_PATIENCE = {"distributed.deploy.lost-worker-timeout": "1h"}
 
 
 @contextmanager
@@ -46,7 +46,7 @@ def connect(
         with _join(_address_in(scheduler_file)) as client:
             yield client
     else:
-        with _environment_restored(), _start(workers, memory, dashboard) as client:
+        with hosting_workers(), _start(workers, memory, dashboard) as client:
             yield client
 
 
@@ -75,7 +75,6 @@ def _join(address: str) -> "Client":
 
 @contextmanager
 def _start(workers: int | None, memory: int | str | None, dashboard: bool) -> Iterator["Client"]:
-    import dask
     from dask.system import CPU_COUNT
     from distributed import Client, LocalCluster
     from distributed.system import MEMORY_LIMIT
@@ -98,20 +97,21 @@ def _start(workers: int | None, memory: int | str | None, dashboard: bool) -> It
             scheduler_kwargs={"dashboard": dashboard},
             silence_logs=logging.CRITICAL,  # a task's failure reaches the user as an exception
         )
-    with dask.config.set(PATIENCE), cluster, Client(cluster) as client:
+    with cluster, Client(cluster) as client:
         yield client
 
 
 @contextmanager
-def _environment_restored() -> Iterator[None]:
-    """Dask's nanny sets its workers' variables, such as one BLAS thread, in this process too."""
+def hosting_workers() -> Iterator[None]:
+    """Around a local cluster. Its nannies set the workers' variables in this process too."""
     import dask
     import distributed  # noqa: F401  (importing it loads the defaults read below)
 
     names = [*dask.config.get("distributed.nanny.pre-spawn-environ"), *NANNY_VARIABLES]
     before = {name: os.environ.get(name) for name in names}
     try:
-        yield
+        with dask.config.set(_PATIENCE):
+            yield
     finally:
         for name, value in before.items():
             if value is None:

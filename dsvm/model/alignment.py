@@ -1,6 +1,5 @@
 """Making the columns of new data those that a model was trained on."""
 
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -9,6 +8,7 @@ from scipy import sparse
 
 from dsvm.arrays import Array, Block
 from dsvm.errors import InputError
+from dsvm.model.names import folded, quoted
 from dsvm.model.schema import Column, Schema
 from dsvm.solver.source import Chunk
 
@@ -115,15 +115,15 @@ def _find(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
     """Letter case and outer spaces count only to tell two columns apart."""
     alike: dict[str, list[int]] = {}
     for place, name in enumerate(names):
-        alike.setdefault(_folded(name), []).append(place)
-    if missing := [name for name in wanted if _folded(name) not in alike]:
+        alike.setdefault(folded(name), []).append(place)
+    if missing := [name for name in wanted if folded(name) not in alike]:
         raise InputError(
-            f"The data has no column {_listed(missing)}, which the model was trained on. "
-            f"Its columns are {_listed(names)}."
+            f"The data has no column {quoted(missing)}, which the model was trained on. "
+            f"Its columns are {quoted(names)}."
         )
     places = []
     for name in wanted:
-        found = alike[_folded(name)]
+        found = alike[folded(name)]
         found = [place for place in found if names[place] == name] or found
         if len(found) > 1:
             raise InputError(
@@ -131,15 +131,6 @@ def _find(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
             )
         places += found
     return places
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).strip().casefold()
-
-
-def _listed(names: Sequence[str], most: int = 30) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(f'"{name}"' for name in names[:most]) + more
 
 
 def _translation(theirs: Column, ours: Column) -> Array:

@@ -1,6 +1,5 @@
 """What every reader yields, and how columns are found by name."""
 
-import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -8,6 +7,7 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 from dsvm.errors import InputError
+from dsvm.model.names import folded, quoted
 from dsvm.storage.readers.options import MAX_COLUMNS
 
 
@@ -49,10 +49,10 @@ class Names:
         self.names, self.origin = list(names), origin
         self._places: dict[str, list[int]] = {}
         for place, name in enumerate(names):
-            self._places.setdefault(_fold(name), []).append(place)
+            self._places.setdefault(folded(name), []).append(place)
 
     def get(self, name: str) -> int | None:
-        alike = self._places.get(_fold(name), [])
+        alike = self._places.get(folded(name), [])
         places = [place for place in alike if self.names[place] == name] or alike
         if len(places) > 1:
             raise InputError(
@@ -69,12 +69,3 @@ class Names:
                 f"Its columns are {quoted(self.names)}."
             )
         return [place for place in places if place is not None]
-
-
-def quoted(names: Sequence[str], most: int = 30) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(f'"{name}"' for name in names[:most]) + more
-
-
-def _fold(name: str) -> str:
-    return unicodedata.normalize("NFC", name).strip().casefold()

@@ -16,9 +16,10 @@ import pyarrow.compute as pc
 from dsvm.arrays import Array
 from dsvm.errors import InputError
 from dsvm.model.alignment import MAX_CATEGORIES
+from dsvm.model.names import quoted
 from dsvm.model.schema import Column, Schema
 from dsvm.solver.source import Chunk
-from dsvm.storage.readers.batch import Batch, Names, quoted
+from dsvm.storage.readers.batch import Batch, Names
 from dsvm.storage.readers.cells import Cells
 
 Labels = Literal["number", "float", "boolean", "text"]  # a "number" is an integer if it is whole

@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 
 from dsvm.errors import InputError
 from dsvm.model.alignment import MAX_CATEGORIES
+from dsvm.model.names import quoted
 from dsvm.model.schema import Column, Schema
 from dsvm.solver.source import Chunk
-from dsvm.storage.readers.batch import Batch, Names, quoted
+from dsvm.storage.readers.batch import Batch, Names
 from dsvm.storage.readers.cells import DATE_LIKE, NUMBER_LIKE, Cells, is_date, reads_as_date
 from dsvm.storage.readers.coding import Labels, TableCoder, labels_of, not_features
 from dsvm.storage.readers.options import Roles

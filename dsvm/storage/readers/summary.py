@@ -9,8 +9,8 @@ from unicodedata import normalize
 import numpy as np
 
 from dsvm.arrays import Array, Block
+from dsvm.model.names import folded, quoted
 from dsvm.model.schema import Column
-from dsvm.storage.readers.batch import quoted
 from dsvm.storage.readers.coding import TableCoder
 from dsvm.storage.readers.delimited import DelimitedPiece
 
@@ -98,7 +98,7 @@ def describe_lookalikes(coder: TableCoder, tally: Tally) -> list[str]:
     for name, values in texts.items():
         groups = defaultdict(list)
         for value in sorted(values):
-            groups[normalize("NFKC", value).casefold().rstrip(".")].append(value)
+            groups[folded(normalize("NFKC", value)).rstrip(".")].append(value)
         if alike := next((group for group in groups.values() if len(group) > 1), None):
             notes.append(
                 f'Column "{name}": {quoted(alike, EXAMPLES)} count as different values. '
