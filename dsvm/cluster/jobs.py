@@ -9,9 +9,9 @@ from typing import Any
 
 from dsvm.cluster.blas import one_blas_thread
 from dsvm.kernels.threads import usable_cores
+from dsvm.solver.budget import budget_within, default_memory
 from dsvm.solver.crew import Crew, Transport
 from dsvm.solver.local import Local
-from dsvm.solver.plan import budget_within, default_memory
 from dsvm.solver.source import Source
 
 

@@ -20,7 +20,7 @@ from dsvm.errors import ClusterError, DsvmError, InputError
 from dsvm.model.alignment import Alignment
 from dsvm.model.fitted import Model
 from dsvm.model.vectors import batch_rows
-from dsvm.solver.plan import budget_within
+from dsvm.solver.budget import budget_within
 from dsvm.solver.source import Chunk, Part
 from dsvm.storage.sources import DataSource, open_source
 

@@ -18,8 +18,8 @@ import dsvm
 from dsvm.cluster import remote
 from dsvm.cluster.monitor import ask_for_worker, watching
 from dsvm.errors import ClusterError, DsvmError
+from dsvm.solver.budget import budget_within, default_memory
 from dsvm.solver.crew import Capacity, Ending
-from dsvm.solver.plan import budget_within, default_memory
 from dsvm.solver.problem import Task
 from dsvm.solver.records import Round, Settings
 from dsvm.solver.worker import Envelope

@@ -20,7 +20,7 @@ from dsvm.model.learning import scale_warning
 from dsvm.model.parameters import Parameters
 from dsvm.model.preparation import Preparation
 from dsvm.model.vectors import Stream, Vectors, batch_rows
-from dsvm.solver.plan import default_memory
+from dsvm.solver.budget import default_memory
 from dsvm.solver.problem import Batch, Task
 from dsvm.solver.records import Solution
 from dsvm.solver.source import Fold, Source

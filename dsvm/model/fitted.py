@@ -18,7 +18,7 @@ from dsvm.model.expansions import Expansions
 from dsvm.model.parameters import Parameters
 from dsvm.model.preparation import Preparation
 from dsvm.model.vectors import Vectors
-from dsvm.solver.plan import default_memory
+from dsvm.solver.budget import default_memory
 from dsvm.solver.records import Solution
 from dsvm.solver.source import Chunk
 

@@ -1,20 +1,15 @@
 """How a memory budget is spent, worked out before anything is allocated."""
 
 import math
-import re
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
-
-import psutil
 
 from dsvm.errors import InputError
 from dsvm.kernels.functions import Traits
+from dsvm.solver.budget import format_bytes, usable
 from dsvm.solver.source import Shape
 from dsvm.solver.steps import MOST_ROWS
 
-INTERPRETER = 400_000_000  # Python with Dask, Numba and scikit-learn, before any data
-_SAFE_SHARE = 0.7  # of a worker's limit: Dask pauses a worker at 0.8, and cannot spill a shard
 _CHUNK_BYTES = 32 << 20  # of a streamed chunk: larger ones read no faster
 _CHUNK_ROWS = 1 << 18
 _LEAST_ROWS = 128  # of a core and a working set; a chunk may have a quarter
@@ -22,46 +17,6 @@ _ENTRY_BYTES = 500  # for each row of a working set: candidates, multipliers, st
 _DEAL_LOCAL = 4096  # with a local kernel, groups hardly interact and dealing pays from here
 _DEAL_FAR = 12_000  # with any other, only if it brings in more workers
 _MOST_GROUPS = 64  # the programme that mixes their steps grows with the cube
-_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
-
-
-def parse_bytes(size: str | float) -> int:
-    """2e9, "2GB", "2 gb" and "2G" are the same; "2GiB" counts in powers of two."""
-    match = re.fullmatch(r"([\d.]+(?:e\+?\d+)?)\s*([kmgt]?)(i?)b?", str(size).strip().lower())
-    if match is None or match[1].count(".") > 1 or not float("0" + match[1]) > 0:
-        raise InputError(f"memory={size!r} is not a size. Write it like '2GB' or '500MiB'.")
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** _UNITS[match[2]])
-
-
-def format_bytes(size: float) -> str:
-    power = min(4, int(math.log10(max(size, 1) * 1.0005)) // 3)
-    return f"{size / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
-
-
-def default_memory() -> int:
-    """The budget of a process that was given none: half of what is free, within its cgroup."""
-    free = psutil.virtual_memory().available // 2
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        path = Path("/sys/fs/cgroup", name)
-        if path.exists() and (limit := path.read_text().strip()).isdigit():
-            free = min(free, budget_within(int(limit)))
-    return free
-
-
-def usable(budget: int) -> int:
-    """What dsvm's arrays may take. A budget too small for the interpreter bounds only them."""
-    return max(budget - INTERPRETER, budget // 4)
-
-
-def budget_within(limit: int) -> int:
-    """The largest budget that keeps a whole process safely under `limit`."""
-    arrays = max(int(_SAFE_SHARE * limit) - INTERPRETER, 16_000_000)
-    return min(arrays + INTERPRETER, 4 * arrays)
-
-
-def limit_for(budget: int) -> int:
-    """The limit of a worker that is started for this budget, with an interpreter to spare."""
-    return int((budget + INTERPRETER) / _SAFE_SHARE)
 
 
 class Resources(NamedTuple):
