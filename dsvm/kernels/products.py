@@ -1,7 +1,10 @@
 """Kernel matrices and kernel expansions, computed tile by tile in bounded memory."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -21,6 +24,8 @@ _LEAST_WORK = 2e7  # less is not worth waking a thread for
 _FULL_PANEL_WIDTH = 2048  # wider sparse rows get a panel of only the columns that occur
 _CALLED_ROWS = 1024  # a Python kernel gets blocks of at most this many rows
 _DENSE_NORMALS = 1 << 22  # values; more, and the w of sparse rows stay sparse
+_TILED_NORMALS = 8  # so many share a transposed tile to their gain
+STRIP_VALUES = 1 << 21  # of right rows that are packed at once; each strip costs a left transpose
 _NO_BOXES = np.empty((0, 2, 0))
 # The most that all skipped tiles together can add to any sum: far below the type's rounding.
 SKIPPED = {np.dtype(np.float32): 1e-6, np.dtype(np.float64): 1e-11}
@@ -100,12 +105,12 @@ def _scratch(left: Rows, right: Packed, sums: int, boxes: Array = _NO_BOXES) -> 
         columns = 1 + min(columns, len(right.centred) + int(most))
     small = aligned((BAND + 1 + sums + (0 if left.sparse else columns)) * rows, dtype)
     small[:] = 0
-    tile, bias, partial = np.cumsum([BAND, 1, sums]) * rows
+    tile, bias, parts = np.cumsum([BAND, 1, sums]) * rows
     return Scratch(
-        panel=aligned(columns * rows, dtype) if left.sparse else small[partial:],
+        panel=aligned(columns * rows, dtype) if left.sparse else small[parts:],
         tile=small[:tile],
         bias=small[tile:bias],
-        partial=small[bias:partial],
+        partial=small[bias:parts],
         place=np.zeros(left.width if narrowed else 0, np.int32),
         boxes=boxes_of(left) if len(right.boxes) and not len(boxes) else boxes,
     )
@@ -117,6 +122,12 @@ def pieces(count: int, work_per_row: float, threads: Threads) -> list[slice]:
     shared = 1 if threads.count == 1 else min(3 * threads.count, work / _LEAST_WORK)
     size = padded(math.ceil(count / max(1, shared, work / _PIECE_WORK))) or 1
     return [slice(start, start + size) for start in range(0, count, size)]
+
+
+def _strips(rows: Rows) -> list[slice]:
+    ends = np.cumsum(rows.lengths) // STRIP_VALUES
+    cuts = [0, *(np.flatnonzero(np.diff(ends)) + 1).tolist(), len(rows)]
+    return [slice(start, stop) for start, stop in pairwise(cuts)]
 
 
 def _work_per_row(right: Packed) -> float:
@@ -140,6 +151,15 @@ def matrix(
             out[:, start : start + len(part)] = kernel.call(part, right).T
         out[:, len(left) : padded(len(left))] = 0
         return out
+    for strip in _strips(right):
+        _fill(kernel, left, right[strip], threads, out[strip])
+    rows = 2 * lanes_of(dtype)
+    out[:, -(-len(left) // rows) * rows : padded(len(left))] = 0
+    return out
+
+
+def _fill(kernel: Kernel, left: Rows, right: Rows, threads: Threads, out: Array) -> None:
+    dtype = out.dtype
     # With a centre of their own, left rows round alike in every call, and the errors cancel.
     packed = _pack(kernel, right, left, dtype)
     stride = out.strides[0] // out.itemsize
@@ -155,9 +175,6 @@ def matrix(
         )
 
     threads.map(compute, pieces(len(left), _work_per_row(packed), threads))
-    rows = 2 * lanes_of(dtype)
-    out[:, -(-len(left) // rows) * rows : padded(len(left))] = 0
-    return out
 
 
 @dataclass(frozen=True)
@@ -190,6 +207,9 @@ def project(normals: Any, rows: Rows) -> Array:
 
 def linear_values(normals: Any, rows: Rows, threads: Threads) -> Array:
     """`project`, on all threads."""
+    if normals.shape[0] >= _TILED_NORMALS and not rows.sparse:
+        values = matrix(Kernel("linear"), rows, Rows.of(normals), np.float64, threads)
+        return np.ascontiguousarray(values[:, : len(rows)])
     cuts = pieces(len(rows), 30 * rows.mean_length * normals.shape[0], threads) or [slice(0)]
     return np.concatenate(threads.map(lambda piece: project(normals, rows[piece]), cuts), axis=1)
 
@@ -199,7 +219,8 @@ class Evaluator:
 
     With `skip`, tiles of an RBF kernel too far apart to matter are left out: together they add
     less than SKIPPED, or `negligible`, to any value. That pays when the left rows come in
-    `cell_order`; `ordered` says that the expansion's already do.
+    `cell_order`; `ordered` says that the expansion's already do. Unless `keep` is set, each call
+    packs the expansion anew, and holds only a strip of it at a time.
     """
 
     def __init__(
@@ -210,6 +231,7 @@ class Evaluator:
         skip: bool = False,
         ordered: bool = False,
         negligible: float = 0.0,
+        keep: bool = False,
     ) -> None:
         self.kernel, self.expansion = kernel, expansion
         rows, coefficients = expansion.rows, expansion.coefficients
@@ -225,12 +247,17 @@ class Evaluator:
                 if not ordered:
                     order = cell_order(rows, 2 * BAND)
                     rows, coefficients = rows[order], coefficients[order]
-            self.packed = _pack(kernel, rows, rows, dtype, reach)
-            self.terms = Terms(
-                coefficients.indptr.astype(np.int64),
-                coefficients.indices.astype(np.int64),
-                coefficients.data.astype(dtype),
-            )
+            self._packing = rows, coefficients, dtype, reach
+            self._kept = list(self._packed()) if keep else None
+
+    def _packed(self) -> Iterator[tuple[Packed, Terms]]:
+        rows, coefficients, dtype, reach = self._packing
+        for strip in _strips(rows):
+            starts = coefficients.indptr[strip.start : strip.stop + 1].astype(np.int64)
+            cut = slice(starts[0], starts[-1])
+            sums, weights = coefficients.indices[cut], coefficients.data[cut]
+            terms = Terms(starts - starts[0], sums.astype(np.int64), weights.astype(dtype))
+            yield _pack(self.kernel, rows[strip], rows, dtype, reach), terms
 
     def __call__(self, left: Rows, threads: Threads, boxes: Array = _NO_BOXES) -> Array:
         """The values, functions x rows, summed in float64. `boxes` may be `boxes_of(left)`."""
@@ -238,28 +265,33 @@ class Evaluator:
         if not len(left) or not len(right):
             return np.zeros((self.functions, len(left)))
         if self.kernel.name == "linear":
-            parts = [linear_values(self.normals, left, threads)]
+            values = linear_values(self.normals, left, threads)
         elif self.kernel.compiled:
-            parts = threads.map(
-                lambda piece: self._tiled(left[piece], boxes[piece.start // TILE_ROWS :]),
-                pieces(len(left), _work_per_row(self.packed), threads),
-            )
+            values = np.zeros((self.functions, len(left)))
+            for packed, terms in self._kept or self._packed():
+                cuts = pieces(len(left), _work_per_row(packed), threads)
+                threads.map(partial(self._add_tiles, left, boxes, packed, terms, values), cuts)
+                del packed  # before the next is made
         else:
             starts = range(0, len(left), _CALLED_ROWS)
-            parts = [self._called(left[at : at + _CALLED_ROWS], threads) for at in starts]
-        values = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+            values = np.hstack(
+                [self._called(left[at : at + _CALLED_ROWS], threads) for at in starts]
+            )
         if not np.isfinite(values).all():
             raise self.kernel.overflow()
         return values
 
-    def _tiled(self, left: Rows, boxes: Array) -> Array:
+    def _add_tiles(
+        self, left: Rows, boxes: Array, packed: Packed, terms: Terms, out: Array, piece: slice
+    ) -> None:
+        left = left[piece]
         sums = np.zeros((self.functions, len(left)))
-        scratch = _scratch(left, self.packed, self.functions, boxes)
+        scratch = _scratch(left, packed, self.functions, boxes[piece.start // TILE_ROWS :])
         computed = tiles.run_tiles(
-            left.flat, left.index, self.packed, self.terms, scratch, sums, scratch.tile, 0
+            left.flat, left.index, packed, terms, scratch, sums, scratch.tile, 0
         )
         self.computed += computed
-        return sums
+        out[:, piece] += sums
 
     def _called(self, left: Rows, threads: Threads) -> Array:
         sums = np.zeros((self.functions, len(left)))

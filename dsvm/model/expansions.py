@@ -46,4 +46,4 @@ class Expansions:
                 rows = rows.as_form(prefers_sparse(values / (len(rows) * rows.width)))
             local = len(rows) >= _FEW_VECTORS and traits(self._kernel, rows).local
             expansion = Expansion(rows, self._coefficients[which])
-            yield Evaluator(self._kernel, expansion, np.float64, skip=local), local
+            yield Evaluator(self._kernel, expansion, np.float64, skip=local, keep=True), local

@@ -19,7 +19,7 @@ from dsvm.solver.pool import Pool, among, union
 from dsvm.solver.problem import Task
 from dsvm.solver.profile import profile
 from dsvm.solver.records import Round, Settings, WorkerRecord
-from dsvm.solver.requests import Measure
+from dsvm.solver.requests import Measure, Stock
 from dsvm.solver.shard import Place
 from dsvm.solver.shards import Shards
 from dsvm.solver.source import Chunk, Source
@@ -79,6 +79,7 @@ class Member:
     setup: Setup | None = None
     rows: Array = field(default_factory=lambda: np.empty(0, np.int64))  # in its pool
     resident: frozenset[int] = frozenset()
+    held_back: Request | None = None  # until its rows have all arrived
     memory: int = 0
     entries: int = 0
     seconds: float = 0.0
@@ -148,6 +149,7 @@ class Crew:
         request: Callable[[tuple[Place, ...]], Request],
         chunks: Iterable[int] | None = None,
         seconds_per_row: float = 0.0,
+        most_chunks: float = math.inf,
     ) -> Iterator[tuple[list[int], Any]]:
         """Run a request over chunks, each on its owner. Yields a task's chunks and its result."""
         shards, shape = self._shards, self.source.shape
@@ -160,7 +162,7 @@ class Crew:
             seconds = seconds_per_row / member.capacity.threads + shape.row_bytes / _READ_RATE
             left = math.inf if self.deadline is None else self.deadline - time.monotonic()
             allowed = min(TASK_SECONDS, left / 2)  # a task that is cut short counts for nothing
-            most = max(1, int(allowed / (max(seconds, 1e-9) * shards.chunk_rows)))
+            most = max(1, int(min(most_chunks, allowed / (max(seconds, 1e-9) * shards.chunk_rows))))
             if not self.source.lazy and not self.transport.in_process:  # rows travel in the task
                 room = member.capacity.budget / 32
                 most = min(most, max(1, int(room / (shape.row_bytes * shards.chunk_rows + 1))))
@@ -220,7 +222,7 @@ class Crew:
         waiting: Callable[[], bool],
     ) -> Iterator[tuple[str, list[int], Reply]]:
         """Keep every worker busy until nothing waits. A lost worker's task is given back."""
-        busy: dict[str, list[int]] = {}
+        busy: dict[str, tuple[list[int], Member]] = {}
         losses = 0
         try:
             while busy or waiting():
@@ -229,10 +231,10 @@ class Crew:
                     self._muster()
                     for name in [name for name in self.members if name not in busy]:
                         if taken := take(name):
-                            busy[name] = taken[0]
-                            self.transport.submit(name, self._envelope(name, taken[1]))
+                            busy[name] = taken[0], self.members[name]
+                            self._send(name, taken[1])
                 for name, reply, bytes_sent in self.transport.wait(self.watch):
-                    numbers = busy.pop(name)
+                    numbers, member = busy.pop(name)
                     if reply is None:
                         self._lose(name)
                         give_back(numbers)
@@ -243,28 +245,40 @@ class Crew:
                                 "Look at their logs; if they ran out of memory, lower the budget."
                             )
                         continue
-                    losses = 0
                     self._count(name, reply, bytes_sent)
-                    yield name, numbers, reply
+                    if member.held_back is None:
+                        losses = 0
+                        yield name, numbers, reply
+                    elif self.members.get(name) is member:
+                        busy[name] = numbers, member
+                        self._send(name, member.held_back)
+                    else:
+                        give_back(numbers)
         finally:
             if busy:
                 self._release()
 
-    def _envelope(self, name: str, request: Request) -> Envelope:
+    def _send(self, name: str, request: Request) -> None:
+        """The request; or, if the worker lacks more than a parcel of its rows, only a parcel."""
         member, setup = self.members[name], None
         if member.setup is not self._setup:
             member.setup = setup = self._setup
             member.rows, member.resident = member.rows[:0], frozenset()
-        keep = rows = None
+        keep = rows = member.held_back = None
         if not self.transport.in_process and (needs := request.needs()) is not None:
-            new = needs[~among(needs, member.rows)]
+            assert self._setup is not None
+            there, parcel = among(needs, member.rows), self._setup.plan.parcel_rows
+            new = needs[~there]
             if len(member.rows) + len(new) > self.pool.capacity:
-                keep = member.rows = needs
+                keep = member.rows = needs[there]
+            if len(new) > parcel:
+                new, member.held_back, request = new[:parcel], request, Stock()
             if len(new):
                 rows, member.rows = self.pool.get(new), union([member.rows, new])
         first, member.new = member.new, False
-        return Envelope(
-            request, member.number, first, setup, keep, rows, self._shards.hand_over(name)
+        dropped = self._shards.hand_over(name)
+        self.transport.submit(
+            name, Envelope(request, member.number, first, setup, keep, rows, dropped)
         )
 
     def _count(self, name: str, reply: Reply, bytes_sent: int) -> None:

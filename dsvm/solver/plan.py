@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from dsvm.errors import InputError
 from dsvm.kernels.functions import Traits
+from dsvm.kernels.products import STRIP_VALUES
 from dsvm.solver.budget import format_bytes, usable
 from dsvm.solver.source import Shape
 from dsvm.solver.steps import MOST_ROWS
@@ -14,6 +15,16 @@ _CHUNK_BYTES = 32 << 20  # of a streamed chunk: larger ones read no faster
 _CHUNK_ROWS = 1 << 18
 _LEAST_ROWS = 128  # of a core and a working set; a chunk may have a quarter
 _ENTRY_BYTES = 500  # for each row of a working set: candidates, multipliers, steps, messages
+# Shares of the room. Residuals, resident chunks and caches get what these leave.
+_READING, _STORED_CHUNK = 0.2, 0.25  # the larger, if a chunk is then one of the store's own
+_CORES = 0.15
+_WORKING = (0.55, 0.4, 0.25)  # the first, unless another keeps all chunks resident
+_ENTRIES = 0.25  # at most, within the working share
+_MODEL = 0.1  # for support vectors that stay in memory after the fit
+# Of the working share: rows on their way to or from a worker, and rows packed for tiles.
+_PARCELS, _PACKED = 0.2, 0.15
+_PARCEL_COPIES = 6  # on a worker: a message, a report and a reply, and a copy of each
+_PARCELS_AT_ONCE = 5  # the coordinator has room for so many workers'; more get smaller ones
 _DEAL_LOCAL = 4096  # with a local kernel, groups hardly interact and dealing pays from here
 _DEAL_FAR = 12_000  # with any other, only if it brings in more workers
 _MOST_GROUPS = 64  # the programme that mixes their steps grows with the cube
@@ -50,6 +61,9 @@ class Plan:
     problems: int  # that advance together
     pool_rows: int  # in all working sets together
     working_rows: int  # in one working set
+    parcel_rows: int  # in one message
+    packed_rows: int  # more are packed anew for each chunk, strip by strip
+    model_rows: int  # more support vectors are streamed
     core_rows: int
     deal_rows: int  # a larger working set is dealt in groups
     groups: int
@@ -120,9 +134,11 @@ def chunk_rows(shape: Shape, resources: Resources, row_bytes: float, room: float
     count = -(-shape.rows // most)
     count = -(-count // slots) * slots if shape.rows > 64 * slots else count
     rows = max(1, -(-shape.rows // max(1, count)))
-    if rows >= shape.stored_rows and count > 4 * slots:
-        return rows - rows % shape.stored_rows
-    return rows
+    if count <= 4 * slots:
+        return rows
+    if most >= shape.stored_rows:
+        return max(1, rows // shape.stored_rows) * shape.stored_rows
+    return -(-shape.stored_rows // -(-shape.stored_rows // most))  # a read decodes all it touches
 
 
 def reading_rows(shape: Shape, resources: Resources) -> int:
@@ -152,45 +168,96 @@ def make_plan(shape: Shape, profile: Profile, problems: int, resources: Resource
 
 
 def _plan(shape: Shape, profile: Profile, problems: int, resources: Resources) -> Plan | None:
-    budget, workers, threads, in_process = resources
-    rows, width = shape.rows, profile.width
-    read_ahead = min(2, threads)
-    panel = 512 * min(width, max(2048, 128 * profile.length)) + 40 * width
-    fixed = read_ahead * shape.read_bytes + threads * panel
-    room = usable(budget) - fixed
-    if room <= 0:
-        return None
+    """Too small a working set costs many scans, and streaming only makes each one slower."""
+    plans = [_spend(shape, profile, problems, resources, share) for share in _WORKING]
+    for plan in plans:
+        if plan and plans[0] and plan.resident_share == 1 and plan.problems == plans[0].problems:
+            return plan
+    return plans[0]
 
-    # A pooled row also lies in a report, in a message and its pickle, and packed in float64.
-    pooled = (4 if in_process else 6) * profile.row_bytes + 12 * profile.length + 64
-    least = min(rows, _LEAST_ROWS)
-    # Rows and entries share half of the room. Wide rows need few entries, and get nearly all of it.
-    pool_rows = min(rows, int(room / min(4 * pooled, 2 * (pooled + problems * _ENTRY_BYTES))))
-    entries = min(0.25 * room, 0.5 * room - pool_rows * pooled) / _ENTRY_BYTES
+
+class _Working(NamedTuple):
+    """See `Plan`."""
+
+    problems: int
+    pool_rows: int
+    working_rows: int
+    parcel_rows: int
+    packed_rows: int
+    working_bytes: int
+
+
+def _working(
+    rows: int, profile: Profile, problems: int, resources: Resources, room: float, share: float
+) -> _Working:
+    """Only the pool grows with the working sets. Their rows travel, and are packed, in pieces."""
+    space, row = share * room, profile.row_bytes + 64
+    parcel = _PARCELS * space / (_PARCEL_COPIES * row)
+    parcel_rows = max(1, min(rows, int(parcel * min(1, _PARCELS_AT_ONCE / resources.workers))))
+    in_parcels = parcel_rows * _PARCEL_COPIES * row
+    packed = (12 if profile.sparse else 8) * profile.length  # in float64
+    strips = resources.threads * max(1, STRIP_VALUES / profile.length)
+    packed_rows = int(max(strips, _PACKED * space / packed))
+    space -= in_parcels
+    pool = max(space - packed_rows * packed, 0) / (row + _ENTRY_BYTES)
+    pool_rows = max(0, min(rows, int(max(pool, space / (row + _ENTRY_BYTES + packed)))))
+    packed_rows = min(packed_rows, pool_rows)
+    in_rows = pool_rows * row + packed_rows * packed
+    entries = min(_ENTRIES * room, space - in_rows) // _ENTRY_BYTES
     together = entries if pool_rows == rows else min(entries, pool_rows)
     batches = math.ceil(problems / max(1, together // min(rows, 8 * _LEAST_ROWS)))
     problems = math.ceil(problems / batches)
     working_rows = min(rows, int(together / problems))
-    core_rows = min(MOST_ROWS, rows, math.isqrt(int(0.15 * room / threads / 8)) - 128)
-    in_flight = (read_ahead + 1) * (shape.row_bytes + profile.label_bytes + profile.row_bytes)
-    in_flight += 3 * _residual_row_bytes(problems) + 300
-    if min(working_rows, core_rows) < least or 0.2 * room / in_flight < least / 4:
+    size = int(in_parcels + in_rows + problems * working_rows * _ENTRY_BYTES)
+    return _Working(problems, pool_rows, working_rows, parcel_rows, packed_rows, size)
+
+
+def _spend(
+    shape: Shape, profile: Profile, problems: int, resources: Resources, share: float
+) -> Plan | None:
+    budget, workers, threads, _ = resources
+    rows, width = shape.rows, profile.width
+    read_ahead = min(2, threads)
+    panel = 512 * min(width, max(2048, 128 * profile.length)) + 40 * width
+    room = usable(budget) - read_ahead * shape.read_bytes - threads * panel
+    if room <= 0:
         return None
 
-    chunk = chunk_rows(shape, resources, in_flight, 0.2 * room)
+    working = _working(rows, profile, problems, resources, room, share)
+    core_rows = min(MOST_ROWS, rows, math.isqrt(int(_CORES * room / threads / 8)) - 128)
+    in_flight = read_ahead * (shape.row_bytes + profile.label_bytes + profile.row_bytes)
+    in_flight += profile.row_bytes + 3 * _residual_row_bytes(working.problems) + 300
+    least = min(rows, _LEAST_ROWS)
+    if min(working.working_rows, core_rows) < least or _READING * room / in_flight < least / 4:
+        return None
+
+    stored = (shape.stored_rows + 0.5) * in_flight
+    for_reading = max(_READING * room, stored if stored <= _STORED_CHUNK * room else 0)
+    chunk = chunk_rows(shape, resources, in_flight, for_reading)
     shard = -(-rows // chunk // workers) * chunk if rows > chunk else rows
     shard = rows if workers == 1 else min(rows, 2 * max(shard, chunk))  # shards grow after a loss
     reading = int(chunk * in_flight + read_ahead * shape.read_bytes)
     tiles = int(threads * (panel + 8 * (core_rows + 128) ** 2))
-    working = int(pool_rows * pooled + problems * working_rows * _ENTRY_BYTES)
-    left = usable(budget) - reading - tiles - working
-    residuals = min(shard * _residual_row_bytes(problems), int(0.7 * left))
+    left = usable(budget) - reading - tiles - working.working_bytes
+    residuals = min(shard * _residual_row_bytes(working.problems), int(0.7 * left))
     left -= residuals
     resident = min(int(1.2 * shard * resident_row_bytes(profile)), left)
     caches = left - resident if profile.traits.dear else 0
-    groups = min(workers * threads, _MOST_GROUPS)
-    deal_rows = _DEAL_LOCAL if profile.traits.local else _DEAL_FAR if workers > 1 else rows
     return Plan(
-        resources, profile, rows, chunk, read_ahead, problems, pool_rows, working_rows, core_rows,
-        deal_rows, groups, reading, tiles, working, residuals, resident, caches // 2, caches // 2,
-    )  # fmt: skip
+        resources=resources,
+        profile=profile,
+        rows=rows,
+        chunk_rows=chunk,
+        read_ahead=read_ahead,
+        model_rows=min(working.pool_rows, int(_MODEL * room / profile.row_bytes)),
+        core_rows=core_rows,
+        deal_rows=_DEAL_LOCAL if profile.traits.local else _DEAL_FAR if workers > 1 else rows,
+        groups=min(workers * threads, _MOST_GROUPS),
+        reading_bytes=reading,
+        tile_bytes=tiles,
+        residual_bytes=residuals,
+        resident_bytes=resident,
+        column_bytes=caches // 2,
+        gram_bytes=caches // 2,
+        **working._asdict(),
+    )

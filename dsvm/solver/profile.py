@@ -20,7 +20,7 @@ def profile(source: Source, task: Task) -> Profile:
     parts = (source.part(at, shape.rows if places == 1 else at + count) for at in starts)
     rows = Rows.join([Rows.of(task.label(part.read()).X) for part in parts])
     size = rows.flat.values.itemsize
-    prepared = rows.mean_length * (2 * 8 + 4 * rows.sparse)
+    prepared = rows.mean_length * (2 * 8 + 4 if rows.sparse else size + 1)  # a copy, and a mask
     if task.kernel.compiled and rows.width <= _DENSE_WIDTH:
         density = np.count_nonzero(rows.flat.values) / (len(rows) * rows.width)
         rows = rows.as_form(prefers_sparse(density))

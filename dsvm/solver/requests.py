@@ -77,6 +77,19 @@ def sum_rows(ids: Array, coefficients: Any, held: Held) -> Any:
 
 
 @dataclass(frozen=True)
+class Stock:
+    """Nothing to do: its envelope brings a parcel of the rows that a later request needs."""
+
+    name: ClassVar[str] = "stock"
+
+    def needs(self) -> None:
+        return None
+
+    def run(self, worker: Worker) -> None:
+        return None
+
+
+@dataclass(frozen=True)
 class Optimise:
     name: ClassVar[str] = "optimise"
     orders: tuple[Order, ...]

@@ -222,7 +222,7 @@ def _solution(
     rows = None
     if not len(support):
         rows = np.empty((0, scanner.task.width))
-    elif len(support) <= scanner.plan.pool_rows:
+    elif len(support) <= scanner.plan.model_rows:
         scanner.hold(support)
         rows = scanner.crew.pool.get(support).block()
     open_ones = [it for it in problems if it.gap > journal.settings.tol]

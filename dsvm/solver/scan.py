@@ -19,7 +19,6 @@ class Inquiry:
     multipliers: dict[int, tuple[Array, Array]]  # ids and values
     findings: dict[int, Findings]  # blank, with quotas and floors
     held: Array  # rows that the coordinator has
-    most_rows: int
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ class Scan(OverChunks):
                     sums = Sums(sums.stamp, sums.active[needed], values, complete=False)
             if change.normals is None:
                 shard.put(number, sums)
-        report.prune()
+        report.prune(shard.plan.parcel_rows)
         return report
 
 
@@ -87,7 +86,8 @@ def _survey(
     shares = [problems[at::count] for at in range(count)]
     needed, picked = np.any(worker.threads.map(survey, shares), axis=0)
     rows = held.rows[sums.active[picked]]
-    rows = rows[~among(rows.ids, inquiry.held)]
-    report.hold(rows if number in worker.shard.resident else rows.copy(), inquiry.most_rows)
+    most = worker.shard.plan.parcel_rows
+    rows = rows[~among(rows.ids, inquiry.held)][:most]
+    report.hold(rows if number in worker.shard.resident else rows.copy(), most)
     report.complete &= sums.complete
     return needed

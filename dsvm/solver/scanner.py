@@ -56,12 +56,13 @@ class Scanner:
         multipliers = {at: (problems[at].ids, problems[at].beta) for at in questions}
         waiting = set(range(self.plan.chunks)) - scan.done
         changes = self._update(problems, scan.exact)
+        most_rows = self.plan.parcel_rows * self.plan.resources.workers
         self._scanned, self._exact = tuple(problems), scan.exact
 
         def inquiry() -> Inquiry:
             share, held = 1 / len(self.crew.members), self.crew.pool.ids
             blanks = {at: findings.blank(share) for at, findings in scan.report.findings.items()}
-            return Inquiry(questions, multipliers, blanks, held, self.plan.pool_rows)
+            return Inquiry(questions, multipliers, blanks, held)
 
         while waiting:
             changes = changes or self._rebuild(problems, list(questions), scan.exact)
@@ -79,7 +80,7 @@ class Scanner:
                     if last:
                         done = set(chunks).difference(report.missed)
                         scan.whole = False
-                        scan.report.merge(report, self.plan.pool_rows)
+                        scan.report.merge(report, most_rows)
                         scan.done |= done
                         scan.whole = True
                         waiting -= done
@@ -132,10 +133,14 @@ class Scanner:
         return self._w[1]
 
     def visit(
-        self, name: str, function: Callable[..., Any], chunks: Iterable[int] | None = None
+        self,
+        name: str,
+        function: Callable[..., Any],
+        chunks: Iterable[int] | None = None,
+        most_chunks: float = math.inf,
     ) -> Iterable[Any]:
         for _, results in self.crew.over_chunks(
-            lambda places: Visit(places, name, function), chunks
+            lambda places: Visit(places, name, function), chunks, most_chunks=most_chunks
         ):
             yield from results
 
@@ -148,10 +153,16 @@ class Scanner:
             pool.retain(union([ids, liked[: max(0, pool.capacity - len(ids))]]))
         for rows in offered:
             pool.add(rows[among(rows.ids, missing)])
-        if len(missing := missing[~pool.holds(missing)]):
-            chunks = np.unique(missing // self.plan.chunk_rows).tolist()
-            for rows in self.visit("fetch", partial(pick_rows, missing), chunks):
-                pool.add(rows)
+        while len(missing := missing[~pool.holds(missing)]):
+            self._fetch(missing)
+
+    def _fetch(self, ids: Array) -> None:
+        """One pass for the sorted `ids`, which brings at most a parcel from each task."""
+        parcel, homes = self.plan.parcel_rows, ids // self.plan.chunk_rows
+        chunks, firsts, counts = np.unique(homes, return_index=True, return_counts=True)
+        pick = partial(pick_rows, ids[np.arange(len(ids)) - firsts.repeat(counts) < parcel])
+        for rows in self.visit("fetch", pick, chunks.tolist(), parcel / counts.max()):
+            self.crew.pool.add(rows)
 
 
 def _changes(new: Sequence[Progress], old: Sequence[Progress]) -> tuple[Array, Any]:

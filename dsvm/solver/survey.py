@@ -194,7 +194,7 @@ class Report:
     """Of some chunks, for the problems that were asked about."""
 
     findings: dict[int, Findings]
-    rows: list[Rows] = field(default_factory=list)  # of candidates that the coordinator lacks
+    rows: list[Rows] = field(default_factory=list)  # of some candidates that the coordinator lacks
     complete: bool = True  # no row sat out
     missed: list[int] = field(default_factory=list)  # chunks whose sums must first be rebuilt
 
@@ -208,12 +208,13 @@ class Report:
     def hold(self, rows: Rows, most_rows: int) -> None:
         self.rows.append(rows)
         if sum(map(len, self.rows)) > 1.5 * most_rows:
-            self.prune(copy=True)
+            self.prune(most_rows, copy=True)
 
-    def prune(self, copy: bool = False) -> None:
-        """Drop the rows that are no longer candidates."""
+    def prune(self, most_rows: int, copy: bool = False) -> None:
+        """Drop the rows that are no longer candidates, and any surplus: it can be fetched."""
         wanted = union(findings.ids() for findings in self.findings.values())
         for number, rows in enumerate(self.rows):
-            rows = rows[among(rows.ids, wanted)]
-            self.rows[number] = rows.copy() if copy else rows
+            kept = rows[among(rows.ids, wanted)][:most_rows]
+            self.rows[number] = kept.copy() if copy and len(kept) < len(rows) else kept
+            most_rows -= len(kept)
         self.rows = [rows for rows in self.rows if len(rows)]

@@ -97,9 +97,9 @@ class Updater:
 
     def _prepare(self, expansion: Expansion) -> Evaluator:
         dtype = np.float64 if self.change.exact else np.float32
-        return Evaluator(
-            self.shard.task.kernel, expansion, dtype, self.shard.plan.profile.traits.local
-        )
+        plan, kernel = self.shard.plan, self.shard.task.kernel
+        keep = len(self.change.ids) <= plan.packed_rows
+        return Evaluator(kernel, expansion, dtype, plan.profile.traits.local, keep=keep)
 
     def _evaluate(self, evaluator: Evaluator, rows: Rows) -> Array:
         before = evaluator.computed
