@@ -104,11 +104,12 @@ class Progress:
         order = np.argsort(ids, kind="stable")
         gain, now = before.gain(after), after.standing()
         futile = gain <= 1e-15 * abs(self.objective) or steps < 10
+        say = min(1.0, len(after) / max(1, self.free))  # a turn's own w0 would bias the next draw
         return replace(
             self,
             ids=ids[order],
             beta=np.concatenate([self.beta[stay], after.beta[changed]])[order],
-            w0=now.w0,
+            w0=say * now.w0 + (1 - say) * self.w0,
             epsilon=now.epsilon,
             objective=self.objective + gain,
             norm=math.nan,

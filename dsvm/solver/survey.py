@@ -40,6 +40,7 @@ class Found(NamedTuple):
     totals: Array
     worst: Array  # a candidate for each of the four extremes
     floors: Array  # for each category, the key that a new candidate must beat
+    turns: bool  # free rows have no category of their own: they compete with the violators
 
 
 @inner
@@ -99,12 +100,13 @@ def _survey(
         rise, fall = offsets(b, low, high, question.epsilon)
         up, down = r + rise - question.w0, question.w0 - r - fall
         category, key = (UP, up) if up > down else (DOWN, down)
+        free = b != 0 and low < b < high
         if b != 0:
             totals[LINEAR] += y * b
             totals[NORM] += sums[k] * b
             totals[OUTSIDE] += not low - 1e-12 * abs(b) <= b <= high + 1e-12 * abs(b)
-            if low < b < high:
-                category, key = FREE, abs(key) + 1e-9
+            if free:
+                category, key = category if found.turns else FREE, abs(key) + 1e-9
                 totals[PLUS if b > 0 else MINUS] += 1
                 totals[PLUS_SUM if b > 0 else MINUS_SUM] += r
         if np.isnan(question.w0):
@@ -113,8 +115,10 @@ def _survey(
         if key > 0:
             # Strictly the worst rows are often outliers that resemble each other. Drawing them
             # with a chance in proportion to their violation took 17 rounds on a9a, not 43.
-            totals[VIOLATORS] += category != FREE
-            key /= _uniform(labels.first + active[k], question.seed)
+            # Turns want still more chance: it saved up to a third of their rounds.
+            totals[VIOLATORS] += not free
+            draw = _uniform(labels.first + active[k], question.seed)
+            key /= draw * np.sqrt(draw) if found.turns else draw
         marks[0, k] |= key > -question.margin
         if key > found.floors[category]:
             _note(out, count, category, key, row)
@@ -144,6 +148,10 @@ class Findings:
     def extremes(self) -> Array:
         return self.worst[:, KEY] * [1, -1, 1, -1]
 
+    @property
+    def turns(self) -> bool:
+        return self.quotas[FREE] == 0
+
     def blank(self, share: float) -> "Findings":
         """For a worker that scans this share of the rows. Its violators may be more than even."""
         free, *others = self.quotas
@@ -151,7 +159,7 @@ class Findings:
         return Findings((free, up, down), self.floors.copy())
 
     def survey(self, *arguments: Any, scratch: Array, marks: Array) -> None:
-        found = Found(self.totals, self.worst, self.floors)
+        found = Found(self.totals, self.worst, self.floors, self.turns)
         count = _survey(*arguments, found, scratch, marks)
         if count > sum(self.quotas):
             self.tables.append(scratch[:count])

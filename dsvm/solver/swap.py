@@ -16,7 +16,6 @@ _GROWTH = 2  # times the support vectors may enter, if that is more
 # each free row, and some in any case.
 _PER_VIOLATOR, _PER_FREE, _ALWAYS = 1.5, 0.2, 512
 _FREE_SHARE = 0.75  # of the largest working set; more free rows take turns
-_TURNS_SHARE = 0.9  # at most, while they do
 
 
 def quotas(progress: Progress, plan: Plan) -> tuple[int, int, int]:
@@ -30,13 +29,12 @@ def quotas(progress: Progress, plan: Plan) -> tuple[int, int, int]:
         return room, room, room
     room -= len(survey.Findings((0, 0, 0)).worst)
     free = int(_FREE_SHARE * room) if plan.working_rows < plan.rows else plan.rows
-    if progress.free > free:  # they take turns anyway, so violators get their fair share
-        fair = progress.free / (progress.free + progress.violators)
-        free = int(room * min(max(fair, 1 - _FREE_SHARE), _TURNS_SHARE))
+    if progress.free > free:  # a set keeps its sum, so it needs as many rows to fall as to rise
+        return 0, room // 2, room // 2
     first = _FIRST_LOCAL if plan.profile.traits.local else _FIRST
     entering = max(first, _GROWTH * len(progress.ids))
     if plan.working_rows < plan.rows:
-        entering = min(entering, room - min(free, progress.free))
+        entering = min(entering, room - progress.free)
     return free, entering // 2, entering // 2
 
 
@@ -45,7 +43,8 @@ def swap(progress: Progress, findings: Findings, rule: Rule, plan: Plan) -> Work
     free, up, down = (table[table[:, survey.CATEGORY] == it] for it in range(3))
     if progress.rows > SMALL or plan.working_rows < plan.rows:
         wanted = int(_PER_VIOLATOR * progress.violators + _PER_FREE * len(free)) + _ALWAYS
-        entering = min(wanted, plan.working_rows - len(free) - len(findings.worst))
+        room = plan.working_rows - len(free) - len(findings.worst)
+        entering = room if findings.turns else min(wanted, room)
         up = best(up, max(entering // 2, entering - len(down)))
         down = best(down, entering - len(up))
     table = np.concatenate([free, up, down, findings.worst[findings.worst[:, survey.ID] >= 0]])
