@@ -148,6 +148,12 @@ class Rows:
         return self.flat.width
 
     @property
+    def whole(self) -> bool:
+        """Whether they are as many as the block has."""
+        values, _, starts, width = self.flat
+        return len(self) == len(starts) - 1 if self.sparse else len(self) * width == len(values)
+
+    @property
     def lengths(self) -> Array:
         """How many values each row stores."""
         if self.sparse:
@@ -184,7 +190,7 @@ class Rows:
             return self
         if self.sparse:
             return Rows.of(self.block().toarray(), self.ids)
-        whole = self if len(self) * self.width == len(self.flat.values) else self.copy()
+        whole = self if self.whole else self.copy()
         size = np.count_nonzero(whole.flat.values != 0) + 1
         values, columns = np.empty(size, whole.flat.values.dtype), np.empty(size, np.int32)
         starts = np.zeros(len(self) + 1, np.int64)

@@ -46,6 +46,7 @@ class Profile:
     length: float  # values in a row, in that form
     row_bytes: float
     label_bytes: float  # of a row while it is being prepared
+    packed_bytes: float  # of a row that is packed for tiles in float64
     traits: Traits
 
 
@@ -195,7 +196,7 @@ def _working(
     parcel = _PARCELS * space / (_PARCEL_COPIES * row)
     parcel_rows = max(1, min(rows, int(parcel * min(1, _PARCELS_AT_ONCE / resources.workers))))
     in_parcels = parcel_rows * _PARCEL_COPIES * row
-    packed = (12 if profile.sparse else 8) * profile.length  # in float64
+    packed = profile.packed_bytes
     strips = resources.threads * max(1, STRIP_VALUES / profile.length)
     packed_rows = int(max(strips, _PACKED * space / packed))
     space -= in_parcels

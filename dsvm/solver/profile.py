@@ -28,4 +28,8 @@ def profile(source: Source, task: Task) -> Profile:
     if rows.sparse and shape.sparse:  # the whole set's mean is known, and rows vary widely
         length = max(length, shape.row_bytes / (size + 4) - 1)
     row_bytes = length * (size + 4) + 8 if rows.sparse else length * size
-    return Profile(rows.width, rows.sparse, length, row_bytes, prepared, traits(task.kernel, rows))
+    # Dense rows reach the Laplacian kernel's tiles by way of a sparse copy.
+    packed = length * (12 if rows.sparse else 44 if task.kernel.name == "laplacian" else 8)
+    return Profile(
+        rows.width, rows.sparse, length, row_bytes, prepared, packed, traits(task.kernel, rows)
+    )

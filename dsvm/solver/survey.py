@@ -216,13 +216,14 @@ class Report:
     def hold(self, rows: Rows, most_rows: int) -> None:
         self.rows.append(rows)
         if sum(map(len, self.rows)) > 1.5 * most_rows:
-            self.prune(most_rows, copy=True)
+            self.prune(most_rows)
 
-    def prune(self, most_rows: int, copy: bool = False) -> None:
+    def prune(self, most_rows: int) -> None:
         """Drop the rows that are no longer candidates, and any surplus: it can be fetched."""
         wanted = union(findings.ids() for findings in self.findings.values())
         for number, rows in enumerate(self.rows):
             kept = rows[among(rows.ids, wanted)][:most_rows]
-            self.rows[number] = kept.copy() if copy and len(kept) < len(rows) else kept
+            # A view would keep its block alive, which is free only if that is a resident chunk.
+            self.rows[number] = kept.copy() if rows.whole and not kept.whole else kept
             most_rows -= len(kept)
         self.rows = [rows for rows in self.rows if len(rows)]

@@ -19,6 +19,7 @@ import numpy as np
 import zarr
 
 import dsvm
+from dsvm.solver.budget import budget_within
 from tests import clusters
 from tests.benchmarks.watch import header, peaks, row, run_parts
 
@@ -81,18 +82,17 @@ def large():
             other("... predict", X.nbytes, "predict", f"{store}.model", store, f"{folder}/out.zarr")
 
 
-def free_rows(rows=17_500, columns=512, budget=70_000_000):
-    """Wide noise, where every row lies on the margin. Small, as it takes hundreds of scans."""
+def free_rows(rows=12_000, columns=8192):
+    """Wide noise, where every row lies on the margin."""
     header(*COLUMNS)
     random = da.random.default_rng(0)
     X = random.standard_normal((rows, columns), chunks=(500, columns))
     with tempfile.TemporaryDirectory() as folder:
         store, model = f"{folder}/data.zarr", f"{folder}/data.zarr.model"
         dsvm.ingest(X, store, target=random.integers(0, 2, rows, chunks=500))
-        options = "-C10", f"--gamma={8 / columns}", f"--memory={budget}"
-        train(f"{rows:,} x {columns:,}", X.nbytes, store, *options)
-        assert dsvm.load(model).history_[-1].free * columns * X.itemsize > budget
-        other("... verify", X.nbytes, "verify", model, store, f"--memory={budget}")
+        train(f"{rows:,} x {columns:,}", X.nbytes, store, "-C10", f"--gamma={4 / columns}")
+        assert dsvm.load(model).history_[-1].free * columns * X.itemsize > budget_within(LIMIT)
+        other("... verify", X.nbytes, "verify", model, store)
 
 
 def embeddings(rows=400_000, columns=768, classes=50):

@@ -16,7 +16,7 @@ def test_one_vs_one_scores_as_the_reference(name, score, support):
     if name == "fashion20k" and not problems.FASHION.exists():
         pytest.skip("Debian's dataset-fashion-mnist is not installed")
     problem = problems.load(name)
-    model = SVC(multiclass="ovo", memory="4GB", **problem.params).fit(problem.X, problem.y)
+    model = SVC(multiclass="ovo", memory="1GB", **problem.params).fit(problem.X, problem.y)
     assert model.converged_
     assert problem.score(model.predict(problem.X_test)) == pytest.approx(score, abs=0.001)
     assert len(model.support_) == pytest.approx(support, rel=0.03)

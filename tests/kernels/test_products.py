@@ -10,7 +10,7 @@ from sklearn.metrics.pairwise import pairwise_kernels
 from dsvm.kernels.caches import Columns, Gram
 from dsvm.kernels.cells import cell_order
 from dsvm.kernels.functions import COMPILED, Kernel
-from dsvm.kernels.products import SKIPPED, Evaluator, Expansion, matrix
+from dsvm.kernels.products import SKIPPED, Evaluator, Expansion, linear_values, matrix
 from dsvm.kernels.rows import Rows
 from dsvm.kernels.threads import Threads
 from dsvm.solver.pool import Pool
@@ -45,6 +45,30 @@ def test_matrices_and_sums_are_scikit_learns(name, left_form, right_form, dtype)
         weights = block(rights, 3, seed=2)
         sums = Evaluator(kernel, Expansion(rows[1], sparse.csr_array(weights)), dtype)
         np.testing.assert_allclose(sums(rows[0], THREADS).T, expected @ weights, atol=20 * error)
+
+
+@pytest.mark.parametrize("keep", [False, True])
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+@pytest.mark.parametrize("strip", [1, 500])
+def test_strips_give_the_values_of_the_whole(strip, form, keep, monkeypatch):
+    monkeypatch.setattr("dsvm.kernels.products.STRIP_VALUES", strip)
+    kernel, left, right = Kernel("rbf", 0.1), block(300, 20), block(197, 20, seed=1)
+    rows, expected = (Rows.of(form(left)), Rows.of(form(right))), reference(kernel, left, right)
+    np.testing.assert_allclose(matrix(kernel, *rows, np.float64, THREADS)[:, :300].T, expected)
+    weights = block(197, 3, seed=2)
+    expansion = Expansion(rows[1], sparse.csr_array(weights))
+    sums = Evaluator(kernel, expansion, np.float64, skip=True, keep=keep)
+    for _ in range(2):
+        np.testing.assert_allclose(sums(rows[0], THREADS).T, expected @ weights, atol=1e-12)
+
+
+@pytest.mark.parametrize("rows", [0, 1, 300])
+@pytest.mark.parametrize("functions", [1, 50])
+def test_linear_values_are_float64_products(functions, rows):
+    normals, X = block(functions, 70), block(rows, 70, seed=1).astype(np.float32)
+    np.testing.assert_allclose(
+        linear_values(normals, Rows.of(X), THREADS), normals @ X.T, atol=1e-12
+    )
 
 
 def test_a_million_sparse_columns_give_the_plain_values():

@@ -1,10 +1,12 @@
 """Scripted failures, at moments that real ones would hit only by chance."""
 
 from collections import Counter
+from unittest import mock
 
 import pytest
 
 import dsvm
+from dsvm.solver.crew import Crew
 from dsvm.solver.shards import Shards
 from tests.solver.scripted import Scripted, assert_optimal, planned, rings, total
 
@@ -38,6 +40,53 @@ def test_tasks_that_run_twice_do_no_harm(kernel):
     once, twice = (fit(Scripted(2, repeats=count), kernel=kernel) for count in (1, 2))
     assert twice.n_iter_ <= once.n_iter_ + 1
     assert_optimal(twice, X, y)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+def test_no_message_holds_more_rows_than_a_parcel(kernel):
+    sent, received = [], []
+
+    class Counting(Scripted):
+        def wait(self, watch):
+            (ending,) = super().wait(watch)
+            result = ending.reply.result
+            if self.handled[-1][1] in ("scan", "certify", "fetch"):
+                received.append(sum(map(len, getattr(result, "rows", result))))
+            return [ending]
+
+    transport = Counting(2, lambda _, worker, envelope: sent.append(len(envelope.rows or ())))
+    with planned(transport, chunk_rows=400, parcel_rows=150, resident_bytes=0):
+        model = dsvm.SVC(C=10, gamma=0.5, kernel=kernel).fit(X, y)
+    assert max(sent) == max(received) == 150
+    assert {"stock", "fetch"} <= {task for _, task in transport.handled}
+    assert_optimal(model, X, y)
+
+
+@pytest.mark.parametrize("answers", [False, True])
+def test_a_worker_lost_between_two_parcels_leaves_the_optimum(answers):
+    """One that is paused may be given up for lost, and still answer."""
+    struck = []
+
+    class Striking(Scripted):
+        def wait(self, watch):
+            endings = super().wait(watch)
+            name, task = self.handled[-1]
+            if task == "stock" and not struck and any(it == "optimise" for _, it in self.handled):
+                struck.append(name)
+                del self.crew[name]
+                if answers:
+                    crews[0].resources()  # a look at who is there
+                self.add("newcomer")
+            return endings
+
+    crews, begin = [], Crew.begin
+    with (
+        mock.patch.object(Crew, "begin", lambda it, *rest: crews.append(it) or begin(it, *rest)),
+        planned(Striking(2), chunk_rows=400, parcel_rows=150),
+    ):
+        model = dsvm.SVC(C=10, gamma=0.5).fit(X, y)
+    assert model.history_[-1].lost_workers == 1
+    assert_optimal(model, X, y)
 
 
 def test_a_late_worker_gets_a_share():

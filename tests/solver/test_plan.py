@@ -27,7 +27,9 @@ def test_a_plan_fits_its_budget_or_names_one_that_does(
     rows, columns, problems, budget, workers, threads
 ):
     shape = Shape(rows, columns, False, 4 * columns, 1000, 8000 * columns, False)
-    profile = Profile(columns, False, columns, 4 * columns, 16 * columns, Traits(dear=True))
+    profile = Profile(
+        columns, False, columns, 4 * columns, 5 * columns, 8 * columns, Traits(dear=True)
+    )
     try:
         plan = make_plan(shape, profile, problems, Resources(budget, workers, threads, False))
     except dsvm.InputError as error:
@@ -36,6 +38,30 @@ def test_a_plan_fits_its_budget_or_names_one_that_does(
     shares = [value for name, value in vars(plan).items() if name.endswith("_bytes")]
     assert min(shares) >= 0
     assert sum(shares) <= usable(budget)
+
+
+def plan_of(rows, columns, problems=1, stored_rows=1000, budget=700_000_000):
+    shape = Shape(rows, columns, False, 4 * columns, stored_rows, 4_000_000, False)
+    profile = Profile(columns, False, columns, 4 * columns, 5 * columns, 8 * columns, Traits())
+    return make_plan(shape, profile, problems, Resources(budget, 2, 1, False))
+
+
+def test_the_working_sets_of_streamed_wide_rows_get_a_good_part_of_the_budget():
+    plan = plan_of(10**6, 1024, problems=20)
+    assert plan.problems == 20
+    assert plan.pool_rows * plan.profile.row_bytes > 0.25 * usable(700_000_000)
+
+
+def test_the_working_set_gives_way_if_all_chunks_can_then_stay():
+    streamed, resident = plan_of(10**7, 100), plan_of(400_000, 100)
+    assert streamed.resident_share < resident.resident_share == 1
+    assert 20_000 < resident.working_rows < streamed.working_rows
+
+
+@pytest.mark.parametrize("stored_rows", [64, 1000, 4096, 8192])
+def test_chunks_are_whole_stored_chunks_or_even_parts_of_one(stored_rows):
+    rows = plan_of(1_000_003, 768, stored_rows=stored_rows).chunk_rows
+    assert rows % stored_rows == 0 or stored_rows % rows == 0
 
 
 @pytest.mark.parametrize("size", ["2GB", "2 gb", "2G", 2e9, 2_000_000_000, " 2000MB "])
@@ -57,19 +83,34 @@ def test_the_smallest_budget_that_a_refusal_names_trains():
     assert_optimal(dsvm.SVC(gamma=0.5, memory=least).fit(X, y), X, y)
 
 
+def traced(model, X, y, store):
+    """The peak of a fit from a store."""
+    dsvm.ingest(X, store, target=y)
+    model.fit(X[:3000], y[:3000])  # compiling is the interpreter's share
+    tracemalloc.start()
+    try:
+        model.fit(store)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(("kernel", "classes"), [("rbf", 2), ("laplacian", 2), ("linear", 3)])
+def test_the_arrays_of_full_working_sets_stay_within_the_budget(kernel, classes, tmp_path):
+    random = np.random.default_rng(0)
+    X, y = random.standard_normal((6000, 600)), random.integers(0, classes, 6000)
+    model = dsvm.SVC(kernel=kernel, C=0.001, memory="160MB", max_iter=2)
+    peak = traced(model, X, y, tmp_path / "data")
+    assert len(model.support_) > model.history_[0].working_set
+    assert peak <= usable(160_000_000)
+
+
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
 def test_the_arrays_of_a_streamed_fit_stay_within_the_budget(kernel, tmp_path):
     random = np.random.default_rng(0)
     X, y = random.standard_normal((400_000, 50), np.float32), random.random(400_000) < 0.5
     X[y, :4] += 5
-    dsvm.ingest(X, tmp_path / "data", target=y)
     model = dsvm.SVC(kernel=kernel, gamma=0.005, memory="200MB")
-    model.fit(X[:3000], y[:3000])  # compiling is the interpreter's share
-    tracemalloc.start()
-    try:
-        model.fit(tmp_path / "data")
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak <= usable(200_000_000) < X.nbytes
+    assert traced(model, X, y, tmp_path / "data") <= usable(200_000_000) < X.nbytes
     assert_optimal(model, X, y)

@@ -140,3 +140,13 @@ def test_free_rows_that_outgrow_the_working_set_take_turns(kernel):
         model = dsvm.SVC(C=0.01 if kernel == "linear" else 10, gamma=1, kernel=kernel).fit(X, y)
     assert model.history_[-1].free > 200 >= max(record.working_set for record in model.history_)
     assert_optimal(model, X, y)
+
+
+def test_turns_among_rows_that_hardly_interact_take_few_sweeps():
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(2000, 400)), random.integers(0, 2, 2000)
+    with planned(pool_rows=250, working_rows=250):
+        model = dsvm.SVC(C=10, gamma=0.01).fit(X, y)
+    assert model.history_[-1].free == 2000
+    assert model.n_iter_ <= 7 * 2000 / 250
+    assert_optimal(model, X, y)
