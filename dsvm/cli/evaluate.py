@@ -23,11 +23,10 @@ def evaluate(
 
     Unless a cluster is asked for, it works on threads, in this process.
     """
-    from dsvm.storage.models import load_model
     from dsvm.workflows.evaluate import evaluate
 
-    fitted = load_model(options.location(context, model), context.params["memory"])
     with options.cluster(context) as client:
+        fitted = options.model(context, model, client)
         result = evaluate(fitted, options.data(context, data), threshold, client)
     if result.get("unknown_labels"):
         say("Warning: Some labels are none of the model's classes. Their rows count as errors.")

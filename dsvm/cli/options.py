@@ -13,6 +13,7 @@ from typer import Option
 if TYPE_CHECKING:
     from distributed import Client
 
+    from dsvm.model.fitted import Model
     from dsvm.storage.location import Location
     from dsvm.storage.readers.options import ReadOptions, Roles
     from dsvm.workflows.data import Data
@@ -229,3 +230,11 @@ def cluster(
     if not by_default and workers is scheduler is scheduler_file is None:
         workers = 0
     return connect(workers, scheduler, scheduler_file, given["memory"], dashboard=dashboard)
+
+
+def model(context: typer.Context, path: str, client: "Client | None") -> "Model":
+    """Loaded within the budget, which on a cluster is also its workers'."""
+    from dsvm.cluster.jobs import budget_on
+    from dsvm.storage.models import load_model
+
+    return load_model(location(context, path), budget_on(client, context.params["memory"]))

@@ -27,14 +27,13 @@ def predict(
 
     Unless a cluster is asked for, it works on threads, in this process.
     """
-    from dsvm.storage.models import load_model
     from dsvm.workflows.predict import Columns, predict
 
-    fitted = load_model(options.location(context, model), context.params["memory"])
     given, target = options.data(context, data), options.location(context, output)
     columns = Columns(tuple(ids or ()), threshold, decision, probability)
     total = None if given.store is None else given.store.shape.rows
     with options.cluster(context) as client, progress_bar("Predicting") as show:
+        fitted = options.model(context, model, client)
         rows = predict(fitted, given, target, columns, client, lambda done: show(done, total))
     if json:
         print_json({"output": str(target), "rows": rows})

@@ -28,21 +28,18 @@ def verify(
 
     from dsvm.estimators import verification
     from dsvm.storage.location import Location
-    from dsvm.storage.models import load_model
     from dsvm.workflows.facts import one_or_each
 
     memory = context.params["memory"]
-    fitted = load_model(options.location(context, model), memory)
-    given, schema = options.data(context, data), fitted.preparation.schema
-    if given.store is None:
-        target, weight = given.roles.target or schema.target, given.roles.weight or schema.weight
-        given = replace(given, roles=replace(given.roles, target=target, weight=weight))
-    with (
-        TemporaryDirectory(prefix="dsvm-") as scratch,
-        given.stored(Location(scratch) / "data", memory) as source,
-        options.cluster(context) as client,
-    ):
-        verdict = verification.verify(fitted, source, client, memory, tol)
+    with options.cluster(context) as client, TemporaryDirectory(prefix="dsvm-") as scratch:
+        fitted = options.model(context, model, client)
+        given, schema = options.data(context, data), fitted.preparation.schema
+        if given.store is None:
+            target = given.roles.target or schema.target
+            weight = given.roles.weight or schema.weight
+            given = replace(given, roles=replace(given.roles, target=target, weight=weight))
+        with given.stored(Location(scratch) / "data", memory) as source:
+            verdict = verification.verify(fitted, source, client, memory, tol)
     facts = {
         "objective": one_or_each(verdict.objective),
         "kkt_gap": float(verdict.gap.max()),

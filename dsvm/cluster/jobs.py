@@ -29,6 +29,13 @@ def choose_client(client: Any, lazy: bool) -> Any:
     return client
 
 
+def budget_on(client: Any, memory: int | None) -> int | None:
+    """`memory`, cut to what the client's smallest worker allows. None if neither says."""
+    workers = client.scheduler_info(n_workers=-1)["workers"].values() if client else ()
+    budgets = [budget_within(it["memory_limit"]) for it in workers if it["memory_limit"]]
+    return min([*budgets, memory] if memory else budgets, default=None)
+
+
 @contextmanager
 def open_crew(source: Source, client: Any = None, memory: int | None = None) -> Iterator[Crew]:
     transport: Transport

@@ -16,11 +16,12 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from dsvm.arrays import Array
+from dsvm.cluster.jobs import budget_on
 from dsvm.errors import ClusterError, DsvmError, InputError
 from dsvm.model.alignment import Alignment
 from dsvm.model.fitted import Model
 from dsvm.model.vectors import batch_rows
-from dsvm.solver.budget import budget_within
+from dsvm.solver.budget import format_bytes, usable
 from dsvm.solver.source import Chunk, Part
 from dsvm.storage.sources import DataSource, open_source
 
@@ -121,10 +122,11 @@ def _on_workers(
     workers = client.scheduler_info(n_workers=-1)["workers"]
     if not workers:
         logger.warning("The cluster has no workers yet. Waiting for one.")
-    limits = [limit for worker in workers.values() if (limit := worker["memory_limit"])]
-    memory = model.memory or min(map(budget_within, limits), default=model.budget)
+    memory = budget_on(client, model.memory) or model.budget
     threads = [worker["nthreads"] for worker in workers.values()] or [1]
-    job = _Job(client, task, _for_tasks(model, memory))
+    model = _for_tasks(model, memory)
+    _check_size(model, budget_on(client, None))
+    job = _Job(client, task, model)
     try:
         for address in workers:
             job.keep_on(address)
@@ -142,6 +144,18 @@ def _on_workers(
         ) from error
     finally:
         job.release()
+
+
+def _check_size(model: Model, budget: int | None) -> None:
+    """Support vectors that are held here travel to every worker whole."""
+    if budget is None or model.vectors is None or model.vectors.streamed:
+        return
+    if (size := model.vectors.count * model.vectors.row_bytes) > usable(budget):
+        raise InputError(
+            f"The model holds {format_bytes(size)} of support vectors, and a worker has room for "
+            f"{format_bytes(usable(budget))}. Save it where the workers can read it, and open it "
+            "with dsvm.load(path, client=client): they then stream them."
+        )
 
 
 class _Job:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from dsvm.cluster.jobs import budget_on
 from dsvm.estimators.arguments import bytes_of
 from dsvm.estimators.base import Path, SupportVectorMachine
 from dsvm.estimators.classifiers import SVC, NuSVC
@@ -27,7 +28,7 @@ def load(
 
     A store holds no code, so a model whose kernel is a Python function needs it again as `kernel`.
     """
-    model = load_model(Location(path, storage_options), bytes_of(memory), kernel)
+    model = load_model(Location(path, storage_options), budget_on(client, bytes_of(memory)), kernel)
     (estimator,) = (each for each in _CLASSES if each._task == model.parameters.task)
     return estimator.from_model(
         model, client=client, memory=memory, storage_options=storage_options

@@ -93,6 +93,7 @@ def free_rows(rows=12_000, columns=8192):
         train(f"{rows:,} x {columns:,}", X.nbytes, store, "-C10", f"--gamma={4 / columns}")
         assert dsvm.load(model).history_[-1].free * columns * X.itemsize > budget_within(LIMIT)
         other("... verify", X.nbytes, "verify", model, store)
+        other("... predict", X.nbytes, "predict", model, store, f"{folder}/out.zarr")
 
 
 def embeddings(rows=400_000, columns=768, classes=50):

@@ -1,5 +1,6 @@
 import csv
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -7,6 +8,7 @@ import pytest
 import zarr
 
 from dsvm import load
+from dsvm.storage import models
 from tests.cli.tables import SHOP, files, points, shop
 
 ALL_COLUMNS = ["--id", "customer", "--decision", "--probability"]
@@ -58,6 +60,14 @@ def test_a_cluster_predicts_in_row_order_within_a_small_budget(dsvm, model, clie
     assert client.run_on_scheduler(tasks) > before + 3
     assert read("out.zarr").customer.tolist() == new.customer.tolist()
     assert read("out.zarr").decision.to_numpy() == pytest.approx(model.decision_function(new))
+
+
+@pytest.mark.parametrize("command", ["predict", "evaluate", "verify"])
+def test_a_model_is_loaded_within_the_budget_of_the_workers(dsvm, model, client, command):
+    more = {"predict": ["out.csv"], "verify": ["--aside", "customer"]}.get(command, [])
+    with mock.patch.object(models, "load_model", wraps=models.load_model) as load_model:
+        dsvm.json(command, "m.zarr", "shop.csv", *more, "--scheduler", client.scheduler.address)
+    assert load_model.call_args.args[1] == 0.7 * 4e9
 
 
 def test_a_threshold_moves_the_boundary(dsvm, model):

@@ -68,6 +68,18 @@ def test_a_search_under_joblibs_dask_back_end_does_not_deadlock(client):
     assert_allclose(found.cv_results_["mean_test_score"], expected.cv_results_["mean_test_score"])
 
 
+def test_a_model_too_large_for_the_workers_is_refused_and_the_advice_works(
+    model, client, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("dsvm.cluster.jobs.budget_within", lambda limit: 4000)
+    dsvm.ingest(X, tmp_path / "store", target=y)
+    model.save(tmp_path / "model")
+    with pytest.raises(InputError, match=r"dsvm.load\(path, client=client\)"):
+        dsvm.load(tmp_path / "model").set_params(client=client).predict(tmp_path / "store")
+    streamed = dsvm.load(tmp_path / "model", client=client)
+    assert_array_equal(streamed.decision_function(tmp_path / "store"), model.decision_function(X))
+
+
 def test_a_store_is_predicted_in_row_order(model, client, tmp_path):
     dsvm.ingest(X, tmp_path / "store", target=y)
     remote = SVC.from_model(model.model_, client=client, memory=SMALL)
