@@ -108,10 +108,15 @@ class DaskTransport:
         return watching(self.client, task, settings)
 
     async def _fetch(self, future: Any) -> bytes | None:
-        """A cancelled `gather` logs a traceback if it still waits, or its future went first."""
+        """A cancelled `gather` logs a traceback if it was to raise, or its future went first."""
+        state, answer = future._state, None
         try:
-            await future._state.wait()
-            return await self.client.gather(future, asynchronous=True)
+            await state.wait()
+            if state.status == "finished":  # and it may yet be lost with its worker
+                answer = await self.client.gather(future, errors="skip", asynchronous=True)
+            if state.status in ("error", "cancelled"):
+                raise state.exception.with_traceback(state.traceback)
+            return answer
         except asyncio.CancelledError:
             future.release()
             raise

@@ -1,5 +1,6 @@
 """Real worker processes, schedulers and signals."""
 
+import gc
 import json
 import os
 import signal
@@ -18,6 +19,7 @@ from threadpoolctl import threadpool_info
 
 import dsvm
 from dsvm.cluster import remote
+from dsvm.cluster.transport import DaskTransport
 from dsvm.solver.crew import Crew
 from tests.cluster import faults
 from tests.clusters import start
@@ -216,3 +218,18 @@ def test_a_fit_on_object_storage_outlasts_an_outage_and_tells_no_secret(client, 
     seen = [caplog.text, client.get_events(), client.get_worker_logs(), client.get_scheduler_logs()]
     seen += files.cat(files.find(s3.url)).values()
     assert s3.options["secret"] not in json.dumps(seen, default=repr)
+
+
+def test_giving_up_on_a_result_that_was_lost_on_its_way_logs_nothing(client, caplog):
+    transport, future = DaskTransport(client, None), client.submit(bytes, 3, pure=False)
+    future.result()
+    missing = mock.AsyncMock(return_value={"status": "error", "keys": [future.key]})
+    with mock.patch.multiple(client, _gather_remote=missing, _send_to_scheduler=mock.Mock()):
+        result = transport._start(lambda: transport._fetch(future))
+        time.sleep(0.3)
+        assert (missing.call_count, future.status) == (1, "pending")
+    client._gather_keys = client._gather_future = None  # as the real `_gather_remote` leaves them
+    assert result.cancel()
+    time.sleep(0.3)
+    gc.collect()
+    assert not [it for it in caplog.records if it.levelname != "INFO"]
