@@ -42,9 +42,10 @@ def swap(progress: Progress, findings: Findings, rule: Rule, plan: Plan) -> Work
     table = findings.prune()
     free, up, down = (table[table[:, survey.CATEGORY] == it] for it in range(3))
     if progress.rows > SMALL or plan.working_rows < plan.rows:
-        wanted = int(_PER_VIOLATOR * progress.violators + _PER_FREE * len(free)) + _ALWAYS
-        room = plan.working_rows - len(free) - len(findings.worst)
-        entering = room if findings.turns else min(wanted, room)
+        entering = int(_PER_VIOLATOR * progress.violators + _PER_FREE * len(free)) + _ALWAYS
+        if plan.working_rows < plan.rows:
+            room = plan.working_rows - len(free) - len(findings.worst)
+            entering = room if findings.turns else min(entering, room)
         up = best(up, max(entering // 2, entering - len(down)))
         down = best(down, entering - len(up))
     table = np.concatenate([free, up, down, findings.worst[findings.worst[:, survey.ID] >= 0]])

@@ -1,5 +1,7 @@
 """Random problems give the optimum however they are cut up."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import sklearn.svm
@@ -101,6 +103,15 @@ def test_hard_problems_converge_when_dealt(options, groups, positives):
     with planned(Scripted(3), deal_rows=20, groups=groups, core_rows=200):
         model = dsvm.SVC(**options).fit(X, y)
     assert total(model, "deals")
+    assert_optimal(model, X, y)
+
+
+def test_a_working_set_may_be_nearly_all_free_rows():
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(2400, 300)), random.integers(0, 2, 2400)
+    with mock.patch("dsvm.solver.swap._FIRST", 1800):
+        model = dsvm.SVC(C=10, gamma=0.02).fit(X, y)
+    assert model.history_[-1].free == 2400
     assert_optimal(model, X, y)
 
 
