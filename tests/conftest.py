@@ -19,3 +19,10 @@ def client():
 def _interrupts_arrive():
     """A shell's background job inherits an ignored SIGINT, and would pass that to its children."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture
+def many_rounds(monkeypatch):
+    """Else a few thousand rows make one working set, and their fit ends in one round."""
+    monkeypatch.setattr("dsvm.solver.swap._FIRST", 2000)
+    monkeypatch.setattr("dsvm.solver.swap._FIRST_LOCAL", 2000)

@@ -144,6 +144,7 @@ def test_a_fit_that_raises_is_shown_so_without_foreign_messages(foreign, error, 
     assert "hunter2" not in get(f"{foreign.site}/dsvm")
 
 
+@pytest.mark.usefixtures("many_rounds")
 def test_a_fit_cut_short_is_not_shown_as_converged(foreign):
     with pytest.warns(ConvergenceWarning):
         SVC(client=foreign, max_iter=1).fit(X, Y)
@@ -237,6 +238,7 @@ def test_an_adaptive_cluster_keeps_a_fits_workers_and_then_lets_them_go():
         assert SVC(client=client, max_time=60).fit(X[:300], Y[:300]).converged_  # and gets one back
 
 
+@pytest.mark.usefixtures("many_rounds")
 def test_a_busy_fit_makes_an_adaptive_cluster_grow():
     def slow_kernel(A, B):
         time.sleep(0.1)

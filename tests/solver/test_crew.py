@@ -10,6 +10,8 @@ from dsvm.solver.crew import Crew
 from dsvm.solver.shards import Shards
 from tests.solver.scripted import Scripted, assert_optimal, planned, rings, total
 
+pytestmark = pytest.mark.usefixtures("many_rounds")
+
 X, y = rings(5000)
 
 

@@ -14,6 +14,8 @@ from tests import oracle
 from tests.estimators.helpers import blobs, data_for, dense, gram, objective, values
 from tests.solver.scripted import Scripted, assert_optimal, planned, rings, total
 
+pytestmark = pytest.mark.usefixtures("many_rounds")
+
 SEEDED = settings(
     derandomize=True, deadline=None, database=None, max_examples=8, phases=["generate"]
 )

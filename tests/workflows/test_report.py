@@ -65,6 +65,7 @@ def test_every_kind_of_model_has_a_report(model, rows, y, words):
     assert words in report(model.fit(rows, y).model_, "model")
 
 
+@pytest.mark.usefixtures("many_rounds")
 def test_an_unconverged_model_is_reported_as_such():
     with pytest.warns(ConvergenceWarning):
         html = report(SVC(max_iter=1).fit(X, Y).model_, "model")
