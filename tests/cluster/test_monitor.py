@@ -67,6 +67,7 @@ def newest_state(client):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("many_rounds")
 def test_the_page_follows_a_fit_in_a_browser(foreign):
     turns = threading.Semaphore(0)
     model = SVC(C=10, client=foreign, callback=lambda record: turns.acquire(timeout=60))

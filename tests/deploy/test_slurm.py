@@ -87,7 +87,7 @@ def test_a_job_at_its_walltime_checkpoints_and_goes_on_when_requeued(slurm):
 
 def test_jobqueue_submits_more_jobs_for_a_busy_fit_and_cancels_them_after(slurm):
     pytest.importorskip("dask_jobqueue")
-    objective = write_store(slurm.folder / "train.zarr", 20_000)
+    objective = write_store(slurm.folder / "train.zarr", 60_000)
     command = ["python", DEPLOY / "slurm/adaptive.py", "train.zarr", "model.zarr"]
     script = slurm.start(*command, "--jobs=2", "--cores=1", "--memory=2GB", log="adaptive.log")
     until(lambda: "round 1:" in slurm.read("adaptive.log") or script.poll() is not None)
