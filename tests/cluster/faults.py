@@ -18,13 +18,12 @@ WORKERS = 2
 
 def problem(random, rows=12_000):
     """Rows, labels and the options of `dsvm train`. Each must take four rounds or more."""
-    seed = random.integers(1000)
-    X, y = rings(rows, columns=5, noise=1.0, seed=seed)
-    match random.integers(4):
+    seed, kind = random.integers(1000), random.integers(4)
+    X, y = rings(2 * rows if kind == 1 else rows, columns=5, noise=1.0, seed=seed)
+    match kind:
         case 0:
             return X, y, {"C": 10, "gamma": 0.5}
         case 1:  # dealt in groups; with fewer rows, the first working set would hold them all
-            X, y = rings(2 * rows, columns=5, noise=1.0, seed=seed)
             return X[:, :2], y, {"C": 30, "gamma": 20}
         case 2:
             return X, y + (X[:, 2] > 0.5).astype(int), {"C": 3, "gamma": 0.5}

@@ -1,7 +1,5 @@
 """Random problems give the optimum however they are cut up."""
 
-from unittest import mock
-
 import numpy as np
 import pytest
 import sklearn.svm
@@ -111,8 +109,7 @@ def test_hard_problems_converge_when_dealt(options, groups, positives):
 def test_a_working_set_may_be_nearly_all_free_rows():
     random = np.random.default_rng(0)
     X, y = random.normal(size=(2400, 300)), random.integers(0, 2, 2400)
-    with mock.patch("dsvm.solver.swap._FIRST", 1800):
-        model = dsvm.SVC(C=10, gamma=0.02).fit(X, y)
+    model = dsvm.SVC(C=10, gamma=0.02).fit(X, y)
     assert model.history_[-1].free == 2400
     assert_optimal(model, X, y)
 
