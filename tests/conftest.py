@@ -24,5 +24,5 @@ def _interrupts_arrive():
 @pytest.fixture
 def many_rounds(monkeypatch):
     """Else a few thousand rows make one working set, and their fit ends in one round."""
-    monkeypatch.setattr("dsvm.solver.swap._FIRST", 2000)
-    monkeypatch.setattr("dsvm.solver.swap._FIRST_LOCAL", 2000)
+    monkeypatch.setattr("dsvm.runtime.swap._FIRST", 2000)
+    monkeypatch.setattr("dsvm.runtime.swap._FIRST_LOCAL", 2000)

@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.datasets import load_svmlight_file, make_classification
 from sklearn.preprocessing import minmax_scale, normalize, scale
@@ -59,6 +60,13 @@ def split(X, y, test_rows):
     return X[train], y[train], X[test], y[test]
 
 
+def flights():
+    """Standardised numbers, one-hot carriers and origins; and the delays in minutes."""
+    frame = pd.read_csv(DATA / "flights.csv.xz", keep_default_na=False)
+    codes = pd.get_dummies(frame[["carrier", "origin"]], dtype=float)
+    return np.c_[scale(frame.iloc[:, :11].to_numpy(float)), codes], frame["delay"].to_numpy(float)
+
+
 def images(part, rows):
     with gzip.open(FASHION / f"{part}-images-idx3-ubyte.gz") as file:
         X = np.frombuffer(file.read(), np.uint8, offset=16).reshape(-1, 784)
@@ -100,6 +108,17 @@ def load(name):
             return load("covtype").first(100_000)
         case "covtype10k":
             return load("covtype").first(10_000)
+        case "flights":
+            X, delay = flights()
+            return Problem(*split(X, np.where(delay > 15, 1, -1), 25724), dict(C=1, gamma=0.07))
+        case "flights100k":
+            return load("flights").first(100_000)
+        case "flights100k-nu":  # this nu gives about the support vectors of flights100k
+            return replace(load("flights100k"), params=dict(nu=0.4, gamma=0.07))
+        case "delay100k":
+            X, delay = flights()
+            parts = split(X, scale(delay), 25724)
+            return Problem(*parts, dict(C=1, gamma=0.07, epsilon=0.1)).first(100_000)
         case "fashion20k":
             parts = *images("train", 20_000), *images("t10k", 10_000)
             return Problem(*parts, dict(C=10, gamma=0.01))

@@ -10,8 +10,18 @@ import pytest
 import dsvm
 
 PACKAGE = Path(dsvm.__file__).parent
-LAYERS = ["kernels", "solver", "model", "storage", "cluster", "estimators", "workflows", "cli"]
-MATHEMATICS = LAYERS[:3]
+LAYERS = [
+    "kernels",
+    "solver",
+    "runtime",
+    "model",
+    "storage",
+    "cluster",
+    "estimators",
+    "workflows",
+    "cli",
+]
+MATHEMATICS = LAYERS[:4]
 
 
 def imports(layer):

@@ -9,7 +9,7 @@ from dsvm.cli.console import print_json, print_table
 from dsvm.cli.fitting import conclude, fitting
 
 if TYPE_CHECKING:
-    from dsvm.solver.plan import Plan
+    from dsvm.runtime.plan import Plan
 
 
 @options.taking(

@@ -79,7 +79,7 @@ def _start(workers: int | None, memory: int | str | None, dashboard: bool) -> It
     from distributed import Client, LocalCluster
     from distributed.system import MEMORY_LIMIT
 
-    from dsvm.solver.budget import limit_for, parse_bytes
+    from dsvm.runtime.budget import limit_for, parse_bytes
 
     workers = workers or CPU_COUNT
     limit = MEMORY_LIMIT // workers

@@ -9,10 +9,10 @@ from typing import Any
 
 from dsvm.cluster.blas import one_blas_thread
 from dsvm.kernels.threads import usable_cores
-from dsvm.solver.budget import budget_within, default_memory
-from dsvm.solver.crew import Crew, Transport
-from dsvm.solver.local import Local
-from dsvm.solver.source import Source
+from dsvm.runtime.budget import budget_within, default_memory
+from dsvm.runtime.crew import Crew, Transport
+from dsvm.runtime.local import Local
+from dsvm.runtime.source import Source
 
 
 class Terminated(KeyboardInterrupt):

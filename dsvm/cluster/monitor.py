@@ -15,7 +15,7 @@ from distributed import Client, span
 from dsvm.cluster.dashboard.fits import Heading
 from dsvm.cluster.dashboard.plugin import Monitor
 from dsvm.errors import DsvmError
-from dsvm.solver.problem import Task
+from dsvm.runtime.task import Task
 from dsvm.solver.records import Round, Settings
 
 log = logging.getLogger("dsvm")

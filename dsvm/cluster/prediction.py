@@ -21,8 +21,8 @@ from dsvm.errors import ClusterError, DsvmError, InputError
 from dsvm.model.alignment import Alignment
 from dsvm.model.fitted import Model
 from dsvm.model.vectors import batch_rows
-from dsvm.solver.budget import format_bytes, usable
-from dsvm.solver.source import Chunk, Part
+from dsvm.runtime.budget import format_bytes, usable
+from dsvm.runtime.source import Chunk, Part
 from dsvm.storage.sources import DataSource, open_source
 
 if TYPE_CHECKING:

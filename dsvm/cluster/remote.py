@@ -19,7 +19,7 @@ import dsvm
 from dsvm.cluster.blas import one_blas_thread
 from dsvm.errors import ClusterError, StorageError
 from dsvm.kernels.threads import Cancelled, Threads, usable_cores
-from dsvm.solver.worker import Envelope, Worker
+from dsvm.runtime.worker import Envelope, Worker
 
 _ORPHAN_SECONDS = 3  # between two looks at whether a job's client is still there
 

@@ -18,11 +18,11 @@ import dsvm
 from dsvm.cluster import remote
 from dsvm.cluster.monitor import ask_for_worker, watching
 from dsvm.errors import ClusterError, DsvmError
-from dsvm.solver.budget import budget_within, default_memory
-from dsvm.solver.crew import Capacity, Ending
-from dsvm.solver.problem import Task
+from dsvm.runtime.budget import budget_within, default_memory
+from dsvm.runtime.crew import Capacity, Ending
+from dsvm.runtime.task import Task
+from dsvm.runtime.worker import Envelope
 from dsvm.solver.records import Round, Settings
-from dsvm.solver.worker import Envelope
 
 log = logging.getLogger("dsvm")
 

@@ -15,7 +15,7 @@ from dsvm.errors import InputError
 from dsvm.estimators.training import Run
 from dsvm.model.fitted import Model
 from dsvm.model.parameters import check_choice, check_number
-from dsvm.solver.budget import parse_bytes
+from dsvm.runtime.budget import parse_bytes
 from dsvm.solver.records import Round
 from dsvm.storage.location import Location
 

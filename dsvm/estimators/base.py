@@ -23,8 +23,8 @@ from dsvm.model import outputs
 from dsvm.model.fitted import Model
 from dsvm.model.layout import layout_of
 from dsvm.model.parameters import KernelFunction, Parameters
+from dsvm.runtime.source import Chunk
 from dsvm.solver.records import Round
-from dsvm.solver.source import Chunk
 from dsvm.storage.location import Location
 from dsvm.storage.models import save_model
 from dsvm.storage.sources import DataSource, open_source

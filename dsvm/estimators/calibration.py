@@ -21,9 +21,9 @@ from dsvm.model.classes import signs
 from dsvm.model.fitted import Model
 from dsvm.model.probabilities import fit_sigmoid
 from dsvm.model.vectors import batch_rows
-from dsvm.solver.problem import Task
+from dsvm.runtime.source import Chunk, Fold
+from dsvm.runtime.task import Task
 from dsvm.solver.records import Solution
-from dsvm.solver.source import Chunk, Fold
 
 FOLDS = 5  # as in LIBSVM
 _BIN_WIDTH = 1 / 32  # of asinh(value): equal steps near the margins, relative ones far out

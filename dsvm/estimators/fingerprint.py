@@ -7,7 +7,7 @@ from scipy import sparse
 
 from dsvm.arrays import Array, Block
 from dsvm.model.statistics import slabs
-from dsvm.solver.source import Chunk
+from dsvm.runtime.source import Chunk
 
 MODULUS = 2**64
 

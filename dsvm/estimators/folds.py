@@ -8,7 +8,7 @@ import numpy as np
 from dsvm.arrays import Array
 from dsvm.estimators.fingerprint import mixed
 from dsvm.estimators.labeller import Labeller
-from dsvm.solver.source import Chunk, Fold
+from dsvm.runtime.source import Chunk, Fold
 
 _DEALT = 250  # rows of each class; chance spreads any more evenly enough
 

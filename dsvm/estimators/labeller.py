@@ -11,8 +11,8 @@ from dsvm.arrays import Array
 from dsvm.errors import InputError
 from dsvm.model.classes import UNKNOWN, codes_of
 from dsvm.model.preparation import Preparation
-from dsvm.solver.problem import Labelled
-from dsvm.solver.source import Chunk, Fold
+from dsvm.runtime.source import Chunk, Fold
+from dsvm.runtime.task import Labelled
 
 Split = Callable[[Chunk], Array]  # each row's lot, from its number or its stored columns
 

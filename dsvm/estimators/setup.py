@@ -20,10 +20,11 @@ from dsvm.model.learning import scale_warning
 from dsvm.model.parameters import Parameters
 from dsvm.model.preparation import Preparation
 from dsvm.model.vectors import Stream, Vectors, batch_rows
-from dsvm.solver.budget import default_memory
-from dsvm.solver.problem import Batch, Task
+from dsvm.runtime.budget import default_memory
+from dsvm.runtime.source import Fold, Source
+from dsvm.runtime.task import Task
+from dsvm.solver.problem import Batch
 from dsvm.solver.records import Solution
-from dsvm.solver.source import Fold, Source
 from dsvm.storage.sources import DataSource
 
 MAX_PAIRED_CLASSES = 200  # the tables of one-vs-one are classes^3 / 2: 100 MB here

@@ -17,7 +17,7 @@ from dsvm.model.learning import Ranges
 from dsvm.model.parameters import Parameters
 from dsvm.model.preparation import Preparation
 from dsvm.model.statistics import Moments
-from dsvm.solver.source import Chunk, Fold
+from dsvm.runtime.source import Chunk, Fold
 
 T = TypeVar("T")
 

@@ -16,10 +16,10 @@ from dsvm.estimators.setup import Setup, check_source, set_up
 from dsvm.kernels.rows import Rows
 from dsvm.model.fitted import Model
 from dsvm.model.parameters import Parameters
-from dsvm.solver.plan import Plan
-from dsvm.solver.problem import Task
+from dsvm.runtime.plan import Plan
+from dsvm.runtime.rounds import solve
+from dsvm.runtime.task import Task
 from dsvm.solver.records import Round, Settings, Solution
-from dsvm.solver.rounds import solve
 from dsvm.storage.location import Location
 from dsvm.storage.metadata import to_json
 from dsvm.storage.sources import DataSource

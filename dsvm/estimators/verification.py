@@ -15,9 +15,9 @@ from dsvm.estimators.setup import Setup, check_source, gathered
 from dsvm.estimators.survey import Survey, Surveyor
 from dsvm.model.alignment import check_width
 from dsvm.model.fitted import Model
+from dsvm.runtime.rounds import certify
 from dsvm.solver.problem import Batch
 from dsvm.solver.records import Solution
-from dsvm.solver.rounds import certify
 from dsvm.storage.sources import DataSource
 
 if TYPE_CHECKING:

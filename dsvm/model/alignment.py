@@ -10,7 +10,7 @@ from dsvm.arrays import Array, Block
 from dsvm.errors import InputError
 from dsvm.model.names import folded, quoted
 from dsvm.model.schema import Column, Schema
-from dsvm.solver.source import Chunk
+from dsvm.runtime.source import Chunk
 
 MAX_CATEGORIES = 10_000  # of one column; more are ids or free text
 UNSEEN = -1  # the code of a category that the model does not know

@@ -18,9 +18,9 @@ from dsvm.model.expansions import Expansions
 from dsvm.model.parameters import Parameters
 from dsvm.model.preparation import Preparation
 from dsvm.model.vectors import Vectors
-from dsvm.solver.budget import default_memory
+from dsvm.runtime.budget import default_memory
+from dsvm.runtime.source import Chunk
 from dsvm.solver.records import Solution
-from dsvm.solver.source import Chunk
 
 PER_PROBLEM = ("w0", "epsilon", "objective", "norm", "gap", "free", "bound")  # of a Solution
 _SHARED_WORK = 10**6  # multiply-adds; less is not worth waking a thread for

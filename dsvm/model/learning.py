@@ -11,7 +11,7 @@ from dsvm.errors import InputError
 from dsvm.model.gaps import column_name, rows_with_gaps
 from dsvm.model.schema import Schema
 from dsvm.model.statistics import Moments, Sample, Summary
-from dsvm.solver.source import Chunk, Fold
+from dsvm.runtime.source import Chunk, Fold
 
 # Sums depend on the order of their terms in the last few bits. Keeping this many hides that.
 KEPT_BITS = 32

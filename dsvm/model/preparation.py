@@ -15,7 +15,7 @@ from dsvm.model.alignment import Alignment, check_categories, check_width
 from dsvm.model.gaps import all_finite, first_marked, rows_with_gaps, values_of
 from dsvm.model.schema import Schema
 from dsvm.model.statistics import slabs
-from dsvm.solver.source import Chunk, Fold, Shape
+from dsvm.runtime.source import Chunk, Fold, Shape
 
 SCALES = ("standard", "minmax", "unit")
 MISSING = ("median", "drop")

@@ -5,24 +5,11 @@
 A fit is a batch of such problems over the same rows: classes, pairs of classes, folds, values of C.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from dsvm.arrays import Array, Block
-from dsvm.kernels.functions import Kernel
-from dsvm.solver.source import Chunk
-
-
-@dataclass(frozen=True)
-class Labelled:
-    """A chunk as the solver needs it: prepared, finite, and with three numbers for each row."""
-
-    X: Block
-    kind: Array  # int: the row's column in the batch's tables, such as its class or class x fold
-    value: Array  # float: its regression target, else 0
-    weight: Array  # float, at least 0
+from dsvm.arrays import Array
 
 
 @dataclass(frozen=True)
@@ -67,14 +54,3 @@ class Batch:
     @property
     def hard(self) -> bool:
         return bool(np.isinf(self.high).any())
-
-
-@dataclass(frozen=True)
-class Task:
-    """What to solve. It is pickled, once for each worker."""
-
-    kernel: Kernel
-    batch: Batch
-    label: Callable[[Chunk], Labelled]
-    width: int  # of Labelled.X
-    names: tuple[str, ...] = ()  # of the problems, for progress and messages: "7", "a vs b"

@@ -12,7 +12,7 @@ from scipy import sparse
 from dsvm.arrays import Array, Block
 from dsvm.errors import InputError
 from dsvm.model.schema import Schema
-from dsvm.solver.source import Chunk, Shape
+from dsvm.runtime.source import Chunk, Shape
 from dsvm.storage.csr import StoredCsr
 from dsvm.storage.dense import StoredArray
 from dsvm.storage.location import Location

@@ -14,7 +14,7 @@ from dsvm.model.fitted import PER_PROBLEM, Model
 from dsvm.model.parameters import CALLABLE, KernelFunction, Parameters
 from dsvm.model.preparation import Preparation
 from dsvm.model.vectors import Stream, Vectors
-from dsvm.solver.budget import default_memory
+from dsvm.runtime.budget import default_memory
 from dsvm.solver.records import Round, Solution, WorkerRecord
 from dsvm.storage.location import Location
 from dsvm.storage.manifest import Manifest, Writer

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from dsvm.errors import InputError
 from dsvm.model.schema import Schema
-from dsvm.solver.source import Chunk, Part, Shape, Source
+from dsvm.runtime.source import Chunk, Part, Shape, Source
 from dsvm.storage.dataset import Dataset, working_type
 from dsvm.storage.in_memory import array_rows, sparse_rows
 from dsvm.storage.location import Location

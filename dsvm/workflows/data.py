@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 from dsvm.cluster.prediction import map_chunks, map_stream
 from dsvm.errors import InputError, StorageError
 from dsvm.model.fitted import Model
-from dsvm.solver.source import Chunk
+from dsvm.runtime.source import Chunk
 from dsvm.storage.dataset import Dataset
 from dsvm.storage.location import Location
 from dsvm.storage.readers.options import ReadOptions, Roles

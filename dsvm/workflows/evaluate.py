@@ -11,7 +11,7 @@ from dsvm.estimators.labeller import targets_of, unlabelled
 from dsvm.model import outputs
 from dsvm.model.classes import codes_of
 from dsvm.model.fitted import Model
-from dsvm.solver.source import Chunk
+from dsvm.runtime.source import Chunk
 from dsvm.workflows.data import Data
 from dsvm.workflows.metrics import CURVE_POINTS, Confusion, Errors
 from dsvm.workflows.predict import check_threshold, predictions_at

@@ -11,7 +11,7 @@ from dsvm.arrays import Array
 from dsvm.errors import InputError
 from dsvm.model import outputs
 from dsvm.model.fitted import Model
-from dsvm.solver.source import Chunk
+from dsvm.runtime.source import Chunk
 from dsvm.storage.location import Location
 from dsvm.workflows.data import Data
 from dsvm.workflows.tables import Table, writer_for

@@ -19,7 +19,7 @@ import numpy as np
 import zarr
 
 import dsvm
-from dsvm.solver.budget import budget_within
+from dsvm.runtime.budget import budget_within
 from tests import clusters
 from tests.benchmarks.watch import header, peaks, row, run_parts
 

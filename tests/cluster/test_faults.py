@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_info
 import dsvm
 from dsvm.cluster import remote
 from dsvm.cluster.transport import DaskTransport
-from dsvm.solver.crew import Crew
+from dsvm.runtime.crew import Crew
 from tests.cluster import faults
 from tests.clusters import start
 from tests.deploy.sandbox import until

@@ -15,7 +15,7 @@ from dsvm.estimators import calibration, training
 from dsvm.estimators.folds import Folds
 from dsvm.estimators.setup import set_up
 from dsvm.model.parameters import Parameters
-from dsvm.solver.rounds import solve
+from dsvm.runtime.rounds import solve
 from dsvm.storage.sources import open_source
 from tests.estimators.helpers import blobs, fold_over
 

@@ -15,7 +15,7 @@ from dsvm.model import statistics
 from dsvm.model.learning import Ranges, scale_warning
 from dsvm.model.preparation import Preparation
 from dsvm.model.schema import Column, Schema
-from dsvm.solver.source import Chunk
+from dsvm.runtime.source import Chunk
 from dsvm.storage.sources import open_source
 
 random = np.random.default_rng(0)

@@ -12,9 +12,9 @@ import cloudpickle
 import numpy as np
 
 from dsvm.kernels.threads import Threads
-from dsvm.solver.crew import Capacity, Ending
-from dsvm.solver.plan import make_plan
-from dsvm.solver.worker import Worker
+from dsvm.runtime.crew import Capacity, Ending
+from dsvm.runtime.plan import make_plan
+from dsvm.runtime.worker import Worker
 from tests import oracle
 
 
@@ -62,7 +62,7 @@ def planned(transport=None, **fields):
     """Every fit within runs on the transport, with these fields of its plan replaced."""
     local = mock.patch("dsvm.cluster.jobs.Local", return_value=transport)
     with (
-        mock.patch("dsvm.solver.crew.make_plan", lambda *it: replace(make_plan(*it), **fields)),
+        mock.patch("dsvm.runtime.crew.make_plan", lambda *it: replace(make_plan(*it), **fields)),
         local if transport else nullcontext(),
     ):
         yield

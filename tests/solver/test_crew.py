@@ -6,8 +6,8 @@ from unittest import mock
 import pytest
 
 import dsvm
-from dsvm.solver.crew import Crew
-from dsvm.solver.shards import Shards
+from dsvm.runtime.crew import Crew
+from dsvm.runtime.shards import Shards
 from tests.solver.scripted import Scripted, assert_optimal, planned, rings, total
 
 pytestmark = pytest.mark.usefixtures("many_rounds")

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 import dsvm
 from dsvm.kernels.functions import Traits
-from dsvm.solver.budget import parse_bytes, usable
-from dsvm.solver.plan import Profile, Resources, make_plan
-from dsvm.solver.source import Shape
+from dsvm.runtime.budget import parse_bytes, usable
+from dsvm.runtime.plan import Profile, Resources, make_plan
+from dsvm.runtime.source import Shape
 from tests.solver.scripted import assert_optimal, rings
 
 

@@ -9,8 +9,8 @@ from scipy import sparse
 
 import dsvm
 from dsvm.kernels.caches import Columns
-from dsvm.solver import newton, scan
-from dsvm.solver.shard import Shard
+from dsvm.runtime import newton, scan
+from dsvm.runtime.shard import Shard
 from tests.estimators.helpers import blobs
 from tests.solver.scripted import Scripted, assert_optimal, planned, rings, total
 
@@ -68,7 +68,7 @@ def test_caches_save_kernel_values_and_may_overflow(room):
 def test_scans_use_the_working_sets_matrix_once_it_holds_all_rows():
     X, y = blobs(6000, classes=4)
     X = np.tile(X, 30)
-    with spy(Columns, "add") as add, mock.patch("dsvm.solver.swap._FIRST", 3000):
+    with spy(Columns, "add") as add, mock.patch("dsvm.runtime.swap._FIRST", 3000):
         model = dsvm.SVC(gamma=0.01).fit(X, y)
     assert model.n_iter_ > 2
     assert not add.called
@@ -79,7 +79,7 @@ def test_one_vs_one_computes_only_a_rows_own_pairs():
     X, y = blobs(4000, classes=6)
     X[:, 0] += 3 * y  # so that each class has two neighbours
     model = dsvm.SVC(gamma=0.3, multiclass="ovo").fit(X, y)
-    with mock.patch("dsvm.solver.updating._KIND_ROWS", np.inf):
+    with mock.patch("dsvm.runtime.updating._KIND_ROWS", np.inf):
         plain = dsvm.SVC(gamma=0.3, multiclass="ovo").fit(X, y)
     assert total(plain, "entries") - total(model, "entries") > 0.2 * len(X) * len(model.support_)
     assert model.kkt_gap_ == pytest.approx(plain.kkt_gap_, abs=1e-9)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from dsvm.model.schema import Schema
-from dsvm.solver.source import Chunk
+from dsvm.runtime.source import Chunk
 from dsvm.storage.dataset import DatasetWriter
 from dsvm.storage.location import Location
 

@@ -10,7 +10,7 @@ import pytest
 from sklearn.exceptions import ConvergenceWarning
 
 import dsvm
-from dsvm.solver import snapshots
+from dsvm.runtime import snapshots
 from dsvm.storage.checkpoints import Checkpoints
 from dsvm.storage.location import Location
 from tests.estimators.helpers import blobs
@@ -73,7 +73,7 @@ def test_another_fits_checkpoint_is_described_and_left_alone(tmp_path, caplog):
 
 
 def test_a_fit_finishes_though_no_job_lasts_one_scan(tmp_path, monkeypatch):
-    monkeypatch.setattr("dsvm.solver.crew.TASK_SECONDS", 0)  # a task for each of the 6 chunks
+    monkeypatch.setattr("dsvm.runtime.crew.TASK_SECONDS", 0)  # a task for each of the 6 chunks
     tasks = Counter()
 
     def stop(transport, worker, envelope):

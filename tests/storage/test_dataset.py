@@ -12,7 +12,7 @@ from scipy import sparse
 
 from dsvm.errors import InputError, StorageError
 from dsvm.model.schema import Column, Schema
-from dsvm.solver.source import Chunk
+from dsvm.runtime.source import Chunk
 from dsvm.storage import csr, dense
 from dsvm.storage.dataset import DatasetWriter
 from dsvm.storage.location import Location

@@ -14,7 +14,7 @@ import zarr
 
 from dsvm.errors import StorageError
 from dsvm.model.schema import Schema
-from dsvm.solver.source import Chunk
+from dsvm.runtime.source import Chunk
 from dsvm.storage.dataset import DatasetWriter
 from dsvm.storage.location import Location
 from dsvm.storage.manifest import Manifest, Writer, check_writable

@@ -18,7 +18,7 @@ from dsvm.errors import InputError
 from dsvm.model.alignment import MAX_CATEGORIES
 from dsvm.model.names import quoted
 from dsvm.model.schema import Column, Schema
-from dsvm.solver.source import Chunk
+from dsvm.runtime.source import Chunk
 from dsvm.storage.readers.batch import Batch, Names
 from dsvm.storage.readers.cells import Cells
 

@@ -13,7 +13,7 @@ from dsvm.errors import InputError
 from dsvm.model.alignment import MAX_CATEGORIES
 from dsvm.model.names import quoted
 from dsvm.model.schema import Column, Schema
-from dsvm.solver.source import Chunk
+from dsvm.runtime.source import Chunk
 from dsvm.storage.readers.batch import Batch, Names
 from dsvm.storage.readers.cells import DATE_LIKE, NUMBER_LIKE, Cells, is_date, reads_as_date
 from dsvm.storage.readers.coding import Labels, TableCoder, labels_of, not_features

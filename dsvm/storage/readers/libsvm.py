@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from dsvm.arrays import Array
 from dsvm.errors import InputError
 from dsvm.model.schema import Schema
-from dsvm.solver.source import Chunk
+from dsvm.runtime.source import Chunk
 from dsvm.storage.readers.coding import Misfit, are_whole, narrowed
 from dsvm.storage.readers.files import File
 from dsvm.storage.readers.options import MAX_INDEX

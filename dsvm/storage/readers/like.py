@@ -9,7 +9,7 @@ import numpy as np
 
 from dsvm.errors import InputError
 from dsvm.model.schema import Column, Schema
-from dsvm.solver.source import Chunk
+from dsvm.runtime.source import Chunk
 from dsvm.storage.readers.batch import Batch, Names
 from dsvm.storage.readers.cells import Cells
 from dsvm.storage.readers.coding import Coder, Labels, TableCoder, labels_of

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from dsvm.solver.source import Chunk, Part
+from dsvm.runtime.source import Chunk, Part
 from dsvm.storage.dataset import DatasetWriter
 from dsvm.storage.dense import StoredArray
 from dsvm.storage.location import Location

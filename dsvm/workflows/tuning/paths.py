@@ -18,10 +18,10 @@ from dsvm.model import outputs
 from dsvm.model.classes import codes_of
 from dsvm.model.fitted import Model
 from dsvm.model.vectors import batch_rows
-from dsvm.solver.crew import Crew
+from dsvm.runtime.crew import Crew
+from dsvm.runtime.rounds import solve
+from dsvm.runtime.source import Chunk
 from dsvm.solver.records import Keeper, Round, Settings
-from dsvm.solver.rounds import solve
-from dsvm.solver.source import Chunk
 from dsvm.workflows.metrics import CURVE_POINTS, Confusion, Errors
 from dsvm.workflows.tuning.grid import Candidate
 from dsvm.workflows.tuning.stages import Stage

@@ -14,7 +14,7 @@ from dsvm.estimators.setup import Setup, set_up
 from dsvm.estimators.training import Run, checkpoint_key, train
 from dsvm.model.fitted import Model
 from dsvm.model.parameters import Parameters, check_choice
-from dsvm.solver.source import Chunk, Fold
+from dsvm.runtime.source import Chunk, Fold
 from dsvm.storage.location import Location
 from dsvm.storage.sources import DataSource
 from dsvm.workflows.metrics import Errors

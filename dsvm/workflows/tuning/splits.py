@@ -11,7 +11,7 @@ from dsvm.errors import InputError
 from dsvm.estimators.fingerprint import mixed
 from dsvm.estimators.folds import Folds
 from dsvm.estimators.labeller import Labeller, Split
-from dsvm.solver.source import Chunk, Fold
+from dsvm.runtime.source import Chunk, Fold
 from dsvm.storage.sources import DataSource
 
 _DEALT_GROUPS = 1000  # chance spreads any more evenly enough

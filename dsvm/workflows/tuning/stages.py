@@ -14,7 +14,7 @@ from dsvm.estimators.setup import Setup
 from dsvm.estimators.survey import screening
 from dsvm.model.preparation import Preparation
 from dsvm.model.vectors import joined
-from dsvm.solver.source import Chunk, Fold
+from dsvm.runtime.source import Chunk, Fold
 from dsvm.storage.sources import open_source
 from dsvm.workflows.tuning.splits import Splitting, chances
 

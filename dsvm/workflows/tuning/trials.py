@@ -12,8 +12,8 @@ import numpy as np
 from dsvm.cluster.jobs import open_crew
 from dsvm.cluster.side_by_side import side_by_side
 from dsvm.estimators.training import Run
-from dsvm.solver.budget import usable
-from dsvm.solver.plan import Resources
+from dsvm.runtime.budget import usable
+from dsvm.runtime.plan import Resources
 from dsvm.storage.checkpoints import Checkpoints
 from dsvm.workflows.tuning.grid import Candidate
 from dsvm.workflows.tuning.ledger import Ledger

@@ -10,11 +10,11 @@ import numpy as np
 from dsvm.arrays import Array
 from dsvm.kernels.products import Evaluator, Expansion
 from dsvm.kernels.rows import Rows
-from dsvm.solver.descent import Descent, Order, Outcome
+from dsvm.runtime.descent import Descent, Order, Outcome
+from dsvm.runtime.shard import Held, Place, read, read_ahead
+from dsvm.runtime.source import Chunk
+from dsvm.runtime.worker import Worker
 from dsvm.solver.pool import union
-from dsvm.solver.shard import Held, Place, read, read_ahead
-from dsvm.solver.source import Chunk
-from dsvm.solver.worker import Worker
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from dataclasses import asdict, dataclass, field, fields
 
 import numpy as np
 
+from dsvm.runtime.scanner import Pass
 from dsvm.solver.progress import Progress
 from dsvm.solver.records import Round, Snapshot, WorkerRecord
-from dsvm.solver.scanner import Pass
 from dsvm.solver.survey import Findings, Report
 
 _FIGURES = [it for it in fields(Progress) if it.name not in ("ids", "beta")]

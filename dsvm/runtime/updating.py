@@ -9,8 +9,8 @@ from dsvm.arrays import Array
 from dsvm.kernels.caches import Columns
 from dsvm.kernels.products import Evaluator, Expansion, linear_values, padded
 from dsvm.kernels.rows import Rows
-from dsvm.solver.shard import Held, Sums
-from dsvm.solver.worker import Worker
+from dsvm.runtime.shard import Held, Sums
+from dsvm.runtime.worker import Worker
 
 _KIND_ROWS = 200  # with fewer rows of each kind in a chunk, their tiles are too empty to pay
 

@@ -11,16 +11,16 @@ import numpy as np
 from dsvm.arrays import Array
 from dsvm.kernels.products import Expansion
 from dsvm.kernels.rows import Rows
-from dsvm.solver.crew import Crew
-from dsvm.solver.plan import Plan
+from dsvm.runtime.crew import Crew
+from dsvm.runtime.plan import Plan
+from dsvm.runtime.requests import Visit, pick_rows, sum_rows
+from dsvm.runtime.scan import Inquiry, Scan
+from dsvm.runtime.swap import quotas
+from dsvm.runtime.task import Task
+from dsvm.runtime.updating import Change
 from dsvm.solver.pool import among, union
-from dsvm.solver.problem import Task
 from dsvm.solver.progress import Progress, as_table, difference
-from dsvm.solver.requests import Visit, pick_rows, sum_rows
-from dsvm.solver.scan import Inquiry, Scan
 from dsvm.solver.survey import Findings, Question, Report
-from dsvm.solver.swap import quotas
-from dsvm.solver.updating import Change
 
 _RATE = 3e10  # multiply-adds a second on one thread: only to size tasks
 # A row sits out if it is further from violating than these shares of the gap and of the first gap.

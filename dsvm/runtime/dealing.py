@@ -12,12 +12,12 @@ from scipy import sparse
 
 from dsvm.arrays import Array
 from dsvm.kernels.cells import cell_order
-from dsvm.solver.crew import Crew
-from dsvm.solver.descent import NEGLIGIBLE, Order, Outcome
+from dsvm.runtime.crew import Crew
+from dsvm.runtime.descent import NEGLIGIBLE, Order, Outcome
+from dsvm.runtime.plan import Plan
+from dsvm.runtime.requests import Cross, Crossing, Optimise
 from dsvm.solver.mixing import mix
 from dsvm.solver.optimality import raise_violations
-from dsvm.solver.plan import Plan
-from dsvm.solver.requests import Cross, Crossing, Optimise
 from dsvm.solver.working_set import WorkingSet
 
 _DEALS = 8  # at most, between two scans

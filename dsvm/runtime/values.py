@@ -13,7 +13,7 @@ from dsvm.kernels.products import Evaluator, Expansion, boxes_of, matrix, padded
 from dsvm.kernels.rows import Rows
 from dsvm.kernels.simd import aligned
 from dsvm.kernels.threads import Threads
-from dsvm.solver.meter import Meter
+from dsvm.runtime.meter import Meter
 
 
 class Workshop:

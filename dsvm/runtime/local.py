@@ -4,10 +4,10 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
 from dsvm.kernels.threads import Threads
-from dsvm.solver.crew import Capacity, Ending
-from dsvm.solver.problem import Task
+from dsvm.runtime.crew import Capacity, Ending
+from dsvm.runtime.task import Task
+from dsvm.runtime.worker import Envelope, Worker
 from dsvm.solver.records import Round, Settings
-from dsvm.solver.worker import Envelope, Worker
 
 _NAME = "this process"
 

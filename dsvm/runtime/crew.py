@@ -14,16 +14,16 @@ import numpy as np
 
 from dsvm.arrays import Array
 from dsvm.errors import ClusterError
-from dsvm.solver.plan import Plan, Resources, make_plan, reading_rows
+from dsvm.runtime.plan import Plan, Resources, make_plan, reading_rows
+from dsvm.runtime.profile import profile
+from dsvm.runtime.requests import Measure, Stock
+from dsvm.runtime.shard import Place
+from dsvm.runtime.shards import Shards
+from dsvm.runtime.source import Chunk, Source
+from dsvm.runtime.task import Task
+from dsvm.runtime.worker import Envelope, Reply, Request, Setup
 from dsvm.solver.pool import Pool, among, union
-from dsvm.solver.problem import Task
-from dsvm.solver.profile import profile
 from dsvm.solver.records import Round, Settings, WorkerRecord
-from dsvm.solver.requests import Measure, Stock
-from dsvm.solver.shard import Place
-from dsvm.solver.shards import Shards
-from dsvm.solver.source import Chunk, Source
-from dsvm.solver.worker import Envelope, Reply, Request, Setup
 
 T = TypeVar("T")
 

@@ -16,10 +16,10 @@ from dsvm.kernels.cells import cell_order
 from dsvm.kernels.products import matrix, padded
 from dsvm.kernels.rows import Rows
 from dsvm.kernels.simd import aligned
+from dsvm.runtime.values import Values, Workshop
 from dsvm.solver.hulls import require_separable
 from dsvm.solver.optimality import raise_violations
 from dsvm.solver.steps import RESIDUAL, WORK_ROWS, Core, take_steps
-from dsvm.solver.values import Values, Workshop
 from dsvm.solver.working_set import WorkingSet
 
 # Sizes of cores are one under a multiple of the padding, which leaves room for the row of zeros.

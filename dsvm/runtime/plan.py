@@ -7,8 +7,8 @@ from typing import NamedTuple
 from dsvm.errors import InputError
 from dsvm.kernels.functions import Traits
 from dsvm.kernels.products import STRIP_VALUES
-from dsvm.solver.budget import format_bytes, usable
-from dsvm.solver.source import Shape
+from dsvm.runtime.budget import format_bytes, usable
+from dsvm.runtime.source import Shape
 from dsvm.solver.steps import MOST_ROWS
 
 _CHUNK_BYTES = 32 << 20  # of a streamed chunk: larger ones read no faster

@@ -9,12 +9,12 @@ import psutil
 from dsvm.arrays import Array
 from dsvm.kernels.rows import Rows
 from dsvm.kernels.threads import Threads
-from dsvm.solver.meter import Meter
-from dsvm.solver.plan import Plan
+from dsvm.runtime.meter import Meter
+from dsvm.runtime.plan import Plan
+from dsvm.runtime.shard import Shard
+from dsvm.runtime.task import Task
+from dsvm.runtime.values import Workshop
 from dsvm.solver.pool import Pool
-from dsvm.solver.problem import Task
-from dsvm.solver.shard import Shard
-from dsvm.solver.values import Workshop
 
 
 class Request(Protocol):

@@ -4,9 +4,9 @@ import numpy as np
 
 from dsvm.kernels.functions import traits
 from dsvm.kernels.rows import Rows, prefers_sparse
-from dsvm.solver.plan import Profile
-from dsvm.solver.problem import Task
-from dsvm.solver.source import Source
+from dsvm.runtime.plan import Profile
+from dsvm.runtime.source import Source
+from dsvm.runtime.task import Task
 
 _STRETCH = 64  # rows read at each of a few places: data is often sorted
 _DENSE_WIDTH = 1 << 16  # wider sparse rows never become dense

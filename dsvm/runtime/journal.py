@@ -4,11 +4,11 @@ import logging
 import time
 from collections.abc import Callable
 
-from dsvm.solver import snapshots
-from dsvm.solver.crew import Crew
+from dsvm.runtime import snapshots
+from dsvm.runtime.crew import Crew
+from dsvm.runtime.snapshots import State
 from dsvm.solver.pool import union
 from dsvm.solver.records import Round, Settings
-from dsvm.solver.snapshots import State
 
 log = logging.getLogger("dsvm")
 

@@ -13,12 +13,13 @@ import numpy as np
 from dsvm.arrays import Array
 from dsvm.kernels.jit import inner, jit
 from dsvm.kernels.rows import Flat, add_row, dot
-from dsvm.solver.plan import Plan
-from dsvm.solver.problem import Batch, Task
+from dsvm.runtime.plan import Plan
+from dsvm.runtime.scanner import Scanner
+from dsvm.runtime.shard import Held
+from dsvm.runtime.starts import Sparse, gathered, mended
+from dsvm.runtime.task import Task
+from dsvm.solver.problem import Batch
 from dsvm.solver.progress import Progress
-from dsvm.solver.scanner import Scanner
-from dsvm.solver.shard import Held
-from dsvm.solver.starts import Sparse, gathered, mended
 from dsvm.solver.survey import Labels
 
 _MOST_COLUMNS = 400  # a pass costs columns^2 for each row on the ramp

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from dsvm.arrays import Array
+from dsvm.runtime.requests import within
+from dsvm.runtime.scanner import Scanner
+from dsvm.runtime.shard import Held
 from dsvm.solver.problem import Batch
 from dsvm.solver.progress import Progress
-from dsvm.solver.requests import within
-from dsvm.solver.scanner import Scanner
-from dsvm.solver.shard import Held
 
 Sparse = tuple[Array, Array]  # ids and values
 

@@ -8,18 +8,18 @@ import numpy as np
 from scipy import sparse
 
 from dsvm.errors import DsvmError, InputError
-from dsvm.solver import newton, starts
-from dsvm.solver.crew import Crew, OutOfTime
-from dsvm.solver.dealing import deal, optimise
-from dsvm.solver.descent import Order, Outcome
-from dsvm.solver.journal import Journal
-from dsvm.solver.plan import Plan
+from dsvm.runtime import newton, starts
+from dsvm.runtime.crew import Crew, OutOfTime
+from dsvm.runtime.dealing import deal, optimise
+from dsvm.runtime.descent import Order, Outcome
+from dsvm.runtime.journal import Journal
+from dsvm.runtime.plan import Plan
+from dsvm.runtime.scanner import Scanner
+from dsvm.runtime.swap import SMALL, quotas, swap
+from dsvm.runtime.task import Task
 from dsvm.solver.pool import union
-from dsvm.solver.problem import Task
 from dsvm.solver.progress import Progress, as_table
 from dsvm.solver.records import Reason, Settings, Solution
-from dsvm.solver.scanner import Scanner
-from dsvm.solver.swap import SMALL, quotas, swap
 from dsvm.solver.working_set import WorkingSet
 
 _ROUND_GAP = 0.1  # a working set is solved to this share of its problem's gap

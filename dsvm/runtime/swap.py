@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from dsvm.runtime.plan import Plan
 from dsvm.solver import survey
 from dsvm.solver.optimality import Rule
-from dsvm.solver.plan import Plan
 from dsvm.solver.progress import Progress
 from dsvm.solver.survey import Findings, best
 from dsvm.solver.working_set import WorkingSet

@@ -16,10 +16,11 @@ from dsvm.errors import StorageError
 from dsvm.kernels.caches import Columns
 from dsvm.kernels.cells import cell_order
 from dsvm.kernels.rows import Rows
-from dsvm.solver.meter import Meter
-from dsvm.solver.plan import Plan
-from dsvm.solver.problem import Batch, Task
-from dsvm.solver.source import Chunk, Part
+from dsvm.runtime.meter import Meter
+from dsvm.runtime.plan import Plan
+from dsvm.runtime.source import Chunk, Part
+from dsvm.runtime.task import Task
+from dsvm.solver.problem import Batch
 from dsvm.solver.survey import Labels
 
 Loaded = TypeVar("Loaded")

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from dsvm.arrays import Array
+from dsvm.runtime.requests import OverChunks, within
+from dsvm.runtime.shard import Held, Sums
+from dsvm.runtime.updating import Change, Updater
+from dsvm.runtime.worker import Worker
 from dsvm.solver.pool import among
-from dsvm.solver.requests import OverChunks, within
-from dsvm.solver.shard import Held, Sums
 from dsvm.solver.survey import FIELDS, Findings, Question, Report
-from dsvm.solver.updating import Change, Updater
-from dsvm.solver.worker import Worker
 
 
 @dataclass(frozen=True)
