@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,8 +12,12 @@ from typing import Any
 
 from dsvm.errors import StorageError
 from dsvm.solver.records import Snapshot
+from dsvm.storage import lock
+from dsvm.storage.faults import Contested, Damaged
 from dsvm.storage.location import Location
+from dsvm.storage.lock import Lock
 from dsvm.storage.manifest import Manifest, Writer, check_writable
+from dsvm.storage.metadata import DOCUMENT
 
 log = logging.getLogger("dsvm")
 
@@ -20,6 +25,7 @@ KIND = "checkpoint"
 _NAME = re.compile(r"fit-[0-9a-f]{16}")
 _REST = 30  # times as long as the last write took passes before the next: that keeps it under 5%
 _MOST_COMPARED = 50
+_READS = 10  # of a checkpoint that other fits keep replacing
 
 
 class Checkpoints:
@@ -28,42 +34,87 @@ class Checkpoints:
     def __init__(self, folder: Location, key: Mapping[str, Any], every: float) -> None:
         self.folder, self.every = folder, every
         self.key = {name: json.dumps(value, sort_keys=True) for name, value in sorted(key.items())}
-        self.location = folder / f"fit-{hashlib.sha256(repr(self.key).encode()).hexdigest()[:16]}"
+        self._name = f"fit-{hashlib.sha256(repr(self.key).encode()).hexdigest()[:16]}"
+        self.location = folder / self._name
+        self._first_stage = key.get("stage") == "model"
+        self._failing = False
         self._next = monotonic() + every
 
     def load(self) -> Snapshot | None:
-        """Also finds out, before any training, whether a checkpoint can be written."""
-        snapshot = self._read() if Manifest.is_committed(self.location) else None
-        check_writable(self.location, KIND)
-        if snapshot is None:
-            self._say_what_differs()
+        """Also finds out whether a checkpoint can be written. That is an error before any
+        training; in a later stage, such as calibration, it would cost the model, and only warns.
+        """
+        snapshot = None
+        try:
+            snapshot = self._read()
+            check_writable(self.location, KIND)
+            if snapshot is None:
+                self._say_what_differs()
+        except StorageError as error:
+            if self._first_stage:
+                raise
+            self._warn(error)
         return snapshot
 
     def due(self) -> bool:
         return monotonic() >= self._next
 
-    def save(self, snapshot: Snapshot) -> None:
-        start = monotonic()
-        with Writer(self.location, KIND) as writer:
-            for name, array in snapshot.arrays.items():
-                writer.append(name, array)
-            writer.commit({"key": self.key, "state": snapshot.fields})
-        now = monotonic()
-        self._next = now + (self.every and max(self.every, _REST * (now - start)))
-
-    def _read(self) -> Snapshot:
+    def save(self, snapshot: Snapshot) -> bool:
+        """Whether it was written. A failure never ends the fit, and the next save tries again."""
+        start, written = monotonic(), False
         try:
-            manifest = Manifest.open(self.location, KIND)
-            arrays = {name: array.read() for name, array in manifest.arrays.items()}
+            with Writer(self.location, KIND) as writer:
+                for name, array in snapshot.arrays.items():
+                    writer.append(name, array)
+                writer.commit({"key": self.key, "state": snapshot.fields})
+            written, self._failing = True, False
+        except Contested:  # by a fit with the same optimum, whose checkpoint serves as well
+            log.info("Another fit is writing %s, so this one skips a checkpoint.", self.location)
         except StorageError as error:
-            raise StorageError(
-                f"{error} To train afresh instead, remove {self.location}."
-            ) from None
-        return Snapshot(manifest.attributes["state"], arrays)
+            self._warn(error)
+        now = monotonic()
+        rest = (now - start) * (_REST if written else 1)  # storage that is down fails slowly
+        self._next = now + (max(self.every, rest) if self.every else 0)
+        return written
+
+    def _warn(self, error: StorageError) -> None:
+        if not self._failing:
+            log.warning("No checkpoint was written; the fit goes on, and tries again. %s", error)
+        self._failing = True
+
+    def _read(self) -> Snapshot | None:
+        root = self.location / DOCUMENT
+        for _ in range(_READS):
+            document = root.read()
+            try:
+                if not Manifest.is_committed(self.location):
+                    check_writable(self.location, KIND)  # finds parts without a manifest
+                    return None
+                manifest = Manifest.open(self.location, KIND)
+                arrays = {name: array.read() for name, array in manifest.arrays.items()}
+                return Snapshot(manifest.attributes["state"], arrays)
+            except Damaged as error:
+                # Unless another fit replaced it, or set it aside, while it was being read.
+                with suppress(Contested), Lock(self.location):
+                    if root.read() == document and {*(self.location.names() or ())} - {lock.NAME}:
+                        self._set_aside(error)
+        return None
+
+    def _set_aside(self, error: Damaged) -> None:
+        aside = self.folder / f"damaged-{self._name}-{os.urandom(4).hex()}"
+        self.location.move(aside)
+        (aside / lock.NAME).remove()
+        cause = str(error).partition(". ")[0]  # its advice is for a store that cannot be remade
+        log.warning(
+            "The checkpoint %s is damaged, so it is moved to %s and the fit starts afresh. %s.",
+            *(self.location, aside, cause),
+        )
 
     def _say_what_differs(self) -> None:
         differences = []
         for name in [*filter(_NAME.fullmatch, self.folder.names() or ())][:_MOST_COMPARED]:
+            if name == self._name:  # a fit that shares it has written it just now
+                continue
             with suppress(StorageError):  # its fit may be writing it just now
                 other = Manifest.open(self.folder / name, KIND).attributes["key"]
                 differences.append(

@@ -36,7 +36,11 @@ class DatasetWriter:
         self._kept: tuple[PartRecord, ...] = ()
         self.schema: Schema | None = None  # of the rows that are appended to
         if append and self._transaction.replaces:
-            manifest = Manifest.open(location, KIND)
+            try:
+                manifest = Manifest.open(location, KIND)
+            except BaseException:
+                self.close()
+                raise
             self._kept = manifest.parts
             self.schema = Schema.from_json(manifest.attributes["schema"])
 
@@ -67,6 +71,10 @@ class DatasetWriter:
     def abort(self) -> None:
         """Remove every uncommitted part. A store that was already there stays as it was."""
         self._transaction.abort()
+
+    def close(self) -> None:
+        """Let other writers in. The next one may take up the finished parts."""
+        self._transaction.close()
 
 
 class Dataset:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from dsvm.arrays import Array
-from dsvm.errors import InputError, StorageError
+from dsvm.errors import InputError
 from dsvm.storage import metadata
+from dsvm.storage.faults import Damaged
 from dsvm.storage.location import Location
 
 CHUNK_BYTES = 2**22  # large enough for object storage, small beside any memory budget
@@ -102,12 +103,12 @@ class StoredArray:
         file = self.file(index)
         content = file.read()
         if content is None:
-            raise StorageError(
+            raise Damaged(
                 f"The chunk {file} is missing: it was deleted, its store was rewritten, or this "
                 "machine cannot see the path. Restore it, or write the store again."
             )
         if zlib.crc32(content) != self.checksums[index - self.first_chunk]:
-            raise StorageError(
+            raise Damaged(
                 f"The chunk {file} is damaged: its checksum is not the one in the manifest. "
                 "Restore it from a copy, or write the store again."
             )

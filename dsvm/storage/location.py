@@ -4,8 +4,10 @@ import errno
 import os
 import re
 import shutil
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from copy import copy
 from pathlib import Path
@@ -25,6 +27,10 @@ _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 _LASTING = (*_ABSENT, PermissionError, ValueError, TypeError, ImportError, NotImplementedError)
 _USER = re.compile(r"(?<=://)([^/]*:[^@]*|[^/]*)@")
 _QUERY = re.compile(r"\?[^\s'\":]*")
+_S3 = ("s3://", "s3a://")
+_KEEP_LISTINGS = (*_S3, "gs://", "gcs://", "az://", "abfs://", "abfss://")  # for a process's life
+_REQUESTS = 16  # at once, where object storage takes one for each file
+_SWAPPING = threading.Lock()
 
 
 class Location:
@@ -46,6 +52,8 @@ class Location:
             raise StorageError("The path is empty. Name a folder or a URL.")
         self.is_local = "://" not in text
         self.storage_options: dict[str, Any] = {} if self.is_local else dict(storage_options or {})
+        if text.startswith(_KEEP_LISTINGS):  # in the options, so that Zarr and the readers obey too
+            self.storage_options["use_listings_cache"] = False
         if self.is_local:
             self._path, self._query = os.path.abspath(os.path.expanduser(text)), ""
         else:
@@ -85,6 +93,39 @@ class Location:
         else:
             self.attempt("write", lambda: self._call("pipe_file", bytes(content)))
 
+    def swap(self, old: bytes | None, new: bytes) -> bool:
+        """Write `new` only if the file holds `old`, where None is no file. Says whether it did.
+
+        That is one step on S3, and among the threads of a process. No two writers may have the
+        same `new`: finding it there is taken for a success whose answer was lost.
+        """
+
+        def swap() -> bool:
+            if not self.url.startswith(_S3):
+                with _SWAPPING:
+                    if self.read() == old:
+                        self.write(new)
+                        return True
+                return False
+            condition = {"mode": "create"}
+            if old is not None:
+                with suppress(FileNotFoundError):  # the tag first: it is no newer than the content
+                    condition = {"IfMatch": self._call("info", refresh=True)["ETag"]}
+            if (found := self.read()) != old:
+                return found == new
+            try:
+                self._call("pipe_file", new, **condition)
+            except OSError as error:
+                if error.errno == errno.ENOSYS:  # a server without conditional writes
+                    self.write(new)
+                elif (found := self.read()) != old:
+                    return found == new
+                else:
+                    raise
+            return True
+
+        return self.attempt("write", swap)
+
     def sync(self) -> None:
         """Make the entries of a local folder durable, where the file system can."""
         if self.is_local:
@@ -117,13 +158,42 @@ class Location:
         def remove() -> None:
             with suppress(FileNotFoundError):
                 if not self.is_local:
-                    self._call("rm", recursive=True)
+                    _remove_tree(*self.resolve())
                 elif os.path.isdir(self.url):
                     shutil.rmtree(self.url)
                 else:
                     os.unlink(self.url)
 
         self.attempt("remove", remove)
+
+    def move(self, target: "Location", last: str = "") -> None:
+        """Rename the file or folder. Object storage copies file by file, and the file `last` last.
+
+        A file replaces one at `target`; a folder needs the place free.
+        """
+
+        def copy_all() -> None:
+            (filesystem, path), to = self.resolve(), target.resolve()[1]
+            for name in sorted(filesystem.find(path), key=f"{path}/{last}".__eq__):
+                filesystem.cp_file(name, to + name.removeprefix(path))
+
+        if self.is_local:
+            target.attempt("write", lambda: os.replace(self.url, target.url))
+        else:
+            target.attempt("write", copy_all)
+            self.remove()
+
+    def resolve(self) -> tuple[Any, str]:
+        """The fsspec file system, and the path in it. Its `rm`, `mv`, `copy` and `cat` would take
+        the path as a pattern: call only those that take one file.
+        """
+        from fsspec import filesystem, url_to_fs
+
+        if self.is_local:
+            return filesystem("file"), self.url
+        system, path = url_to_fs(self.url, **self.storage_options)
+        system.invalidate_cache()  # other processes write here too
+        return system, path
 
     def attempt(self, verb: str, action: Callable[[], T]) -> T:
         """Run `action`, again while its failure may pass; then raise a `StorageError`."""
@@ -145,10 +215,7 @@ class Location:
         raise StorageError(f"Cannot {verb} {self} ({cause}). {advice}")
 
     def _call(self, method: str, *args: Any, **options: Any) -> Any:
-        from fsspec import url_to_fs
-
-        filesystem, path = url_to_fs(self.url, **self.storage_options)
-        filesystem.invalidate_cache()  # other processes write here too
+        filesystem, path = self.resolve()
         return getattr(filesystem, method)(path, *args, **options)
 
     def _may_pass(self, error: Exception) -> bool:
@@ -167,6 +234,22 @@ class Location:
         for secret in sorted(filter(None, secrets), key=len, reverse=True):
             message = message.replace(secret, "***").replace(unquote(secret), "***")
         return message
+
+
+def _remove_tree(filesystem: Any, path: str) -> None:
+    def remove(name: str) -> None:
+        with suppress(FileNotFoundError):
+            filesystem.rm_file(name)
+
+    found = filesystem.find(path, withdirs=True, detail=True)
+    folders = {name for name, info in found.items() if info.get("type") == "directory"}
+    with ThreadPoolExecutor(_REQUESTS if filesystem.async_impl else 1) as pool:
+        list(pool.map(remove, found.keys() - folders))
+    for name in sorted(folders, reverse=True):
+        with suppress(OSError):  # where folders are real
+            filesystem.rmdir(name)
+        with suppress(OSError):  # some S3 servers keep an emptied folder as an object
+            filesystem.rm_file(name)
 
 
 def _texts(options: Mapping[str, Any]) -> Iterator[str]:

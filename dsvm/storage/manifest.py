@@ -15,12 +15,15 @@ from typing import Any, Self
 
 from dsvm.arrays import Block
 from dsvm.errors import StorageError
-from dsvm.storage import metadata
+from dsvm.storage import lock, metadata
+from dsvm.storage.faults import Contested, Damaged
 from dsvm.storage.location import TEMPORARY, Location
+from dsvm.storage.lock import Lock
 from dsvm.storage.parts import PartRecord, PartWriter, Stored
 
 VERSION = 1
-_PART = re.compile(r"part-\d+-[0-9a-f]{16}")
+_PART = re.compile(r"part-(\d+)-[0-9a-f]{16}")
+_CLAIMS = 10  # tries, each lost only to a writer that began in the same moment
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Manifest:
         if fields is None:
             if location.names() is None:
                 raise StorageError(f"{location} does not exist. Check the path.")
-            raise StorageError(
+            raise Damaged(
                 f"{location} is not a dsvm {kind or 'store'}, or its {metadata.DOCUMENT} is "
                 "damaged. Check the path."
             )
@@ -52,7 +55,7 @@ class Manifest:
             manifest = cls(location, fields["kind"], fields["attributes"], parts)
             if manifest.identity == fields["identity"]:
                 return manifest
-        raise StorageError(
+        raise Damaged(
             f"The manifest {location / metadata.DOCUMENT} is damaged or was edited. "
             "Restore it from a copy, or write the store again."
         )
@@ -80,39 +83,53 @@ class Manifest:
 
 
 class Transaction:
-    """One rewriting of a location. It pickles, so that parts can be written anywhere."""
+    """One rewriting of a location. It pickles, so that parts can be written anywhere.
+
+    On a disk it holds a lock. Behind a URL nothing would free the lock of a killed writer, so
+    the writer that began last has the path: it signs the manifest, every later change is a
+    conditional write, and an earlier writer's commit fails.
+
+    Each such writer has a generation of its own, which is in its parts' names. An unlisted part
+    that is no newer than the manifest's `generation` is never used again, so anyone may sweep it.
+    """
 
     def __init__(self, location: Location, kind: str) -> None:
         self.location, self.kind = location, kind
-        fields, names = _read(location, kind), location.names()
-        self._made_folder = names is None
-        if fields is None:
-            if any(not name.endswith(TEMPORARY) for name in names or ()):
-                raise StorageError(
-                    f"{location} exists and is not a dsvm {kind}, so it is not overwritten. "
-                    "Choose another path, or remove it yourself."
-                )
-            # The claim: whatever a kill leaves here from now on is known to be ours.
-            fields = {"kind": kind, "version": VERSION}
-            try:
-                metadata.write_group(location, fields)
-            except StorageError:
-                self._remove_folder()
-                raise
-        self.replaces = "identity" in fields
-        # Part of every folder's name, so that no committed part is ever written to.
-        self._generation = fields.get("generation", 0) + 1
+        _find(location, kind)  # before the lock's file is put into a folder that is not ours
+        self._lock = Lock(location)
+        try:
+            self.replaces = self._claim()
+        except BaseException:
+            self.close()
+            raise
+
+    def _claim(self) -> bool:
+        """Take the path, and say whether something is committed there."""
+        for _ in range(_CLAIMS):
+            self._document, found = _find(self.location, self.kind)
+            # With the claim, whatever a kill leaves here from now on is known to be ours.
+            fields = found or {"kind": self.kind, "version": VERSION}
+            self._spent = fields.get("generation", 0)
+            self._generation = max(self._spent, fields.get("claimed", 0)) + 1
+            if not self.location.is_local:
+                fields = {**fields, "claimed": self._generation, "writer": os.urandom(8).hex()}
+            if fields is found or self._swap(fields):
+                return "identity" in fields
+        raise self._overtaken()
 
     def part(self, name: str) -> PartWriter:
-        return PartWriter(self.location, self._folder(name))
+        return PartWriter(self.location, _folder(self._generation, name))
 
     def finished_part(self, name: str) -> PartRecord | None:
         """The part of this name, if this writer finished it, or one that was killed did."""
-        return PartRecord.find(self.location, self._folder(name))
+        folders = (_folder(at, name) for at in range(self._generation, self._spent, -1))
+        return next(filter(None, (PartRecord.find(self.location, at) for at in folders)), None)
 
     def commit(self, parts: Sequence[PartRecord], attributes: dict[str, Any]) -> Manifest:
         for part in parts:
             if PartRecord.find(self.location, part.folder) != part:
+                if (self.location / metadata.DOCUMENT).read() != self._document:
+                    raise self._overtaken()
                 raise StorageError(
                     f"{self.location / part.folder} is not as it was written. Check that every "
                     "worker sees this path, and that nothing else writes to it; then run again."
@@ -128,33 +145,56 @@ class Transaction:
             "arrays": {part.folder: part.arrays for part in parts},
         }
         self.location.sync()
-        metadata.write_group(self.location, fields)
+        if not self._swap(fields):
+            raise self._overtaken()
         with suppress(StorageError):  # the commit stands; the next one sweeps again
-            self._sweep(keep=fields["parts"])
+            self._sweep(fields["parts"], self._generation)
+        self.close()
         return manifest
 
     def abort(self) -> None:
         """Remove all that is not committed. Never raises, lest it hide the failure behind it."""
-        with suppress(StorageError):
-            fields = _read(self.location, self.kind)
-            if fields is not None:
-                self._sweep(keep=fields.get("parts", ()))
-                if "identity" not in fields:
-                    (self.location / metadata.DOCUMENT).remove()
-                    self._remove_folder()
+        with self._lock, suppress(StorageError):
+            root = self.location / metadata.DOCUMENT
+            fields = metadata.group_fields(self._document) or {}
+            if self.location.is_local:
+                ours = root.read() == self._document
+            else:  # so that no later writer takes up the parts that are about to go
+                ours = self._swap({**fields, "generation": self._generation})
+            if not ours:
+                if now := _read(self.location, self.kind):
+                    self._sweep(now.get("parts", ()), now.get("generation", 0))
+                elif root.read() is None:  # without a claim, parts would bar the path
+                    self._sweep((), self._generation)
+                return
+            self._sweep(fields.get("parts", ()), self._generation)
+            if "identity" not in fields and root.read() == self._document:
+                root.remove()
 
-    def _folder(self, name: str) -> str:
-        return f"part-{self._generation}-{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+    def close(self) -> None:
+        """Give the path up, and leave any finished parts to the next writer."""
+        self._lock.release()
 
-    def _sweep(self, keep: Sequence[str]) -> None:
+    def _swap(self, fields: dict[str, Any]) -> bool:
+        """Replace the manifest, if it is still as this writer last saw it."""
+        document = metadata.group_document(fields)
+        if not (self.location / metadata.DOCUMENT).swap(self._document, document):
+            return False
+        self._document = document
+        self.location.sync()
+        return True
+
+    def _sweep(self, keep: Sequence[str], generation: int) -> None:
         for name in set(self.location.names() or ()).difference(keep):
-            if _PART.fullmatch(name) or name.endswith(TEMPORARY):
+            part = _PART.fullmatch(name)
+            if (part and int(part[1]) <= generation) or name.endswith(TEMPORARY):
                 (self.location / name).remove()
 
-    def _remove_folder(self) -> None:
-        if self._made_folder and self.location.is_local:
-            with suppress(OSError):
-                os.rmdir(self.location.url)
+    def _overtaken(self) -> Contested:
+        return Contested(
+            f"Another writer began on {self.location} meanwhile, so nothing of this one was "
+            "stored. Run again when it has finished, or choose another path."
+        )
 
 
 class Writer:
@@ -162,8 +202,12 @@ class Writer:
 
     def __init__(self, location: Location, kind: str) -> None:
         self._transaction = Transaction(location, kind)
-        self._part = self._transaction.part(os.urandom(16).hex())
         self._committed = False
+        try:
+            self._part = self._transaction.part(os.urandom(16).hex())
+        except BaseException:
+            self._transaction.abort()
+            raise
 
     def __enter__(self) -> Self:
         return self
@@ -190,18 +234,39 @@ def kind_at(location: Location) -> str | None:
 
 def check_writable(location: Location, kind: str) -> None:
     """Raise now what writing a `kind` would raise later. Leaves the location as it was."""
-    claimed = kind_at(location) is None
-    transaction = Transaction(location, kind)
-    if claimed:
-        transaction.abort()
-    else:
+    _find(location, kind)
+    with suppress(Contested), Lock(location):  # where another writes, one can write
         probe = location / f"{os.urandom(4).hex()}{TEMPORARY}"
         probe.write(b"probe")
         probe.remove()
 
 
+def _folder(generation: int, name: str) -> str:
+    return f"part-{generation}-{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+
+
+def _find(location: Location, kind: str) -> tuple[bytes | None, dict[str, Any] | None]:
+    """The manifest's file and its fields, at a path where a `kind` may be written."""
+    for _ in range(2):  # another writer may have made or undone its claim between the two looks
+        document = (location / metadata.DOCUMENT).read()
+        fields = _checked(metadata.group_fields(document), location, kind)
+        if fields is not None or all(
+            name == lock.NAME or name.endswith(TEMPORARY) for name in location.names() or ()
+        ):
+            return document, fields
+    raise Damaged(
+        f"{location} exists and is not a dsvm {kind}, so it is not overwritten. "
+        "Choose another path, or remove it yourself."
+    )
+
+
 def _read(location: Location, kind: str | None) -> dict[str, Any] | None:
-    fields = metadata.read_group(location)
+    return _checked(metadata.read_group(location), location, kind)
+
+
+def _checked(
+    fields: dict[str, Any] | None, location: Location, kind: str | None
+) -> dict[str, Any] | None:
     if fields is None or "kind" not in fields or not isinstance(fields.get("version"), int):
         return None
     if fields["version"] > VERSION:

@@ -17,13 +17,20 @@ DOCUMENT = "zarr.json"
 
 def write_group(folder: Location, fields: dict[str, Any] | None = None) -> None:
     """Make `folder` a group, with `fields` as its attribute "dsvm"."""
+    _write(folder, group_document(fields))
+
+
+def group_document(fields: dict[str, Any] | None) -> bytes:
     attributes = {} if fields is None else {"dsvm": fields}
-    _write(folder, {"node_type": "group", "attributes": attributes})
+    return to_json({"zarr_format": 3, "node_type": "group", "attributes": attributes})
 
 
 def read_group(folder: Location) -> dict[str, Any] | None:
     """The fields that `write_group` left in `folder`; None if it is no group of dsvm's."""
-    content = (folder / DOCUMENT).read()
+    return group_fields((folder / DOCUMENT).read())
+
+
+def group_fields(content: bytes | None) -> dict[str, Any] | None:
     try:
         fields = json.loads(content or b"", object_hook=_restore)["attributes"]["dsvm"]
     except (ValueError, KeyError, TypeError):
@@ -46,6 +53,7 @@ def write_array(
         codecs.append({"name": "blosc", "configuration": blosc})
     chunk_shape = [max(1, size) for size in (chunk_rows, *shape[1:])]
     fields = {
+        "zarr_format": 3,
         "node_type": "array",
         "shape": shape,
         "data_type": "string" if text else dtype.name,
@@ -54,7 +62,7 @@ def write_array(
         "fill_value": "" if text else dtype.type(0),
         "codecs": codecs,
     }
-    _write(folder, fields)
+    _write(folder, to_json(fields))
 
 
 def to_json(value: Any) -> bytes:
@@ -62,8 +70,8 @@ def to_json(value: Any) -> bytes:
     return json.dumps(_plain(value), allow_nan=False).encode()
 
 
-def _write(folder: Location, fields: dict[str, Any]) -> None:
-    (folder / DOCUMENT).write(to_json({"zarr_format": 3, **fields}))
+def _write(folder: Location, document: bytes) -> None:
+    (folder / DOCUMENT).write(document)
     folder.sync()
 
 

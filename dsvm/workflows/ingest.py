@@ -202,6 +202,8 @@ def _writing(store: Location, append: bool) -> Iterator[DatasetWriter]:
     except Exception:
         writer.abort()
         raise
+    finally:
+        writer.close()
 
 
 def _run(

@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
 
-import fsspec
-
 from dsvm.errors import DsvmError, StorageError
 from dsvm.storage import metadata
 from dsvm.storage.location import TEMPORARY, Location
@@ -42,10 +40,10 @@ def whole_file(location: Location) -> Iterator[IO[bytes]]:
         raise StorageError(f"{location} is a folder. Give the name of a file.")
     with _draft(location) as draft, once(location):
         draft.write(b"")  # makes its folder, and waits for storage that is not up
-        filesystem, path, target = _resolve(draft, location)
+        filesystem, path = draft.resolve()
         with filesystem.open(path, "wb") as file:
             yield file
-        filesystem.mv(path, target)
+        draft.move(location)
 
 
 @contextmanager
@@ -53,14 +51,9 @@ def whole_folder(location: Location) -> Iterator[Location]:
     """For a Zarr group. Object storage moves file by file, so the group's document goes last."""
     with _draft(location) as draft, once(location):
         yield draft
-        filesystem, path, target = _resolve(draft, location)
         (location / metadata.DOCUMENT).remove()
         location.remove()
-        if location.is_local:
-            os.rename(path, target)
-            return
-        for name in sorted(filesystem.find(path), key=f"{path}/{metadata.DOCUMENT}".__eq__):
-            filesystem.cp_file(name, target + name.removeprefix(path))
+        draft.move(location, last=metadata.DOCUMENT)
 
 
 @contextmanager
@@ -71,10 +64,3 @@ def _draft(location: Location) -> Iterator[Location]:
     finally:
         with suppress(StorageError):
             draft.remove()
-
-
-def _resolve(draft: Location, location: Location) -> tuple[fsspec.AbstractFileSystem, str, str]:
-    if location.is_local:
-        return fsspec.filesystem("file"), draft.url, location.url
-    filesystem, path = fsspec.url_to_fs(draft.url, **draft.storage_options)
-    return filesystem, path, fsspec.url_to_fs(location.url, **location.storage_options)[1]

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from sklearn.exceptions import ConvergenceWarning
 
 import dsvm
 from dsvm.runtime import snapshots
@@ -92,14 +91,6 @@ def test_a_fit_finishes_though_no_job_lasts_one_scan(tmp_path, monkeypatch):
             continue
     assert tasks["jobs"] > model.n_iter_
     assert_optimal(model, X, y)
-
-
-def test_a_damaged_checkpoint_is_an_error_with_the_way_out(tmp_path):
-    with pytest.warns(ConvergenceWarning):
-        dsvm.SVC(checkpoint=tmp_path, max_iter=1).fit(X, y)
-    next(tmp_path.glob("*/*/beta/c*")).write_bytes(b"junk")
-    with pytest.raises(dsvm.StorageError, match="To train afresh instead, remove"):
-        dsvm.SVC(checkpoint=tmp_path).fit(X, y)
 
 
 def test_writes_are_spaced_to_take_under_a_twentieth_of_the_time(tmp_path, monkeypatch):

@@ -1,0 +1,89 @@
+"""One writer at a time in a folder on a disk. The kernel frees the lock of a killed process."""
+
+import errno
+import os
+import time
+import weakref
+from contextlib import suppress
+from typing import Any, Self
+
+from dsvm.storage.faults import Contested
+from dsvm.storage.location import Location
+
+NAME = "writer.lock"
+WAIT = 2.0  # seconds: outlasts the write of a checkpoint or a small model
+_UNSUPPORTED = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP}  # as on Lustre without `-o flock`
+
+
+class Lock:
+    """Makes the folder if need be, and removes it again if it stays empty.
+
+    Behind a URL or on Windows it holds nothing, and neither does a pickled copy.
+    """
+
+    def __init__(self, folder: Location | None) -> None:
+        self._release: Any = lambda: None
+        if folder is None or not folder.is_local or os.name != "posix":
+            return
+        path, made = (folder / NAME).url, not os.path.exists(folder.url)
+        deadline = time.monotonic() + WAIT
+        while (descriptor := folder.attempt("write", lambda: _take(path))) is None:
+            if time.monotonic() > deadline:
+                raise Contested(
+                    f"Another writer is at work on {folder}, so nothing was written. Run again "
+                    "when it has finished, or choose another path."
+                )
+            time.sleep(0.02)
+        self._release = weakref.finalize(self, _free, path, descriptor, made, os.getpid())
+
+    def release(self) -> None:
+        self._release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Lock, (None,)
+
+
+def _take(path: str) -> int | None:
+    """The locked file's descriptor; None if another holds it, or removed it just now."""
+    import fcntl
+
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    try:
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)  # NFS locks only for writing
+    except FileNotFoundError:
+        return None
+    taken = False
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        taken = _is_at(path, descriptor)
+    except BlockingIOError:
+        pass
+    except OSError as error:
+        if not (taken := error.errno in _UNSUPPORTED):
+            raise
+    finally:
+        if not taken:
+            os.close(descriptor)
+    return descriptor if taken else None
+
+
+def _is_at(path: str, descriptor: int) -> bool:
+    with suppress(FileNotFoundError):
+        return os.path.samestat(os.stat(path), os.fstat(descriptor))
+    return False
+
+
+def _free(path: str, descriptor: int, made_folder: bool, owner: int) -> None:
+    with suppress(OSError):
+        if os.getpid() == owner and _is_at(path, descriptor):  # not a fork's, nor moved away
+            os.unlink(path)  # while it is held, so that whoever waits for it tries anew
+    os.close(descriptor)
+    if made_folder:
+        with suppress(OSError):
+            os.rmdir(os.path.dirname(path))
