@@ -59,8 +59,8 @@ class Checkpoints:
     def due(self) -> bool:
         return monotonic() >= self._next
 
-    def save(self, snapshot: Snapshot) -> bool:
-        """Whether it was written. A failure never ends the fit, and the next save tries again."""
+    def save(self, snapshot: Snapshot) -> Any:
+        """True if it was written, else False. A failure never ends the fit."""
         start, written = monotonic(), False
         try:
             with Writer(self.location, KIND) as writer:
@@ -95,7 +95,7 @@ class Checkpoints:
                 return Snapshot(manifest.attributes["state"], arrays)
             except Damaged as error:
                 # Unless another fit replaced it, or set it aside, while it was being read.
-                with suppress(Contested), Lock(self.location):
+                with suppress(StorageError), Lock(self.location):
                     if root.read() == document and {*(self.location.names() or ())} - {lock.NAME}:
                         self._set_aside(error)
         return None

@@ -96,7 +96,8 @@ class CsrWriter:
         self._indptr.append(indptr[1:])
 
     def finish(self) -> StoredCsr:
-        arrays = self._data.finish(), self._indices.finish(), self._indptr.finish()
+        entries = self._data.finish(["entry"]), self._indices.finish(["entry"])
+        arrays = *entries, self._indptr.finish(["row_bound"])
         shape = (self._indptr.rows - 1, self._width)
         metadata.write_group(self._location, {"format": "csr", "shape": shape})
         return StoredCsr(shape, *arrays, tuple(self._first_rows))

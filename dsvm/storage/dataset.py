@@ -52,7 +52,7 @@ class DatasetWriter:
             aside = {_ASIDE + quote(key, safe=""): values for key, values in chunk.aside.items()}
             for key, values in {"X": chunk.X, "y": chunk.y, "weight": weight, **aside}.items():
                 if values is not None:
-                    part.append(key, values)
+                    part.append(key, values, ("row", "column"))
         return part.finish()
 
     def finished_part(self, name: str) -> PartRecord | None:

@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -147,7 +148,8 @@ class ArrayWriter:
             if self.rows % len(self._buffer) == 0:
                 self._flush(self._buffer)
 
-    def finish(self) -> StoredArray:
+    def finish(self, dimensions: Sequence[str]) -> StoredArray:
+        """`dimensions` names the axes, without which xarray opens no array."""
         filled = self.rows % len(self._buffer)
         if self.rows < len(self._buffer):  # a lone chunk needs no padding
             self._array = replace(self._array, chunk_rows=max(1, filled))
@@ -157,7 +159,12 @@ class ArrayWriter:
             self._flush(self._buffer)
         array = self._written()
         metadata.write_array(
-            array.location, array.shape, array.stored, array.chunk_rows, array.compressed
+            array.location,
+            array.shape,
+            array.stored,
+            array.chunk_rows,
+            array.compressed,
+            dimensions,
         )
         return array
 

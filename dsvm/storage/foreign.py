@@ -4,7 +4,7 @@ import gzip
 import math
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from json import JSONDecodeError
@@ -26,6 +26,10 @@ REQUEST_BYTES = 2**22
 REQUEST_CHUNKS = 256
 COPIES = 3  # of a request's values at once: encoded, decoded, and gathered
 TEXT_BYTES = 100  # allowed for one value of text
+# A few bytes of metadata can declare any shape, and chunks that are not there read as fill values.
+MOST_ROWS = 10**10
+MOST_COLUMNS = 10**7  # one dense row is then 80 MB, and the columns' statistics over 1 GB
+MOST_VALUES = 10**13  # 40 TB of float32: half a day for each pass, at 1 GB/s
 
 Box = tuple[slice, ...]
 
@@ -37,7 +41,11 @@ def open_node(location: Location, zarr_format: Any = None) -> Any:
         options = location.storage_options or None
         try:
             return zarr.open(
-                location.url, mode="r", zarr_format=zarr_format, storage_options=options
+                location.url,
+                mode="r",
+                zarr_format=zarr_format,
+                storage_options=options,
+                use_consolidated=False,
             )
         except (NodeNotFoundError, FileNotFoundError, NotADirectoryError):
             return None
@@ -67,9 +75,12 @@ def local_location(node: Any) -> Location | None:
 
 def member(group: Any, name: str, location: Location | None, *, needed: bool) -> Rows | None:
     where = location or Location(f"zarr://{group.path}")
+    # Consolidated metadata is a copy, which nothing renews when an array is resized or added.
+    own = replace(group.metadata, consolidated_metadata=None)
+    group = zarr.Group(zarr.AsyncGroup(own, group.store_path))
     node = where.attempt("open", lambda: group.get(name))
     if isinstance(node, zarr.Array):
-        return zarr_rows(node, location and location / name)
+        return _rows(node, location and location / name)
     if not needed:
         return None
     names = where.attempt("list", lambda: sorted(group.array_keys()))
@@ -80,6 +91,26 @@ def member(group: Any, name: str, location: Location | None, *, needed: bool) ->
 
 
 def zarr_rows(array: Any, location: Location | None) -> Rows:
+    """By its own metadata: an open array may have come from a group's stale, consolidated copy."""
+    where, version = location or Location(f"zarr://{array.path}"), array.metadata.zarr_format
+    reopen = partial(zarr.open_array, array.store_path, mode="r", zarr_format=version)
+    return _rows(where.attempt("open", reopen), location)
+
+
+def _check_size(shape: tuple[int, ...], location: Location | None) -> None:
+    sizes = math.prod(shape[:1]), math.prod(shape[1:]), math.prod(shape)
+    limits = {"rows": MOST_ROWS, "columns": MOST_COLUMNS, "values": MOST_VALUES}
+    for size, (what, limit) in zip(sizes, limits.items(), strict=True):
+        if size > limit:
+            raise InputError(
+                f"{location or 'The Zarr array'} declares {size:,} {what}, and dsvm reads at most "
+                f"{limit:,} from a Zarr array. Check its shape, {shape}. Give a part of it, or, if "
+                "it is mostly zeros, a sparse matrix or LIBSVM text."
+            )
+
+
+def _rows(array: Any, location: Location | None) -> Rows:
+    _check_size(array.shape, location)
     dtype = np.dtype(array.dtype)
     request = _request_shape(array.shape, array.chunks, dtype)
     return Rows(
@@ -152,26 +183,33 @@ class _ZarrWindow:
         )
 
 
-class _WholeBlosc(WrapperStore[Any]):
+class _NotEmpty(WrapperStore[Any]):
+    """Zarr takes a shard of no bytes, as a full disk leaves it, for one of fill values."""
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        content = await super().get(key, prototype, byte_range)
+        if content is not None and self._is_truncated(content):
+            raise ValueError(f"{key} is truncated")
+        return content
+
+    def _is_truncated(self, content: Any) -> bool:
+        return not len(content)
+
+
+class _WholeBlosc(_NotEmpty):
     """Blosc, the default of Zarr 2, trusts the length in its header and decodes whatever lies
     in memory behind a truncated chunk.
     """
 
-    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        content = await super().get(key, prototype, byte_range)
-        if content is not None and int.from_bytes(content[12:16].to_bytes(), "little") > len(
-            content
-        ):
-            raise ValueError(f"{key} is truncated")
-        return content
+    def _is_truncated(self, content: Any) -> bool:
+        return len(content) < max(16, int.from_bytes(content[12:16].to_bytes(), "little"))
 
 
 def _checked(array: Any) -> Any:
-    """A shard needs no such check: truncating it breaks the checksum of its index."""
-    if array.shards or not any("Blosc" in type(last).__name__ for last in array.compressors[-1:]):
-        return array
-    path = StorePath(_WholeBlosc(array.store), array.path)
-    return zarr.Array(zarr.AsyncArray(array.metadata, path))
+    """Any other truncation of a shard breaks the checksum of its index."""
+    blosc = any("Blosc" in type(last).__name__ for last in array.compressors[-1:])
+    store = (_WholeBlosc if blosc and not array.shards else _NotEmpty)(array.store)
+    return zarr.Array(zarr.AsyncArray(array.metadata, StorePath(store, array.path)))
 
 
 def _cut(box: Box, steps: tuple[int, ...]) -> Iterator[Box]:

@@ -24,6 +24,7 @@ from scipy import sparse
 
 from dsvm.arrays import Block
 from dsvm.errors import InputError
+from dsvm.storage.digests import digest
 from dsvm.storage.persisted import Persisted
 from dsvm.storage.rows import Rows, as_block
 
@@ -35,23 +36,25 @@ Convert = Callable[[Any, np.dtype | None], Block]
 
 def dask_array_rows(array: Any) -> Rows:
     if array.ndim not in (1, 2):
-        return Rows(array.shape, array.dtype, _Graph([], None).window([], as_block))
+        return Rows(array.shape, array.dtype, _Graph([], None).window([], (), as_block))
     blocks = array.to_delayed(optimize_graph=False).reshape(array.numblocks[0], -1)
     graph = _Graph([[block.key for block in row] for row in blocks], array)
     heights, widths = array.chunks[0], array.chunks[1] if array.ndim == 2 else (1,)
     # A sparse array's declared block type is often wrong, so one block is looked at.
-    is_sparse = array.ndim == 2 and _measure_all([blocks[0, 0]])[0].entries is not None
+    seen = graph.measure([blocks[0, 0]])
+    is_sparse = array.ndim == 2 and seen[0].entries is not None
     entries, largest = None, 0
     if is_sparse or math.isnan(sum(heights) + sum(widths)):
-        found = np.array(_measure_all(blocks.ravel()), object).reshape(blocks.shape)
-        heights, widths = [size.rows for size in found[:, 0]], [size.width for size in found[0]]
+        found = np.array(graph.measure(blocks.ravel()), object).reshape(blocks.shape)
+        seen = tuple(found[:, 0])
+        heights, widths = [size.rows for size in seen], [size.width for size in found[0]]
         counts = [sum(size.entries or 0 for size in row) for row in found]
         if is_sparse:
             entries, largest = sum(counts), max(counts) * (array.dtype.itemsize + 8)
     if not is_sparse:
         largest = max(heights) * sum(widths) * array.dtype.itemsize
     shape = (sum(heights), sum(widths))[: array.ndim]
-    window, largest = graph.window(heights, _convert_block), largest + graph.shared_bytes
+    window, largest = graph.window(heights, seen, _convert_block), largest + graph.shared_bytes
     return Rows(shape, array.dtype, window, entries, _step(heights), COPIES * largest, lazy=True)
 
 
@@ -62,18 +65,20 @@ def dask_frame_rows(frame: Any) -> Rows:
     partitions = frame.to_delayed()
     graph = _Graph([[partition.key] for partition in partitions], partitions[0])
     if frame.ndim == 1:
-        sizes = _measure_all(partitions)
+        sizes = graph.measure(partitions)
         heights = [size.rows for size in sizes]
         dtype = frame.dtype if isinstance(frame.dtype, np.dtype) else np.dtype(object)
-        window, read_bytes = graph.window(heights, as_block), COPIES * 8 * max(heights)
+        window, read_bytes = graph.window(heights, sizes, as_block), COPIES * 8 * max(heights)
         return Rows((sum(heights),), dtype, window, None, _step(heights), read_bytes, lazy=True)
-    surveys = dask.compute(*map(dask.delayed(frames.survey), partitions))
+    surveys, sizes = graph.compute(
+        *([*map(dask.delayed(look), partitions)] for look in (frames.survey, _measure))
+    )
     schema, heights = frames.schema_of(frame.columns, surveys), [each.rows for each in surveys]
     largest = max(max(each.bytes, 8 * each.rows * schema.width) for each in surveys)
     return Rows(
         (sum(heights), schema.width),
         np.result_type(*{each.dtype for each in surveys}),
-        graph.window(heights, partial(frames.encode, schema)),
+        graph.window(heights, sizes, partial(frames.encode, schema)),
         stored_rows=_step(heights),
         read_bytes=COPIES * (largest + graph.shared_bytes),
         lazy=True,
@@ -86,14 +91,12 @@ class _Size:
     rows: int
     width: int
     entries: int | None
+    digest: int
 
 
 def _measure(block: Any) -> _Size:
-    return _Size(block.shape[0], math.prod(block.shape[1:]), getattr(block, "nnz", None))
-
-
-def _measure_all(blocks: Sequence[Any]) -> tuple[_Size, ...]:
-    return dask.compute(*map(dask.delayed(_measure), blocks))
+    entries = getattr(block, "nnz", None)
+    return _Size(block.shape[0], math.prod(block.shape[1:]), entries, digest(block))
 
 
 def _if_small(limit: int, value: Any) -> tuple[int, Any]:
@@ -118,6 +121,7 @@ class _Stripe:
     keys: list[Key]
     tasks: dict[Key, Any]
     persisted: Persisted | None
+    digest: int | None  # of the first block, if it was computed before
     height: int
     start: int
     stop: int
@@ -125,13 +129,19 @@ class _Stripe:
     def read(self, convert: Convert, dtype: np.dtype | None) -> Block:
         known = self.persisted.fetch() if self.persisted else {}
         tasks = {**self.tasks, **{key: DataNode(key, block) for key, block in known.items()}}
-        pieces = []
+        pieces: list[Block] = []
         for block in dask.core.get(tasks, self.keys):
             if block.shape[0] != self.height:
                 raise InputError(
                     f"The Dask block {self.keys[0]} has {block.shape[0]} rows, where "
                     f"{self.height} were declared or found before. Declare the right chunks, and "
                     "persist a collection whose rows change from one computation to the next."
+                )
+            if not pieces and self.digest is not None and digest(block) != self.digest:
+                raise InputError(
+                    f"The Dask block {self.keys[0]} came out with other rows, or in another order, "
+                    "than before. Persist the collection, or write it to a store, and take X and y "
+                    "from the result."
                 )
             block = block.tocsr() if hasattr(block, "tocsr") else getattr(block, "iloc", block)
             pieces.append(convert(block[self.start : self.stop], dtype))
@@ -175,6 +185,13 @@ class _Graph:
 
         self.shared_bytes = self._keep_shared(graph) if len(keys) > 1 else 0
 
+    def compute(self, *values: Any) -> tuple[Any, ...]:
+        """Where its persisted blocks lie, even if that client is not the default one."""
+        return dask.compute(*values, scheduler=self._persisted and self._persisted.client)
+
+    def measure(self, blocks: Sequence[Any]) -> tuple[_Size, ...]:
+        return self.compute(*map(dask.delayed(_measure), blocks))
+
     def _keep_shared(self, graph: dict[Key, Any]) -> int:
         """Compute once what all blocks depend on, as in `X - X.mean(0)`, or every read would go
         over the whole array. Returns the size of what is too large to keep.
@@ -186,16 +203,22 @@ class _Graph:
             return 0
         keep = dask.delayed(partial(_if_small, KEPT_BYTES // len(shared)))
         whole = HighLevelGraph.from_collections("whole", graph)
-        results = dask.compute(*(keep(Delayed(key, whole, layer="whole")) for key in shared))
+        results = self.compute(*(keep(Delayed(key, whole, layer="whole")) for key in shared))
         for key, (size, value) in zip(shared, results, strict=True):
             if not size:
                 self._tasks[key] = DataNode(key, value)
         return sum(size for size, _ in results)
 
-    def window(self, heights: Sequence[int], convert: Convert) -> Callable[..., _GraphWindow]:
-        return partial(self._window, [0, *accumulate(heights)], convert)
+    def window(
+        self, heights: Sequence[int], seen: Sequence[_Size], convert: Convert
+    ) -> Callable[..., _GraphWindow]:
+        """`seen` is what was found in the first rows of blocks, or in all."""
+        digests = {index: size.digest for index, size in enumerate(seen)}
+        return partial(self._window, [0, *accumulate(heights)], digests, convert)
 
-    def _window(self, starts: list[int], convert: Convert, start: int, stop: int) -> _GraphWindow:
+    def _window(
+        self, starts: list[int], digests: dict[int, int], convert: Convert, start: int, stop: int
+    ) -> _GraphWindow:
         first = min(bisect_right(starts, start), len(self._keys)) - 1
         stripes = []
         for index in range(first, max(first + 1, bisect_left(starts, stop))):
@@ -203,7 +226,9 @@ class _Graph:
             if end > offset or index == first:
                 rows = max(start, offset) - offset, min(stop, end) - offset
                 keys = self._keys[index]
-                stripes.append(_Stripe(keys, *self._cull(keys), end - offset, *rows))
+                stripes.append(
+                    _Stripe(keys, *self._cull(keys), digests.get(index), end - offset, *rows)
+                )
         return _GraphWindow(tuple(stripes), convert)
 
     def _cull(self, keys: list[Key]) -> tuple[dict[Key, Any], Persisted | None]:

@@ -18,19 +18,21 @@ _UNSUPPORTED = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP}  # as on Lustre wi
 class Lock:
     """Makes the folder if need be, and removes it again if it stays empty.
 
-    Behind a URL or on Windows it holds nothing, and neither does a pickled copy.
+    Behind a URL or on Windows it holds nothing, and neither does a pickled copy. With `guards`, the
+    folder serves only to lock that other path.
     """
 
-    def __init__(self, folder: Location | None) -> None:
+    def __init__(self, folder: Location | None, guards: Location | None = None) -> None:
         self._release: Any = lambda: None
         if folder is None or not folder.is_local or os.name != "posix":
             return
-        path, made = (folder / NAME).url, not os.path.exists(folder.url)
+        path, made = (folder / NAME).url, guards is not None or not os.path.exists(folder.url)
+        shown = guards or folder
         deadline = time.monotonic() + WAIT
-        while (descriptor := folder.attempt("write", lambda: _take(path))) is None:
+        while (descriptor := shown.attempt("write", lambda: _take(path))) is None:
             if time.monotonic() > deadline:
                 raise Contested(
-                    f"Another writer is at work on {folder}, so nothing was written. Run again "
+                    f"Another writer is at work on {shown}, so nothing was written. Run again "
                     "when it has finished, or choose another path."
                 )
             time.sleep(0.02)
@@ -54,10 +56,12 @@ def _take(path: str) -> int | None:
     import fcntl
 
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    try:
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)  # NFS locks only for writing
+    try:  # for writing, or NFS would not lock it
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW)
     except FileNotFoundError:
         return None
+    with suppress(OSError):  # whatever the umask: if this process is killed, another user's is next
+        os.fchmod(descriptor, 0o666)
     taken = False
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

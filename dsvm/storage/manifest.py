@@ -216,9 +216,9 @@ class Writer:
         if not self._committed:
             self._transaction.abort()
 
-    def append(self, name: str, rows: Block) -> None:
+    def append(self, name: str, rows: Block, dimensions: Sequence[str] = ()) -> None:
         """Add dense or sparse rows to the array `name`. One call writes a small array whole."""
-        self._part.append(name, rows)
+        self._part.append(name, rows, dimensions)
 
     def commit(self, attributes: dict[str, Any]) -> Manifest:
         manifest = self._transaction.commit([self._part.finish()], attributes)

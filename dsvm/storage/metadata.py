@@ -6,6 +6,7 @@ importing Zarr takes far longer than saving a small model.
 
 import json
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,12 @@ def group_fields(content: bytes | None) -> dict[str, Any] | None:
 
 
 def write_array(
-    folder: Location, shape: tuple[int, ...], dtype: np.dtype, chunk_rows: int, compressed: bool
+    folder: Location,
+    shape: tuple[int, ...],
+    dtype: np.dtype,
+    chunk_rows: int,
+    compressed: bool,
+    dimensions: Sequence[str],
 ) -> None:
     """Describe an array that is cut along its rows. The object type stands for text."""
     text = dtype.kind == "O"
@@ -61,6 +67,7 @@ def write_array(
         "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
         "fill_value": "" if text else dtype.type(0),
         "codecs": codecs,
+        "dimension_names": list(dimensions),
     }
     _write(folder, to_json(fields))
 

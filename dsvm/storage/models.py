@@ -22,6 +22,13 @@ from dsvm.storage.manifest import Manifest, Writer
 KIND = "model"
 VERSION = 1
 _VECTORS = "support_vectors"
+_DIMENSIONS = {
+    **dict.fromkeys(("support", _VECTORS), ("vector", "prepared_column")),
+    **dict.fromkeys(("normals", *PER_PROBLEM), ("problem", "prepared_column")),
+    **dict.fromkeys(("classes", "class_weight"), ("class",)),
+    **dict.fromkeys(("fill", "centre", "factor"), ("column",)),
+    "sigmoids": ("problem", "coefficient"),
+}
 
 
 def save_model(model: Model, location: Location) -> Model:
@@ -54,9 +61,9 @@ def save_model(model: Model, location: Location) -> Model:
     with Writer(location, KIND) as writer:
         for name, array in arrays.items():
             if array is not None:
-                writer.append(name, array)
+                writer.append(name, array, _DIMENSIONS.get(name, ()))
         if vectors is not None:
-            writer.append(_VECTORS, vectors.rows[:0])
+            writer.append(_VECTORS, vectors.rows[:0], _DIMENSIONS[_VECTORS])
             for _, block in vectors.segments():
                 writer.append(_VECTORS, block)
         manifest = writer.commit(attributes)

@@ -1,5 +1,6 @@
 """A part: a Zarr group of named arrays, written by one process and never changed afterwards."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,20 +48,32 @@ class PartWriter:
     def __init__(self, root: Location, folder: str) -> None:
         self._folder, self._location = folder, root / folder
         self._writers: dict[str, ArrayWriter | CsrWriter] = {}
+        self._dimensions: dict[str, list[str]] = {}
         (self._location / metadata.DOCUMENT).remove()  # unfinished from now on
 
-    def append(self, name: str, rows: Block) -> None:
-        """Add dense or sparse rows to the array `name`. The first call creates it."""
+    def append(self, name: str, rows: Block, dimensions: Sequence[str] = ()) -> None:
+        """Add dense or sparse rows to the array `name`. The first call creates it.
+
+        Axes that share a name in `dimensions` have one length. The others get names of their own.
+        """
         kind = CsrWriter if sparse.issparse(rows) else ArrayWriter
         if kind is ArrayWriter:
             rows = np.atleast_1d(rows)
         if name not in self._writers:
             self._writers[name] = kind(self._location / name, rows)
+            own = (f"{name}_{axis}" for axis in range(len(dimensions), rows.ndim))
+            self._dimensions[name] = [*dimensions[: rows.ndim], *own]
         if not isinstance(self._writers[name], kind):
             raise InputError(f"{name} has both dense and sparse rows. Make them all one kind.")
         self._writers[name].append(rows)
 
     def finish(self) -> PartRecord:
-        arrays = {name: writer.finish().to_json() for name, writer in self._writers.items()}
+        arrays = {name: self._finish(name).to_json() for name in self._writers}
         metadata.write_group(self._location, arrays)
         return PartRecord(self._folder, arrays)
+
+    def _finish(self, name: str) -> Stored:
+        writer = self._writers[name]
+        if isinstance(writer, CsrWriter):
+            return writer.finish()
+        return writer.finish(self._dimensions[name])

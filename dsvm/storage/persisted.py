@@ -1,10 +1,12 @@
 """Blocks of a Dask collection that lie in the workers' memory, fetched without running a task."""
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 from dask.task_spec import TaskRef
 from dask.typing import Key
@@ -12,6 +14,9 @@ from dask.typing import Key
 from dsvm.errors import ClusterError
 
 PATIENCE = 120.0  # seconds for Dask to compute a block again after its worker is lost
+
+# A new client cannot be made from an address alone: TLS and Dask Gateway need credentials.
+_CLIENTS: WeakValueDictionary[str, Any] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -44,18 +49,25 @@ class Persisted:
         for future in futures.values():
             if future.status == "error":
                 future.result()
-        return cls(next(iter(futures.values())).client.scheduler.address, tuple(futures))
+        client = next(iter(futures.values())).client
+        _CLIENTS[client.scheduler.address] = client
+        return cls(client.scheduler.address, tuple(futures))
+
+    @property
+    def client(self) -> Any:
+        """The one that persisted the blocks; None in another process."""
+        return _CLIENTS.get(self.scheduler)
 
     def only(self, keys: Collection[Key]) -> "Persisted | None":
         return Persisted(self.scheduler, tuple(keys)) if keys else None
 
     def fetch(self) -> dict[Key, Any]:
-        from distributed import get_client, worker_client
+        from distributed import worker_client
         from distributed.worker import thread_state
 
         in_task = hasattr(thread_state, "execution_state")
-        client = get_client(None if in_task else self.scheduler)
-        blocks = client.sync(self._gather, client)
+        gather = self._route()
+        blocks = gather()
         if len(blocks) == len(self.keys):
             return blocks
         with ExitStack() as stack:
@@ -64,7 +76,7 @@ class Persisted:
             deadline = time.monotonic() + PATIENCE
             while len(blocks) < len(self.keys) and time.monotonic() < deadline:
                 time.sleep(0.2)
-                blocks = client.sync(self._gather, client)
+                blocks = gather()
         if lost := [key for key in self.keys if key not in blocks]:
             raise ClusterError(
                 f"The persisted Dask block {lost[0]} is lost, and was not computed again within "
@@ -72,8 +84,28 @@ class Persisted:
             )
         return blocks
 
-    async def _gather(self, client: Any) -> dict[Key, Any]:
+    def _route(self) -> Callable[[], dict[Key, Any]]:
+        """Over connections that this process has. `get_worker` knows none in a helper thread."""
+        from distributed import Worker, get_client
+        from distributed.utils import sync
+        from distributed.worker import WORKER_ANY_RUNNING
+
+        client = self.client
+        if client is None or client.status != "running":
+            for worker in list(Worker._instances):
+                if worker.status in WORKER_ANY_RUNNING:
+                    return partial(sync, worker.loop, self._from_workers, worker)
+            client = get_client(self.scheduler)
+        return partial(client.sync, self._through_scheduler, client)
+
+    async def _from_workers(self, worker: Any) -> dict[Key, Any]:
         from distributed.utils_comm import gather_from_workers
 
+        holders = await worker.scheduler.who_has(keys=self.keys)
+        return (await gather_from_workers(holders, worker.rpc))[0]
+
+    async def _through_scheduler(self, client: Any) -> dict[Key, Any]:
+        """Behind a gateway, a client reaches no worker."""
         holders = await client.scheduler.who_has(keys=self.keys)
-        return (await gather_from_workers(holders, client.rpc))[0]
+        held = [key for key in self.keys if holders.get(key)]
+        return (await client.scheduler.gather(keys=held)).get("data", {})

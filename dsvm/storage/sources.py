@@ -57,6 +57,10 @@ def open_source(
         named = {role: name for role, name in roles.items() if _is_column(X, name)}
         y, weight = (X[named[role]] if role in named else roles[role] for role in roles)
         X = X.drop(columns=list(named.values())) if named else X
+    if any(hasattr(type(data), "to_delayed") for data in (X, y, weight)):
+        from dsvm.storage.shuffles import settled
+
+        X, y, weight = settled(X, y, weight)
     features, labels = _open_features(X, storage_options, x_name, y_name if y is None else None)
     rows = features.shape.rows
     if y is not None:

@@ -74,14 +74,16 @@ class Data:
             yield self.store
             return
         from dsvm.workflows.ingest import Ingest
+        from dsvm.workflows.whole import alone
 
         job = Ingest(self.paths, scratch, self.roles, self.options, memory=memory)
-        try:
-            job.run()
-            yield Dataset.open(scratch)
-        finally:
-            with suppress(StorageError):
-                scratch.remove()
+        with alone(scratch):  # or a second run would replace, and then remove, this one's rows
+            try:
+                job.run()
+                yield Dataset.open(scratch)
+            finally:
+                with suppress(StorageError):
+                    scratch.remove()
 
     def map(
         self,

@@ -4,7 +4,7 @@ import logging
 import os
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -73,7 +73,9 @@ def ingest(
     names = [_names(given) for given in (drop, aside, categorical)]
     if is_files(data) or is_frame(data):
         roles = Roles(_name(target, "target"), _name(weight, "weight"), *names)
-        return Ingest(data, store, roles, options, append, memory).run(client, progress)
+        with client.as_current() if client else nullcontext():
+            job = Ingest(data, store, roles, options, append, memory)
+        return job.run(client, progress)
     if any(names):
         raise InputError("An array has no named columns. Leave out drop, aside and categorical.")
     location = Location(store, options.storage_options)
@@ -94,6 +96,10 @@ class Ingest:
         append: bool = False,
         memory: int | str | None = None,
     ) -> None:
+        if is_frame(data) and hasattr(data, "dask"):
+            from dsvm.storage.shuffles import settled
+
+            (data,) = settled(data)  # its partitions are computed apart, and some twice
         self._data, self._options, self._append = data, options.within(memory), append
         self._store = Location(store, options.storage_options)
         self._threads = _threads(memory)

@@ -8,6 +8,7 @@ from typing import IO
 from dsvm.errors import DsvmError, StorageError
 from dsvm.storage import metadata
 from dsvm.storage.location import TEMPORARY, Location
+from dsvm.storage.lock import Lock
 
 
 def suffixed(location: Location, suffix: str) -> Location:
@@ -18,6 +19,11 @@ def suffixed(location: Location, suffix: str) -> Location:
 def beside(location: Location, tag: str) -> Location:
     """A temporary name in the same folder."""
     return suffixed(location, f".{tag}{TEMPORARY}")
+
+
+def alone(location: Location) -> Lock:
+    """For a path on a disk that is removed or replaced whole, and so cannot hold its own lock."""
+    return Lock(beside(location, "lock"), guards=location)
 
 
 @contextmanager
@@ -51,9 +57,10 @@ def whole_folder(location: Location) -> Iterator[Location]:
     """For a Zarr group. Object storage moves file by file, so the group's document goes last."""
     with _draft(location) as draft, once(location):
         yield draft
-        (location / metadata.DOCUMENT).remove()
-        location.remove()
-        draft.move(location, last=metadata.DOCUMENT)
+        with alone(location):
+            (location / metadata.DOCUMENT).remove()
+            location.remove()
+            draft.move(location, last=metadata.DOCUMENT)
 
 
 @contextmanager

@@ -143,3 +143,46 @@ def test_wrong_paths_and_names_are_explained(tmp_path):
     with pytest.raises(InputError, match="y is a Zarr group"):
         open_source(X, tmp_path / "store")
     assert not (tmp_path / "nothing").exists()
+
+
+@pytest.mark.parametrize("rows", [(0, 103), (55, 60)])  # Zarr reads a whole shard, or its index
+@pytest.mark.parametrize(
+    ("layout", "key"),
+    [
+        ({"chunks": (5, 3), "shards": (50, 6)}, "X/c/1/0"),
+        ({"chunks": (5, 3), "shards": (50, 6), "compressors": zarr.codecs.BloscCodec()}, "X/c/1/0"),
+        ({"zarr_format": 2}, "X/5.0"),
+        ({}, "X/c/5/0"),
+    ],
+)
+def test_a_shard_or_chunk_of_no_bytes_is_named(tmp_path, layout, key, rows):
+    write_group(tmp_path, **layout)
+    (tmp_path / key).write_bytes(b"")
+    with pytest.raises(StorageError, match=f"{key} is damaged"):
+        open_source(tmp_path).part(*rows).read()
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.parametrize("scheme", ["", "memory://"])
+def test_stale_consolidated_metadata_is_not_believed(tmp_path, zarr_format, scheme):
+    path = f"{scheme}{tmp_path}"
+    group = zarr.open_group(path, mode="w", zarr_format=zarr_format)
+    features = group.create_array("X", data=X[:40], chunks=(10, 6))
+    zarr.consolidate_metadata(path)
+    features.append(X[40:])
+    group.create_array("y", data=y)
+    stale = zarr.open_group(path, mode="r")
+    assert stale["X"].shape == (40, 6)
+    for given in ((path,), (stale,), (stale["X"], y)):
+        assert_holds(open_source(*given), X, y, step=60)
+
+
+@pytest.mark.parametrize(
+    ("shape", "what"), [((10**12, 2), "rows"), ((2, 10**9), "columns"), ((10**9, 10**6), "values")]
+)
+def test_a_shape_past_the_limits_is_refused_at_once(tmp_path, shape, what):
+    zarr.open_group(tmp_path, mode="w").create_array("X", shape=shape, chunks=(2, 2), dtype="f4")
+    for path in (tmp_path, tmp_path / "X"):
+        with pytest.raises(InputError, match=rf"X declares [\d,]+ {what}, and dsvm reads at most"):
+            open_source(path)

@@ -16,6 +16,7 @@ from scipy import sparse
 from dsvm.errors import ClusterError, InputError
 from dsvm.storage import persisted
 from dsvm.storage.sources import open_source
+from tests.clusters import start
 from tests.storage.helpers import assert_holds, make_data, read_all
 
 X, y = make_data()
@@ -154,3 +155,31 @@ def test_a_block_that_is_gone_for_good_is_an_error_not_a_hang(client, monkeypatc
     monkeypatch.setattr(persisted, "PATIENCE", 0.3)
     with pytest.raises(ClusterError, match="block gone is lost"):
         persisted.Persisted(client.scheduler.address, ("gone",)).fetch()
+
+
+@pytest.mark.slow
+def test_persisted_blocks_are_read_under_tls():
+    def read_ahead(part):
+        with ThreadPoolExecutor(1) as helper:
+            return helper.submit(part.read).result()
+
+    pytest.importorskip("cryptography")
+    with start(workers=1, security=True, protocol="tls") as client:
+        source = open_source(*client.persist([da.from_array(it, 30) + 0 for it in (X, y)]))
+        assert client.scheduler.address.startswith("tls://")
+        assert_holds(source, X, y, step=60)
+        for read in (read_ahead, lambda part: part.read()):
+            chunk = client.submit(read, source.part(20, 70), pure=False).result(timeout=30)
+            np.testing.assert_array_equal(chunk.X, X[20:70])
+
+
+def test_a_client_that_reaches_no_worker_reads_persisted_blocks(client, monkeypatch):
+    """As behind Dask Gateway."""
+    source, connect = open_source(client.persist(da.from_array(X, 30) + 0), y), client.rpc.connect
+
+    async def only_to_the_scheduler(address, *args, **options):
+        assert address == client.scheduler.address
+        return await connect(address, *args, **options)
+
+    monkeypatch.setattr(client.rpc, "connect", only_to_the_scheduler)
+    assert_holds(source, X, y, step=60)

@@ -17,6 +17,7 @@ from dsvm.runtime.source import Chunk
 from dsvm.storage.dataset import Dataset, DatasetWriter
 from dsvm.storage.location import Location
 from dsvm.storage.manifest import check_writable
+from dsvm.workflows.data import Data
 from dsvm.workflows.tables import writer_for
 from dsvm.workflows.whole import whole_file
 from tests.s3 import s3, s3_server  # noqa: F401
@@ -132,6 +133,16 @@ def test_an_interrupted_ingest_lets_the_next_one_in_while_its_traceback_lives(tm
         dsvm.ingest(X, tmp_path, progress=interrupt)
     assert dsvm.ingest(X, tmp_path).rows == len(X)
     assert caught.traceback
+
+
+def test_a_second_run_on_raw_files_leaves_the_first_its_rows(tmp_path):
+    (tmp_path / "rows.csv").write_text("a,b\n1,2\n3,4\n")
+    data, scratch = Data([str(tmp_path / "rows.csv")]), Location(tmp_path / "scratch")
+    with data.stored(scratch) as source:
+        with pytest.raises(StorageError, match="Another writer"), data.stored(scratch):
+            pass
+        assert read_all(source).X.tolist() == [[1, 2], [3, 4]]
+    assert os.listdir(tmp_path) == ["rows.csv"]
 
 
 @everywhere
