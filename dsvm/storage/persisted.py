@@ -45,11 +45,12 @@ class Persisted:
 
         from distributed import wait
 
-        wait(list(futures.values()))
+        client = next(iter(futures.values())).client
+        with client.as_current():
+            wait(list(futures.values()))
         for future in futures.values():
             if future.status == "error":
                 future.result()
-        client = next(iter(futures.values())).client
         _CLIENTS[client.scheduler.address] = client
         return cls(client.scheduler.address, tuple(futures))
 

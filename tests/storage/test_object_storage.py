@@ -106,3 +106,12 @@ def test_an_outage_that_lasts_is_an_error_not_zeros_or_a_hang(s3, monkeypatch):
         with pytest.raises(StorageError, match=f"{s3.url}.*the storage is up") as caught:
             read.result()
         assert s3.server.secret not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize("rows", [(0, 103), (55, 60)])
+def test_a_shard_of_no_bytes_is_named(s3, rows):
+    layout = {"chunks": (5, 3), "shards": (50, 6)}
+    zarr.create_array(s3.url, data=X, storage_options=s3.options, **layout)
+    Location(f"{s3.url}/c/1/0", s3.options).write(b"")
+    with pytest.raises(StorageError, match="c/1/0"):
+        open_source(s3.url, storage_options=s3.options).part(*rows).read()

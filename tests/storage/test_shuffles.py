@@ -114,3 +114,11 @@ def test_rows_that_a_function_reorders_are_refused():
         with pytest.raises(InputError, match=r"another order.*Persist"):
             open_source(X).part(0, 400).read()
         assert len(open_source(X.persist()).part(0, 400).read().X) == 400
+
+
+@pytest.mark.parametrize("random", [da.random.default_rng(0), da.random.RandomState(0)])
+def test_seeded_random_arrays_are_not_refused(random):
+    X, y = random.normal(size=(90, 3), chunks=30), random.poisson(5, size=90, chunks=30)
+    source = open_source(X, y)
+    np.testing.assert_array_equal(read_all(source).X, X.compute())
+    np.testing.assert_array_equal(read_all(source).y, y.compute())
