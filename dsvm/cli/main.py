@@ -4,6 +4,7 @@ Each subcommand is the function of its own name in the module of that name. The 
 the rest of dsvm inside those functions, so that `dsvm --help` loads no numerical library.
 """
 
+import io
 import signal
 import sys
 from importlib import import_module
@@ -13,6 +14,7 @@ import typer
 
 from dsvm import __version__
 from dsvm.cli.console import FAILED, logging_to_stderr, say
+from dsvm.cli.repeats import CommandWithoutRepeats
 from dsvm.errors import DsvmError
 
 COMMANDS = [
@@ -36,7 +38,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for name in COMMANDS:
-    app.command(name)(getattr(import_module(f"dsvm.cli.{name}"), name))
+    app.command(name, cls=CommandWithoutRepeats)(getattr(import_module(f"dsvm.cli.{name}"), name))
 
 
 def _print_version(wanted: bool) -> None:
@@ -60,6 +62,8 @@ def _dsvm(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command line. It always ends in `SystemExit`."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # as on stderr: "café" may not fit its encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     # A batch system's SIGTERM takes the path of Ctrl-C, which stops the local workers too.
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -121,7 +121,10 @@ def _class_weight(given: list[str] | None) -> dict[str, float] | str | None:
     if not given or [*given] == ["balanced"]:
         return given[0] if given else None
     with suppress(ValueError):
-        return {label: float(weight) for label, weight in (it.rsplit("=", 1) for it in given)}
+        pairs = [(label, float(weight)) for label, weight in (it.rsplit("=", 1) for it in given)]
+        if len(dict(pairs)) < len(set(pairs)):
+            raise typer.BadParameter("Give each label one weight.", param_hint="--class-weight")
+        return dict(pairs)
     raise typer.BadParameter("Write balanced, or LABEL=WEIGHT.", param_hint="--class-weight")
 
 

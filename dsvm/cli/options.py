@@ -98,6 +98,22 @@ Encoding = Annotated[
 DateFormat = Annotated[
     str | None, Option("--date-format", metavar="FORMAT", help="Of dates, such as %d/%m/%Y.")
 ]
+NaValues = Annotated[
+    list[str] | None,
+    Option(
+        "--na-values",
+        metavar="TEXT",
+        help="What marks a gap, in place of NA, ?, null and the like; repeatable. "
+        "With '', only an empty cell is one.",
+    ),
+]
+Precomputed = Annotated[
+    bool | None,
+    Option(
+        "--precomputed/--no-precomputed",
+        help="Whether LIBSVM text is a kernel matrix, with the row's number at index 0.",
+    ),
+]
 IndexBase = Annotated[
     int | None,
     Option("--index-base", min=0, max=1, metavar="N", help="The first index of LIBSVM text."),
@@ -156,7 +172,9 @@ READING = {
     "header": Header,
     "encoding": Encoding,
     "date_format": DateFormat,
+    "na_values": NaValues,
     "index_base": IndexBase,
+    "precomputed": Precomputed,
 }
 ROLES = {
     "target": Target,
@@ -170,11 +188,13 @@ ARRAYS = {"x_name": XName, "y_name": YName, "labels": Labels, "weights": Weights
 
 def storage_options(pairs: list[str] | None) -> dict[str, Any]:
     """Values such as true, 5 and {"a": 1} are read as JSON; all else stays text."""
-    options = {}
-    for pair in pairs or ():
+    options: dict[str, Any] = {}
+    for pair in dict.fromkeys(pairs or ()):
         key, equals, value = pair.partition("=")
         if not (key and equals):  # not quoted, since it may be a secret
             raise typer.BadParameter("Write it as KEY=VALUE.", param_hint="--storage-option")
+        if key in options:
+            raise typer.BadParameter(f"Give {key} one value.", param_hint="--storage-option")
         options[key] = value
         if key not in ("key", "secret", "token", "username", "password"):
             with suppress(ValueError):
@@ -190,6 +210,9 @@ def read_options(context: typer.Context) -> "ReadOptions":
 
     given = {field.name: context.params.get(field.name) for field in fields(ReadOptions)}
     given["storage_options"] = storage_options(context.params.get("storage_option"))
+    given["na_values"] = given["na_values"] or None
+    if given["precomputed"] is None and context.params.get("kernel") == "precomputed":
+        given["precomputed"] = True
     return ReadOptions(**{name: value for name, value in given.items() if value is not None})
 
 

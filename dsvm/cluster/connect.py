@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,9 +15,12 @@ from dsvm.errors import ClusterError, InputError
 if TYPE_CHECKING:
     from distributed import Client
 
+log = logging.getLogger("dsvm")
+
 LOOPBACK = "127.0.0.1"
 DASHBOARD_PORT = 8787  # Dask's usual one; it takes a free port if this is in use
 CONNECT_SECONDS = 5
+FILE_SECONDS = 60  # for a scheduler's file: NFS may hide a new file for so long
 NANNY_VARIABLES = ("PYTHONHASHSEED", "__DASK_PARENT_PID")  # beside those in its configuration
 # Else a local cluster closes, for good, a worker that is restarting 15 s after any of its deaths.
 _PATIENCE = {"distributed.deploy.lost-worker-timeout": "1h"}
@@ -51,14 +55,22 @@ def connect(
 
 
 def _address_in(scheduler_file: str) -> str:
-    """Dask's own reading of the file would wait for ever for one that is missing."""
-    try:
-        return str(json.loads(Path(scheduler_file).read_bytes())["address"])
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise ClusterError(
-            f"Cannot read a scheduler's address from {scheduler_file} ({error}). "
-            "Check the path, and that `dask scheduler --scheduler-file` has started."
-        ) from error
+    """Waits for a scheduler that is still starting. Dask's own reading would wait for ever."""
+    deadline, announced = time.monotonic() + FILE_SECONDS, False
+    while True:
+        try:
+            return str(json.loads(Path(scheduler_file).read_bytes())["address"])
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            unwritten = isinstance(error, FileNotFoundError | json.JSONDecodeError)
+            if not unwritten or time.monotonic() > deadline:
+                raise ClusterError(
+                    f"Cannot read a scheduler's address from {scheduler_file} ({error}). "
+                    "Check the path, and that `dask scheduler --scheduler-file` has started."
+                ) from error
+        if not announced:
+            log.info("Waiting up to %g s for a scheduler to write %s", FILE_SECONDS, scheduler_file)
+            announced = True
+        time.sleep(0.2)
 
 
 def _join(address: str) -> "Client":

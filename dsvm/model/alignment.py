@@ -140,8 +140,7 @@ def _translation(theirs: Column, ours: Column) -> Array:
     check_categories(theirs)
     if ours.kind != "category":
         return np.array([*(_parsed(text, ours.kind) for text in theirs.categories), _UNREADABLE])
-    codes = {text: code for code, text in enumerate(ours.categories)}
-    return np.array([*(codes.get(text, UNSEEN) for text in theirs.categories), UNSEEN], float)
+    return np.array([*ours.codes(theirs.categories), UNSEEN], float)
 
 
 def _parsed(text: str, kind: str) -> float:

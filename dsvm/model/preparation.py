@@ -1,5 +1,6 @@
 """What is done to rows between the store and the kernel: fill gaps, scale, and one-hot code."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -47,6 +48,8 @@ class Preparation:
         """Learns nothing. Categories are still coded: their indices are no magnitudes."""
         for column in schema.columns or ():
             check_categories(column)
+            if column.doubt:
+                warnings.warn(column.doubt, stacklevel=2)
         return cls(schema)
 
     @classmethod

@@ -1,7 +1,40 @@
 """What the columns of a data set mean."""
 
-from dataclasses import asdict, dataclass
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field
+from decimal import Decimal
 from typing import Any, Literal
+
+_WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
+_EXPONENT = re.compile(r"-?[1-9](\.[0-9]+)?e[-+][0-9]{1,3}")
+_TIME = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(?:\.0+)?")
+_ODD_SPACES = str.maketrans("\x00\u00a0\u202f", "   ")
+
+
+def spelling(text: str) -> str:
+    """One spelling of a value, whether pandas, Arrow or a spreadsheet made it text.
+
+    `1.0` is `1`, `True` is `true`, and midnight is its day. `01` and `1.10` stay as they are:
+    as codes and versions, they differ from `1` and `1.1`.
+    """
+    text = unicodedata.normalize("NFC", text).translate(_ODD_SPACES).strip()
+    if text in ("True", "TRUE", "False", "FALSE"):
+        return text.lower()
+    if whole := _WHOLE.fullmatch(text):
+        return whole[1]
+    if _EXPONENT.fullmatch(text):
+        return f"{Decimal(text).normalize():f}"
+    if time := _TIME.fullmatch(text):
+        return f"{time[1]} {time[2]}".removesuffix(" 00:00:00")
+    return text
+
+
+def new_categories(texts: Iterable[str], known: Iterable[str] = ()) -> tuple[str, ...]:
+    """Sorted, one text for each value that is not yet known."""
+    found = {spelling(text): text for text in sorted(set(texts), reverse=True)}
+    return tuple(sorted(found[value] for value in found.keys() - map(spelling, known)))
 
 
 @dataclass(frozen=True)
@@ -11,6 +44,20 @@ class Column:
     name: str
     kind: Literal["number", "date", "category"] = "number"
     categories: tuple[str, ...] = ()
+    # A warning for training to give, since a prediction may never use the column. It is not saved.
+    doubt: str = field(default="", compare=False, repr=False)
+
+    def codes(self, texts: Sequence[str]) -> list[int]:
+        """The index of each text's category, or -1 if it has none.
+
+        The very text comes first, since a saved model may hold two spellings of one value.
+        """
+        exact = {text: code for code, text in enumerate(self.categories)}
+        codes = {text: exact.get(text, -1) for text in texts}
+        if others := [text for text, code in codes.items() if code < 0]:
+            alike = {spelling(text): code for text, code in exact.items()}
+            codes |= {text: alike.get(spelling(text), -1) for text in others}
+        return [codes[text] for text in texts]
 
 
 @dataclass(frozen=True)
@@ -28,7 +75,7 @@ class Schema:
         return None if self.columns is None else [column.name for column in self.columns]
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(self, dict_factory=lambda items: {k: v for k, v in items if k != "doubt"})
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Schema":

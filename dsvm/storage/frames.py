@@ -1,24 +1,44 @@
-"""Data frames as numbers: a date becomes days since 1970, and text the index of its category."""
+"""Data frames as numbers: a date becomes days since 1970, and text the index of its category.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+Text that is all numbers is read as numbers, as in a file, unless its type is `category`.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from dsvm.arrays import Array
 from dsvm.errors import InputError
 from dsvm.model.alignment import MAX_CATEGORIES
-from dsvm.model.schema import Column, Schema
+from dsvm.model.schema import Column, Schema, new_categories
 from dsvm.storage.dataset import working_type
+from dsvm.storage.readers.cells import DATE_LIKE, NUMBER_LIKE
+from dsvm.storage.readers.options import PLAIN_NUMBER, ReadOptions
 from dsvm.storage.rows import Rows
 
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean"}
 _DATES = {"date", "datetime", "datetime64"}
 _DAY = np.timedelta64(1, "D")
+_GAPS = ReadOptions().gaps
+# A leading zero, or more digits than float64 holds, marks a code.
+_NUMBER = re.compile(rf"(?!0\d+$|\d{{16,}}$){PLAIN_NUMBER}")
+_FEW_VALUES = 10  # so few are plausible as categories, whatever they look like
 COLUMN_BYTES = 2**22  # allowed for the temporary arrays that coding one column takes
+
+
+@dataclass(frozen=True)
+class _Found:
+    """One column of one partition. Whether text is numbers depends on the other partitions too."""
+
+    column: Column
+    declared: bool = False  # as categories, by its type
+    numeric: bool = False  # nothing in it is other than a number or a gap
 
 
 @dataclass(frozen=True)
@@ -27,15 +47,16 @@ class Survey:
 
     rows: int
     bytes: int
-    columns: tuple[Column | None, ...]  # None where only gaps are found, whose type says nothing
+    columns: tuple[_Found | None, ...]  # None where only gaps are found, whose type says nothing
     dtype: np.dtype
 
 
 def survey(frame: Any) -> Survey:
     columns = tuple(_column(str(name), cells) for name, cells in frame.items())
     narrow = all(
-        (column is not None and column.kind == "category") or _fits_float32(dtype)
-        for column, dtype in zip(columns, frame.dtypes, strict=True)
+        (found is not None and found.column.kind == "category" and not found.numeric)
+        or _fits_float32(dtype)
+        for found, dtype in zip(columns, frame.dtypes, strict=True)
     )
     size = int(frame.memory_usage(deep=True).sum())
     return Survey(len(frame), size, columns, np.dtype(np.float32 if narrow else np.float64))
@@ -83,35 +104,63 @@ def _window(frame: Any, schema: Schema, start: int, stop: int) -> _FrameWindow:
     return _FrameWindow(frame.iloc[start:stop], schema)
 
 
-def _column(name: str, cells: Any) -> Column | None:
+def _column(name: str, cells: Any) -> _Found | None:
     kind = cells.dtype.kind
     if kind == "c":
         raise InputError(f'Column "{name}" holds complex numbers. Give real ones.')
     if kind in "Of" and cells.isna().all():
         return None
+    declared = isinstance(cells.dtype, pd.CategoricalDtype) or _is_arrow(
+        cells, pa.types.is_dictionary
+    )
     inferred = pd.api.types.infer_dtype(cells) if cells.dtype == object else None
-    if kind in "biufm" or inferred in _NUMBERS:
-        return Column(name)
+    if kind in "biufm" or inferred in _NUMBERS or _is_arrow(cells, pa.types.is_decimal):
+        return _Found(Column(name), numeric=True)
     if kind == "M" or inferred in _DATES:
-        return Column(name, "date")
-    return _categorical(name, set(_texts(cells)[0]))
+        return _Found(Column(name, "date"))
+    texts = _texts(cells)[0]
+    numeric = not declared and all(text in _GAPS or _NUMBER.fullmatch(text) for text in texts)
+    return _Found(_categorical(name, texts), declared, numeric)
 
 
-def _categorical(name: str, texts: set[str]) -> Column:
+def _is_arrow(cells: Any, is_type: Callable[[Any], bool]) -> bool:
+    return isinstance(cells.dtype, pd.ArrowDtype) and is_type(cells.dtype.pyarrow_dtype)
+
+
+def _categorical(name: str, texts: Iterable[str]) -> Column:
     # A column of ids is refused only where it is used, by its one category over the limit.
-    return Column(name, "category", tuple(sorted(texts)[: MAX_CATEGORIES + 1]))
+    first = sorted(set(texts))[: MAX_CATEGORIES + 1]
+    kept = new_categories(first) if len(first) <= MAX_CATEGORIES else tuple(first)
+    return Column(name, "category", kept)
 
 
-def _merged(name: str, columns: Sequence[Column]) -> Column:
-    kinds = sorted({column.kind for column in columns}) or ["number"]
+def _merged(name: str, parts: Sequence[_Found]) -> Column:
+    kinds = sorted({part.column.kind for part in parts}) or ["number"]
+    texts = {text for part in parts for text in part.column.categories}
+    if all(part.numeric for part in parts) and ("number" in kinds or texts - _GAPS):
+        return Column(name)
     if len(kinds) > 1:
         raise InputError(
             f'Column "{name}" is a {kinds[0]} in some partitions and a {kinds[1]} in others. '
             "Give it one type."
         )
-    if kinds == ["category"]:
-        return _categorical(name, {text for column in columns for text in column.categories})
-    return Column(name, kinds[0])
+    if kinds != ["category"]:
+        return Column(name, kinds[0])
+    doubt = "" if any(part.declared for part in parts) else _doubt(name, texts - _GAPS)
+    return replace(_categorical(name, texts), doubt=doubt)
+
+
+def _doubt(name: str, texts: set[str]) -> str:
+    """Of text such as "1,5", "$5", dates, or numbers with a word among them."""
+    for what, pattern in ("dates", DATE_LIKE), ("numbers", NUMBER_LIKE):
+        alike = sum(re.fullmatch(pattern, text) is not None for text in texts)
+        if alike > max(_FEW_VALUES, 0.9 * len(texts)):
+            example = min(texts, key=lambda text: (bool(_NUMBER.fullmatch(text)), text))
+            return (
+                f'Column "{name}" is text that looks like {what}, and is read as categories '
+                f'("{example}" is one). Convert it to {what}, or confirm with astype("category").'
+            )
+    return ""
 
 
 def _texts(cells: Any) -> tuple[list[str], Array]:
@@ -128,8 +177,7 @@ def _texts(cells: Any) -> tuple[list[str], Array]:
 def _values(column: Column, cells: Any) -> Array:
     if column.kind == "category":
         texts, codes = _texts(cells)
-        places = pd.Index(column.categories, dtype=object).get_indexer(texts)
-        return np.append(places, np.nan)[codes]
+        return np.append(column.codes(texts), np.nan)[codes]
     if column.kind == "date":
         times = pd.to_datetime(cells, utc=True).dt.tz_localize(None).to_numpy()
         return (times - np.datetime64(0, "D")) / _DAY
@@ -137,7 +185,11 @@ def _values(column: Column, cells: Any) -> Array:
         return cells.to_numpy() / _DAY
     if cells.dtype.kind in "biuf":
         return cells.to_numpy(np.float64, na_value=np.nan)
-    return cells.to_numpy(object, na_value=np.nan).astype(np.float64)
+    values = cells.to_numpy(object, na_value=np.nan)
+    try:
+        return values.astype(np.float64)
+    except ValueError:  # text, with marks of gaps in it
+        return np.array([np.nan if str(it).strip() in _GAPS else it for it in values], np.float64)
 
 
 def _fits_float32(dtype: Any) -> bool:

@@ -6,12 +6,17 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
+import numpy as np
+
+from dsvm.arrays import Array
 from dsvm.cluster.prediction import map_chunks, map_stream
 from dsvm.errors import InputError, StorageError
 from dsvm.model.fitted import Model
+from dsvm.model.schema import Column
 from dsvm.runtime.source import Chunk
 from dsvm.storage.dataset import Dataset
 from dsvm.storage.location import Location
+from dsvm.storage.readers import web
 from dsvm.storage.readers.options import ReadOptions, Roles
 from dsvm.storage.sources import DataSource, open_source
 
@@ -100,21 +105,39 @@ class Data:
             return map_chunks(function, model, self.store, client)
         from dsvm.storage.readers.like import read_like
 
-        schema = model.preparation.schema
+        schema, options = model.preparation.schema, self.options.within(model.memory)
+        if options.precomputed is None and options.index_base is None:
+            options = replace(options, precomputed=model.kernel.name == "precomputed")
         chunks = read_like(
             self.paths,
             replace(schema, target=self.roles.target or schema.target),
-            options=self.options.within(model.memory),
+            options=options,
             aside=aside,
             need_target=labelled,
             label_type=None if model.classes is None else model.classes.dtype,
         )
-        return map_stream(function, model, (it for it in chunks if it.X.shape[0]), client)
+        filled = (_spelled_as(model.classes, it) for it in chunks if it.X.shape[0])
+        return map_stream(function, model, filled, client)
+
+
+def _spelled_as(classes: Array | None, chunk: Chunk) -> Chunk:
+    """Labels that a file has as text, as the model has them: `true` may be its class `True`."""
+    if classes is None or chunk.y is None or chunk.y.dtype != object:
+        return chunk
+    codes = np.array(Column("", "category", tuple(map(str, classes))).codes(chunk.y.tolist()))
+    return replace(chunk, y=np.where(codes < 0, chunk.y, classes.astype(object)[codes]))
 
 
 def _is_store(location: Location) -> bool:
-    named = str(location).endswith(".zarr")
-    return named or any((location / name).read() is not None for name in _ZARR_DOCUMENTS)
+    if str(location).endswith(".zarr"):
+        return True
+    documents = ((location / name).read() for name in _ZARR_DOCUMENTS)
+    if not web.is_address(location):
+        return any(document is not None for document in documents)
+    # Below a file's address, a server may refuse every path, or answer each with the file.
+    with suppress(StorageError):
+        return any(b'"zarr_format"' in (document or b"") for document in documents)
+    return False
 
 
 def _check_holds(store: DataSource, aside: Sequence[str], labelled: bool) -> None:

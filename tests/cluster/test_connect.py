@@ -1,5 +1,6 @@
 import os
 import socket
+import threading
 
 import psutil
 import pytest
@@ -39,9 +40,22 @@ def test_a_scheduler_that_does_not_answer_is_an_error(monkeypatch):
             pass
 
 
-def test_a_missing_scheduler_file_is_an_error(tmp_path):
+def test_a_missing_scheduler_file_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(connecting, "FILE_SECONDS", 0.3)
     with pytest.raises(ClusterError, match="absent"), connect(None, None, f"{tmp_path}/absent"):
         pass
+
+
+def test_a_scheduler_file_that_comes_late_is_waited_for(tmp_path):
+    from distributed import LocalCluster
+
+    path = tmp_path / "scheduler.json"
+    with LocalCluster(0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster:
+        content = f'{{"address": "{cluster.scheduler_address}"}}'
+        threading.Timer(0.3, path.write_text, [content[:9]]).start()
+        threading.Timer(0.8, path.write_text, [content]).start()
+        with connect(scheduler_file=str(path)) as client:
+            assert client.scheduler.address == cluster.scheduler_address
 
 
 def test_two_ways_to_a_cluster_at_once_are_refused(tmp_path):

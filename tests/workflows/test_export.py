@@ -94,6 +94,14 @@ def test_scikit_learn_alone_gives_the_same_predictions_and_decision_values():
     new.loc[0, "age"], new.loc[1, "region"], new.loc[2, "region"] = np.nan, np.nan, "unheard of"
     cases.append((SVC(scale="standard", missing="median").fit(table, "left"), new))
 
+    table = shop()[["age"]].assign(old=lambda t: t.age > 45, band=lambda t: t.age // 20)
+    typed = table.astype({"old": "category", "band": "category"})
+    gappy = table.assign(band=table.band.where(table.index > 9))
+    spelled = table.assign(old=table.old.astype(str).str.lower(), band=table.band.astype(int))
+    model = SVC(scale="standard", missing="median").fit(typed, shop().left)
+    assert model.decision_function(spelled) == pytest.approx(model.decision_function(typed))
+    cases += [(model, X) for X in (typed, table, gappy, spelled)]
+
     sent = pickle.dumps([(to_sklearn(model), X) for model, X in cases])
     answer = subprocess.check_output([sys.executable, "-W", "error", "-c", CONSUMER], input=sent)
     for (model, X), (predicted, values) in zip(cases, pickle.loads(answer), strict=True):

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from dsvm.errors import InputError
 from dsvm.model.names import folded, quoted
-from dsvm.storage.readers.options import MAX_COLUMNS
+from dsvm.storage.readers.options import MAX_COLUMNS, ReadOptions
 
 
 @dataclass(frozen=True)
@@ -18,8 +18,8 @@ class Batch:
     table: pa.Table
     origin: str  # the name of the file or frame
     where: Callable[[int], str]  # a row's place, for a message; may be slow
-    decimal: str = "."
-    date_format: str | None = None
+    options: ReadOptions
+    decimal: str = "."  # as given, or as detected
     named: bool = True  # False where the names stand in for a missing header
     typed: bool = False  # whether a column of text was meant as text
 

@@ -1,6 +1,7 @@
 """One column of a batch, read as numbers, dates or text. A cell that does not fit is an error."""
 
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,8 +12,7 @@ import pyarrow.compute as pc
 from dsvm.arrays import Array
 from dsvm.errors import InputError
 from dsvm.storage.readers.batch import Batch
-
-GAPS = frozenset(["", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null"])
+from dsvm.storage.readers.options import PLAIN_NUMBER
 
 # Also "1,200", "$5", "(3)" and "12 kg": better refused by name than taken for categories.
 NUMBER_LIKE = (
@@ -56,23 +56,32 @@ class Cells:
 
     def text(self) -> pa.Array:
         """Trimmed text, with null for a gap."""
-        return _clean(self._cast(pa.string()))
+        return _clean(self._cast(pa.string()), self.batch.options.gaps)
 
-    def distinct(self) -> tuple[list[str], Array]:
-        """The different texts, trimmed, and each row's index among them: -1 for a gap."""
+    def distinct(self, known: Sequence[str] = ()) -> tuple[list[str], Array]:
+        """The different texts, trimmed, and each row's index among them: -1 for a gap.
+
+        A `known` category, such as NA for North America, is never the mark of a gap.
+        """
         raw = self._cast(pa.string()).dictionary_encode()
         # Spellings that look the same: a quote after a space, odd spaces, and composed letters.
         texts = pc.replace_substring_regex(raw.dictionary, r'^\s+"(.*)"\s*$', r"\1")
         texts = pc.replace_substring_regex(texts, "[\\x00\u00a0\u202f]", " ")
-        clean = _clean(pc.utf8_normalize(texts, "NFC")).dictionary_encode()
+        gaps = self.batch.options.gaps.difference(known) | {""}
+        clean = _clean(pc.utf8_normalize(texts, "NFC"), gaps).dictionary_encode()
         return clean.dictionary.to_pylist(), clean.indices.take(raw.indices).fill_null(
             -1
         ).to_numpy()
 
     def numbers(self) -> Array:
         """float64, with NaN for a gap. True is 1 and false 0."""
-        values = self._parse_numbers() if self.is_text else self._cast(pa.float64())
+        if pa.types.is_decimal(self.values.type):  # Arrow's direct cast is off in the last bit
+            values = self._cast(pa.string()).cast(pa.float64())
+        else:
+            values = self._parse_numbers() if self.is_text else self._cast(pa.float64())
         numbers: Array = values.to_numpy(zero_copy_only=False)
+        if marks := self.batch.options.numeric_gaps:
+            numbers = np.where(np.isin(numbers, marks), np.nan, numbers)
         if (infinite := np.isinf(numbers)).any():
             raise self.error(int(infinite.argmax()), "infinite. Mend the cell, or leave it empty.")
         return numbers
@@ -92,14 +101,14 @@ class Cells:
         text = pc.replace_substring(pc.utf8_lower(text), "\u2212", "-")
         for word, digit in ("^true$", "1"), ("^false$", "0"):
             text = pc.replace_substring_regex(text, word, digit)
-        plain = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)$"
+        plain = rf"^({PLAIN_NUMBER}|[-+]?(inf|infinity|nan))$"
         row = pc.index(pc.match_substring_regex(text, plain), False).as_py()
         if row >= 0:
             raise self.error(
                 row,
                 f'"{self.values[row]}" is not a plain number with the decimal mark '
                 f"'{self.batch.decimal}'. Save it without units or thousands separators, or see "
-                "--decimal, --categorical and --drop.",
+                "--decimal, --na-values, --categorical and --drop.",
             )
         return text.cast(pa.float64())
 
@@ -119,7 +128,7 @@ class Cells:
         return (np.append(self._parse_dates(texts, codes), gap) if texts else gap)[codes]
 
     def _parse_dates(self, texts: list[str], codes: Array) -> Array:
-        given = self.batch.date_format
+        given = self.batch.options.date_format
         formats = [f for f in ([given] if given else DATE_FORMATS) if reads_as_date(texts[0], f)]
         readings = {f: _read_dates(texts, f) for f in formats}
         whole = {f: days for f, days in readings.items() if not np.isnan(days).any()}
@@ -150,9 +159,9 @@ class Cells:
             ) from None
 
 
-def _clean(text: pa.Array) -> pa.Array:
+def _clean(text: pa.Array, gaps: Iterable[str]) -> pa.Array:
     text = pc.utf8_trim_whitespace(text)
-    return pc.if_else(pc.is_in(text, pa.array(GAPS)), pa.scalar(None, pa.string()), text)
+    return pc.if_else(pc.is_in(text, pa.array(gaps)), pa.scalar(None, pa.string()), text)
 
 
 def _try_numbers(text: pa.Array) -> pa.Array | None:

@@ -11,13 +11,12 @@ from typing import Any, Literal, Protocol, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from dsvm.arrays import Array
 from dsvm.errors import InputError
 from dsvm.model.alignment import MAX_CATEGORIES
 from dsvm.model.names import quoted
-from dsvm.model.schema import Column, Schema
+from dsvm.model.schema import Column, Schema, new_categories
 from dsvm.runtime.source import Chunk
 from dsvm.storage.readers.batch import Batch, Names
 from dsvm.storage.readers.cells import Cells
@@ -90,7 +89,7 @@ class TableCoder:
 
     def widen(self, batch: Batch) -> Self:
         return self._with(
-            cells.distinct()[0] if column.kind == "category" else ()
+            cells.distinct(column.categories)[0] if column.kind == "category" else ()
             for column, cells in self._features(batch, self._names(batch))
         )
 
@@ -103,7 +102,7 @@ class TableCoder:
     def _with(self, seen: Iterable[Sequence[str]]) -> Self:
         """New categories follow the known ones, sorted, so that written codes stay valid."""
         columns = tuple(
-            replace(old, categories=(*old.categories, *sorted({*texts} - {*old.categories})))
+            replace(old, categories=(*old.categories, *new_categories(texts, old.categories)))
             for old, texts in zip(self.columns, seen, strict=True)
         )
         if many := [column.name for column in columns if len(column.categories) > MAX_CATEGORIES]:
@@ -133,11 +132,11 @@ class TableCoder:
     def _values(self, column: Column, cells: Cells) -> Array:
         if column.kind != "category":
             return cells.numbers() if column.kind == "number" else cells.days()
-        texts, rows = cells.distinct()
-        found = pc.index_in(pa.array(texts, pa.string()), pa.array(column.categories, pa.string()))
-        if found.null_count and not self.lenient:
+        texts, rows = cells.distinct(column.categories)
+        codes = column.codes(texts)
+        if -1 in codes and not self.lenient:
             raise Misfit
-        return np.append(found.fill_null(-1).to_numpy(), np.nan)[rows]
+        return np.append(codes, np.nan)[rows]
 
 
 def read_labels(cells: Cells, labels: Labels) -> Array:
@@ -171,7 +170,13 @@ def _read_weights(cells: Cells) -> Array:
 
 def _refuse_gaps(cells: Cells, gaps: Array, role: str) -> None:
     if gaps.any():
-        raise cells.error(int(gaps.argmax()), f"the {role} is missing. Fill it, or remove the row.")
+        row = int(gaps.argmax())
+        problem = f"the {role} is missing. Fill it, or remove the row."
+        if cells.is_text and (mark := cells.raw_text()[row].as_py()):
+            problem += (
+                f""" If "{mark}" is a value, pass --na-values '' or name the marks of gaps."""
+            )
+        raise cells.error(row, problem)
 
 
 def _read_aside(cells: Cells, column: Column) -> Array:

@@ -13,7 +13,7 @@ from pyarrow import csv as arrow_csv
 from dsvm.arrays import Array
 from dsvm.errors import InputError
 from dsvm.storage.readers.batch import Batch
-from dsvm.storage.readers.dialect import Dialect, split_lines
+from dsvm.storage.readers.dialect import Dialect, split_lines, squeezed
 from dsvm.storage.readers.files import File
 from dsvm.storage.readers.options import MAX_LINE_BYTES
 
@@ -64,7 +64,7 @@ class DelimitedPiece:
         except UnicodeDecodeError:
             raise self.file.undecodable() from None
         places = [str(at) for at in range(width)]
-        data = block + marker.encode()
+        data = self._separated(block) + marker.encode()
         try:
             table = arrow_csv.read_csv(
                 pa.BufferReader(data),
@@ -89,6 +89,10 @@ class DelimitedPiece:
             raise self._ragged(offset, block)
         return table
 
+    def _separated(self, block: bytes) -> bytes:
+        """The same lines, with one separator between cells."""
+        return squeezed(block.decode()).encode() if self.dialect.aligned else block
+
     def _batch(self, table: pa.Table, offset: int, block: bytes) -> Batch:
         kept = np.arange(len(table)) if self.keep_empty else _rows_with_content(table)
         if len(kept) < len(table):
@@ -106,15 +110,16 @@ class DelimitedPiece:
             table.rename_columns(list(filter(None, names))),
             self.file.name,
             where,
+            self.file.options,
             self.dialect.decimal,
-            self.file.options.date_format,
             self.dialect.named,
         )
 
     def _records(self, block: bytes) -> Iterator[tuple[int, list[str]]]:
         """Each row with its line in the block. Arrow counts no lines, so messages use this."""
         csv.field_size_limit(max(csv.field_size_limit(), len(block)))
-        reader = csv.reader(split_lines(block.decode()), delimiter=self.dialect.separator)
+        lines = split_lines(self._separated(block).decode())
+        reader = csv.reader(lines, delimiter=self.dialect.separator)
         line = 0
         for cells in reader:
             yield line, cells

@@ -10,8 +10,8 @@ from itertools import islice
 from pathlib import Path
 
 from dsvm.errors import InputError
-from dsvm.storage.readers.cells import GAPS, NUMBER_LIKE
 from dsvm.storage.readers.files import File
+from dsvm.storage.readers.header import is_header, is_number
 from dsvm.storage.readers.options import MAX_LINE_BYTES
 
 SAMPLE_ROWS = 2000
@@ -25,6 +25,7 @@ class Dialect:
     named: bool  # whether there is a header
     skipped: int  # lines above the header
     start: int  # the offset of the first row, in bytes
+    aligned: bool = False  # whether a run of spaces and tabs is one separator
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,15 @@ class Record:
 
 def split_lines(text: str) -> list[str]:
     return list(io.StringIO(text, newline=""))
+
+
+def squeezed(text: str) -> str:
+    """Aligned columns, with one space between cells and none around a line. Quotes protect."""
+    parts = text.split('"')
+    parts[::2] = [re.sub(r"[ \t]{2,}|\t", " ", part) for part in parts[::2]]
+    for padded in " \n", "\n ", " \r", "\r ":
+        parts[::2] = [part.replace(padded, padded.strip(" ")) for part in parts[::2]]
+    return '"'.join(parts).strip(" ")
 
 
 def read_records(lines: list[str], separator: str, first: int = 0) -> list[Record]:
@@ -55,12 +65,19 @@ def detect_dialect(file: File, head: str) -> Dialect:
     options, skip = file.options, file.options.skip_rows or 0
     lines = split_lines(head.removeprefix("\ufeff"))
     separator = options.separator or _separator(file, lines[skip:])
-    records = read_records(lines, separator, skip)
+    aligned = separator in " \t" and _is_aligned(lines[skip:], separator, options.separator)
+    separator = " " if aligned else separator
+    records = read_records(list(map(squeezed, lines)) if aligned else lines, separator, skip)
     if not records:
         raise InputError(f"{file.name} has no rows" + (" after --skip-rows." if skip else "."))
     top = 0 if options.skip_rows is not None else _first_row_of_table(records)
     first, below = records[top], [record.cells for record in records[top + 1 :]]
-    named = _is_header(file, first, below) if options.header is None else options.header
+    named = options.header
+    if named is None and (named := is_header(first.cells, below, options.gaps)) is None:
+        raise InputError(
+            f"{file.name}, line {first.first + 1} could be a header or a row. "
+            "Pass --header or --no-header."
+        )
     if top and not named:
         raise InputError(
             f"{file.name}, line {records[0].first + 1} does not fit the table of "
@@ -76,12 +93,14 @@ def detect_dialect(file: File, head: str) -> Dialect:
     before = "".join(lines[: first.stop if named else first.first])
     start = len(before.encode()) + 3 * head.startswith("\ufeff")
     decimal = options.decimal or _decimal_mark(file, separator, below)
-    return Dialect(separator, decimal, tuple(names), named, first.first, start)
+    return Dialect(separator, decimal, tuple(names), named, first.first, start, aligned)
 
 
 def _separator(file: File, lines: list[str]) -> str:
     lines = [line.rstrip("\r\n") + "\n" for line in lines if line.strip()][:200]
     separator = _ask_duckdb("".join(lines)) if lines else ","
+    if separator is None:
+        return " " if _has_columns_between_spaces(lines) else ","
     # It splits "1,5;2,5" at the commas, which leaves the true separator in every row.
     records = read_records(lines, separator)
     table = records[_first_row_of_table(records) :] if records else []
@@ -93,7 +112,32 @@ def _separator(file: File, lines: list[str]) -> str:
     return separator
 
 
-def _ask_duckdb(sample: str) -> str:
+def _has_columns_between_spaces(lines: list[str]) -> bool:
+    """Rather than one column of names such as "New York", or of dates with times."""
+    rows = [record.cells for record in read_records(list(map(squeezed, lines)), " ")]
+    widths = Counter(map(len, rows))
+    width = max(widths, key=lambda width: (widths[width], width), default=0)
+    numeric = sum(any(map(is_number, row)) for row in rows) >= len(rows) / 2
+    return width > 1 and (numeric or (len(widths) == 1 and width > 2))
+
+
+def _is_aligned(lines: list[str], separator: str, given: str | None) -> bool:
+    """Else each separator counts, and two in a row have an empty cell between them."""
+    plain, runs = _widths(lines, separator), _widths(list(map(squeezed, lines)), " ")
+    if separator == " ":
+        return plain != runs and (len(runs) == 1 or len(plain) > 1)
+    # UCI's files may have stray tabs, or one before the last column and spaces between the others.
+    padded = sum(re.search(r"\d {2,}[-+.]?\d", line) is not None for line in lines)
+    return given is None and len(runs) == 1 and (len(plain) > 1 or padded > len(lines) / 2)
+
+
+def _widths(lines: list[str], separator: str) -> set[int]:
+    """The numbers of cells that rows have, below any title."""
+    records = read_records(lines, separator)
+    return {len(it.cells) for it in records[_first_row_of_table(records) if records else 0 :]}
+
+
+def _ask_duckdb(sample: str) -> str | None:
     import duckdb  # only here, so that workers need not load it
 
     config: dict[str, str | bool | int | float | list[str]] = {
@@ -115,7 +159,7 @@ def _ask_duckdb(sample: str) -> str:
                 continue
             if found and found[1] > 1:
                 return str(found[0])
-    return ","
+    return None
 
 
 def _first_row_of_table(records: list[Record]) -> int:
@@ -128,35 +172,11 @@ def _first_row_of_table(records: list[Record]) -> int:
         cells = record.cells + [""] * (width - len(record.cells))
         # pandas leaves the first name empty, above its index.
         full = all(cells[at] for at in used[1:]) and (cells[0] or len(record.cells) == width)
-        if full or (len(record.cells) == width and _is_number(next(filter(None, cells)))):
+        if full or (len(record.cells) == width and is_number(next(filter(None, cells)))):
             above = records[top - 1].cells if top else []
             header_with_gap = len(above) == width and sum(map(bool, above)) > width / 2
-            return top - 1 if header_with_gap and any(map(_is_number, cells)) else top
+            return top - 1 if header_with_gap and any(map(is_number, cells)) else top
     return 0
-
-
-def _is_number(cell: str) -> bool:
-    return re.fullmatch(NUMBER_LIKE, cell) is not None
-
-
-def _is_header(file: File, first: Record, below: list[list[str]]) -> bool:
-    if not any(map(_is_number, first.cells)):
-        return True
-    doubtful = len(first.cells) > 2 and first.cells[:-1] == [
-        str(at) for at in range(len(first.cells) - 1)
-    ]
-    for at, cell in enumerate(first.cells):
-        if cell not in GAPS and not _is_number(cell):
-            column = [row[at] for row in below if at < len(row) and row[at] not in GAPS]
-            if column and all(map(_is_number, column)):
-                return True
-            doubtful |= cell not in column and not any(map(str.isdigit, cell[:1]))
-    if doubtful:
-        raise InputError(
-            f"{file.name}, line {first.first + 1} could be a header or a row. "
-            "Pass --header or --no-header."
-        )
-    return False
 
 
 def _stand_in(at: int, rows: list[list[str]]) -> str:

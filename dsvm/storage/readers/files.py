@@ -4,24 +4,31 @@ import codecs
 import lzma
 import os
 import re
+import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from typing import IO, Any
 
 import fsspec
 import pyarrow as pa
+from fsspec.compression import compr
 
 from dsvm.errors import DsvmError, InputError
+from dsvm.model.names import quoted
 from dsvm.storage.location import Location
+from dsvm.storage.readers import web
 from dsvm.storage.readers.options import MAX_LINE_BYTES, ReadOptions
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
-COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd"}
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd", ".zip": "zip"}
 # In a folder: hidden files, markers such as Spark's _SUCCESS, and stores.
 _NOT_DATA = re.compile(r"/[._]|\.zarr/")
+# Tables that keep the files of deleted and rewritten rows, by the folder that says which count.
+_TABLE_LOGS = {"/_delta_log": "a Delta", "/.hoodie": "a Hudi"}
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,7 @@ class File:
     size: int
     version: str  # changes when the file does
     options: ReadOptions
+    seekable: bool = True  # False where a web server sends only whole files
 
     @property
     def key(self) -> str:
@@ -44,30 +52,64 @@ class File:
                 options.encoding,
                 options.date_format,
                 options.decimal,
+                options.na_values,
             ]
         )
 
     @property
+    def suffixes(self) -> list[str]:
+        """Of the name, which an address's query is no part of: [".csv", ".gz"]."""
+        return PurePosixPath(self.name.lower()).suffixes
+
+    @property
     def compression(self) -> str | None:
-        return COMPRESSIONS.get(os.path.splitext(self.path)[1].lower())
+        return COMPRESSIONS.get("".join(self.suffixes[-1:]))
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         """The decompressed bytes. A failure to read them is reported with the file's name."""
         try:
-            zstd = self.compression == "zstd"  # fsspec needs one more package for it
-            unpack = None if zstd else self.compression
-            with self.filesystem.open(self.path, "rb", compression=unpack) as stream:
-                yield pa.CompressedInputStream(stream, "zstd") if zstd else stream
+            with ExitStack() as stack:
+                self.filesystem.invalidate_cache(self.path)  # a worker may remember an old size
+                if self.seekable:
+                    stream = stack.enter_context(self.filesystem.open(self.path, "rb"))
+                else:
+                    stream = stack.enter_context(web.stream(self.filesystem, self.path))
+                yield stack.enter_context(self._unpacked(stream))
         except DsvmError:
             raise
         except UnicodeError as error:
             raise self.undecodable() from error
-        except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+        except (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile) as error:
             raise InputError(
                 f"{self.name} cannot be read: {str(error).replace(self.path, self.name)}. "
                 "Check that it is whole, and that every worker can see it."
             ) from error
+
+    def _unpacked(self, stream: IO[bytes]) -> Any:
+        if self.compression == "zstd":  # fsspec needs one more package for it
+            return pa.CompressedInputStream(stream, "zstd")
+        if self.compression != "zip":  # of which fsspec would read the first file alone
+            return compr[self.compression](stream, mode="rb")
+        self.need_ranges("a zip archive")
+        archive = zipfile.ZipFile(stream)
+        names = [it for it in archive.namelist() if not re.search(r"/$|(^|/)(\.|__MACOSX)", it)]
+        if len(names) != 1:
+            raise InputError(
+                f"{self.name} is a zip archive of {len(names)} files ({quoted(names, 5)}). "
+                "Unpack it, and name those that hold the rows."
+            )
+        try:
+            return archive.open(names[0])
+        except RuntimeError as error:  # encrypted, or packed in a way that Python lacks
+            raise InputError(f"{self.name} cannot be read: {error}. Unpack it first.") from error
+
+    def need_ranges(self, kind: str) -> None:
+        if not self.seekable:
+            raise InputError(
+                f"{self.name} is {kind}, which is read in ranges, and its server sends only whole "
+                "files. Download it first."
+            )
 
     @contextmanager
     def open_text(self) -> Iterator[Any]:
@@ -117,7 +159,7 @@ class File:
 
     @property
     def can_split(self) -> bool:
-        return self.compression is None and self.options.encoding == "utf-8"
+        return self.seekable and self.compression is None and self.options.encoding == "utf-8"
 
     def ranges(self, start: int, size: int | None) -> list[tuple[int, int | None]]:
         """Runs of whole lines, of about `size` bytes, that can be read side by side."""
@@ -168,23 +210,45 @@ def _expand(given: str, options: ReadOptions) -> list[File]:
 
 
 def _list(location: Location, shown: str, options: ReadOptions) -> Iterator[File]:
+    on_web = web.is_address(location)
     if location.is_local:
         filesystem, root = fsspec.filesystem("file"), location.url
     else:
-        filesystem, root = fsspec.url_to_fs(location.url, **location.storage_options)
-    if filesystem.isfile(root):
+        defaults = web.default_options() if on_web else {}
+        filesystem, root = fsspec.url_to_fs(location.url, **defaults | location.storage_options)
+    filesystem.invalidate_cache()  # files may have come since this process last looked
+    if on_web and not re.search(r"[*\[]", root.partition("?")[0]):
+        found = {root: web.info(filesystem, root, shown)}
+    elif filesystem.isfile(root):
         found = {root: filesystem.info(root)}
     elif filesystem.isdir(root):
         inside = filesystem.find(root, detail=True).items()
         found = {path: info for path, info in inside if not _NOT_DATA.search(path[len(root) :])}
     else:
         found = filesystem.glob(root, detail=True)
+    if root not in found and not on_web:
+        _refuse_logged_tables(filesystem, found, shown)
     for path in sorted(found, key=_natural_order):
         info = filesystem.info(path) if found[path].get("islink") else found[path]
         if info["type"] != "directory":
             name = shown.rstrip("/") + path[len(root) :] if path.startswith(root) else path
-            version = str(info.get("mtime") or info.get("ETag") or filesystem.ukey(path))
-            yield File(name, filesystem, path, info["size"] or 0, version, options)
+            stamp = info.get("mtime") or info.get("ETag") or info.get("Last-Modified")
+            version, size = str(stamp or filesystem.ukey(path)), info["size"] or 0
+            seekable = not on_web or web.serves_ranges(filesystem, path)
+            yield File(name, filesystem, path, size, version, options, seekable)
+
+
+def _refuse_logged_tables(filesystem: Any, paths: Collection[str], shown: str) -> None:
+    """Also where a folder or glob takes only a part of the table, or holds it deeper down."""
+    partitions = r"(/[^/]*=[^/]*)*/[^/]*$"
+    tables = {re.sub(partitions, "", path) for path in paths if path.endswith(".parquet")}
+    kinds = [k for it in tables for log, k in _TABLE_LOGS.items() if filesystem.exists(it + log)]
+    kinds += ["an Iceberg" for path in paths if path.endswith(".metadata.json")]
+    if kinds:
+        raise InputError(
+            f"{shown} holds files of {kinds[0]} table, which keeps deleted and old rows too. "
+            "Export its current rows as plain Parquet, or name its current files one by one."
+        )
 
 
 def _natural_order(path: str) -> list[tuple[str, int]]:

@@ -116,7 +116,7 @@ def _kind(sample: Sequence[Cells]) -> Kind:
         return "category"
     if not first.is_text and not pa.types.is_null(first.values.type):
         return "date" if is_date(first.values.type) else "number"
-    date_format = first.batch.date_format
+    date_format = first.batch.options.date_format
     if not date_format and all(cells.are_plain_numbers() for cells in sample):
         return "number"
     counts = _count(sample)

@@ -1,6 +1,7 @@
 """LIBSVM text, parsed by scikit-learn a block at a time."""
 
 import io
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -25,6 +26,10 @@ class SparseBatch:
 
     def __len__(self) -> int:
         return len(self.y)
+
+    @property
+    def labels(self) -> Array:
+        return self.y.astype(np.int64) if are_whole(self.y) else self.y
 
 
 @dataclass(frozen=True)
@@ -67,8 +72,9 @@ def _parse(lines: list[bytes]) -> tuple[Any, Array]:
     from sklearn.datasets import load_svmlight_file
 
     too_wide = f"an index is above the limit of {MAX_INDEX:,}"
+    text = re.sub(rb":[ \t]+", b":", b"\n".join(lines))  # LIBSVM reads "4: .75"
     try:
-        X, y = load_svmlight_file(io.BytesIO(b"\n".join(lines)), zero_based=True)
+        X, y = load_svmlight_file(io.BytesIO(text), zero_based=True)
     except OverflowError:
         raise ValueError(too_wide) from None
     if X.shape[1] > MAX_INDEX + 1:
@@ -96,8 +102,9 @@ class SparseCoder:
         X, width = batch.X, max(batch.X.shape[1] - self.base, self.schema.width)
         index = (X.indices - self.base).astype(np.int32), X.indptr.astype(np.int32)
         X = sp.csr_array((narrowed(X.data), *index), shape=(len(batch), width))
-        y = batch.y.astype(np.int64) if are_whole(batch.y) else batch.y
-        return Chunk(start, X[:, : self.width] if width > (self.width or width) else X, y)
+        return Chunk(
+            start, X[:, : self.width] if width > (self.width or width) else X, batch.labels
+        )
 
     def widen(self, batch: SparseBatch) -> Self:
         base = int(batch.X.indices.min(initial=self.base))

@@ -17,6 +17,7 @@ from dsvm.storage.readers.kinds import label_kind
 from dsvm.storage.readers.libsvm import SparseBatch, SparseCoder
 from dsvm.storage.readers.options import ReadOptions
 from dsvm.storage.readers.pieces import to_pieces
+from dsvm.storage.readers.precomputed import KernelCoder
 
 
 def read_like(
@@ -53,9 +54,11 @@ def read_like(
 
 def _sparse_coder(
     batch: SparseBatch, schema: Schema, options: ReadOptions, aside: Sequence[str]
-) -> SparseCoder:
+) -> Coder:
     if schema.columns is not None or aside:
         raise InputError(f"{batch.origin} is LIBSVM text, but named columns are needed.")
+    if options.precomputed:
+        return KernelCoder(schema.width)
     base = next(base for base in (options.index_base, schema.index_base, 1) if base is not None)
     return SparseCoder(base, fixed_base=True, width=schema.width)
 

@@ -1,8 +1,13 @@
 """What a user can say about the input, and the limits on it."""
 
 import codecs
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from dsvm.errors import InputError
 
@@ -12,6 +17,8 @@ MAX_LINE_BYTES = 16 * 2**20
 MIN_MEMORY = 16 * 10**6  # the writer holds a chunk of 4 MB, and a copy as it compresses
 
 BATCH_GROWTH = 64  # a cell of two bytes takes some 40 on its way; a sample holds four batches
+NA_VALUES = ("?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null")
+PLAIN_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 FORMATS = ("csv", "parquet", "libsvm")
 
 
@@ -30,10 +37,14 @@ class ReadOptions:
     storage_options: dict[str, Any] | None = None
     batch_bytes: int = 4 * 2**20  # parsed at once; larger batches read no faster
     part_bytes: int = 64 * 2**20  # of one task: about a second's work, and the most a kill undoes
+    na_values: Sequence[str] = NA_VALUES  # the marks of a gap, beside an empty cell
+    precomputed: bool | None = None  # whether LIBSVM text is a kernel matrix
 
     def __post_init__(self) -> None:
         separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(self.separator or "")
         object.__setattr__(self, "separator", separator or self.separator)
+        marks = [self.na_values] if np.isscalar(self.na_values) else self.na_values
+        object.__setattr__(self, "na_values", tuple(str(mark).strip() for mark in marks))
         if self.separator is not None and len(self.separator.encode()) != 1:
             raise InputError(f"--separator takes one ASCII character, not {self.separator!r}.")
         if self.format not in (None, *FORMATS):
@@ -50,6 +61,15 @@ class ReadOptions:
             raise InputError(
                 f"--encoding {self.encoding!r} is not known. Try cp1252 or utf-16."
             ) from None
+
+    @cached_property
+    def gaps(self) -> frozenset[str]:
+        return frozenset(["", *self.na_values])
+
+    @cached_property
+    def numeric_gaps(self) -> list[float]:
+        """Marks such as -999, which are also a gap as -999.0 and in a typed column."""
+        return [float(mark) for mark in self.na_values if re.fullmatch(PLAIN_NUMBER, mark)]
 
     def within(self, memory: int | str | None) -> "ReadOptions":
         """These options, with batches small enough for a budget in bytes, or one such as "1GB"."""

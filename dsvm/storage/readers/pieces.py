@@ -13,9 +13,12 @@ from dsvm.storage.readers.dialect import detect_dialect
 from dsvm.storage.readers.files import File, find_files
 from dsvm.storage.readers.libsvm import LibsvmPiece
 from dsvm.storage.readers.options import ReadOptions
+from dsvm.storage.readers.other_formats import HEAD_BYTES, refuse_arff, refuse_by_first_bytes
 from dsvm.storage.readers.typed import FramePiece, parquet_pieces
 
-LIBSVM_LINE = re.compile(r"^\ufeff?[ \t]*[-+]?[\d.][\w.+-]*[ \t]+(qid|\d+):[^\s:,;]+(\s|$)", re.M)
+LIBSVM_LINE = re.compile(
+    r"^\ufeff?[ \t]*[-+]?[\d.][\w.+-]*[ \t]+(qid|\d+):[ \t]*[^\s:,;]+(\s|$)", re.M
+)
 
 
 def is_files(data: Any) -> bool:
@@ -55,16 +58,14 @@ def to_pieces(
 def _cut(file: File, size: int | None, keep_empty: bool) -> Sequence[Piece]:
     chosen = file.options.format
     with file.open() as stream:
-        magic = stream.read(4)
-    if not magic:
+        first = stream.read(HEAD_BYTES)
+    if not first:
         return []
-    if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-        raise InputError(
-            f"{file.name} is a zip archive or a spreadsheet. Unpack it, or save it as CSV."
-        )
-    if chosen == "parquet" or (chosen is None and magic == b"PAR1"):
+    if chosen == "parquet" or (chosen is None and first.startswith(b"PAR1")):
         return parquet_pieces(file, size)
+    refuse_by_first_bytes(file, first)
     head = file.head()
+    refuse_arff(file, head)
     if chosen == "libsvm" or (chosen is None and _is_libsvm(file, head)):
         return [LibsvmPiece(file, *run) for run in file.ranges(0, size)]
     dialect = detect_dialect(file, head)
@@ -73,5 +74,5 @@ def _cut(file: File, size: int | None, keep_empty: bool) -> Sequence[Piece]:
 
 
 def _is_libsvm(file: File, head: str) -> bool:
-    named_table = re.search(r"\.[ct]sv(\.\w+)?$", file.path, re.I)
+    named_table = {".csv", ".tsv"} & {*file.suffixes[-2:]}
     return not named_table and LIBSVM_LINE.search(head.replace("\r", "\n")) is not None

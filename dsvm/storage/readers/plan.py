@@ -15,6 +15,7 @@ from dsvm.storage.readers.delimited import DelimitedPiece
 from dsvm.storage.readers.kinds import plan_append, plan_table
 from dsvm.storage.readers.libsvm import SparseBatch, SparseCoder
 from dsvm.storage.readers.options import ReadOptions, Roles
+from dsvm.storage.readers.precomputed import KernelCoder, is_kernel_matrix
 
 SAMPLED_INPUTS = 4  # files or partitions
 SAMPLED_ROWS = 50_000  # of each: over twice the limit on categories, to tell those from ids
@@ -51,6 +52,9 @@ def plan_coder(
             f"{first.origin} is LIBSVM text, which has no named columns: its target comes first. "
             "Leave out --target, --weight, --drop, --aside and --categorical."
         )
+    unsaid = options.precomputed is None and options.index_base is None and not stored
+    if options.precomputed or (unsaid and is_kernel_matrix(first)):
+        return KernelCoder.starting_with(first)
     base = options.index_base
     if base is None and stored:
         base = stored.schema.index_base

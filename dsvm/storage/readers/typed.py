@@ -56,10 +56,14 @@ def parquet_pieces(file: File, size: int | None) -> list[ParquetPiece]:
 
 @contextmanager
 def _open_parquet(file: File) -> Iterator[pq.ParquetFile]:
+    file.need_ranges("Parquet")
     with file.open() as stream:
         try:
             # With a buffer, Arrow reads a row group page by page, not whole.
-            yield pq.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
+            # In nanoseconds, Spark's INT96 times would wrap around before 1677 and after 2262.
+            yield pq.ParquetFile(
+                stream, buffer_size=2**16, pre_buffer=False, coerce_int96_timestamp_unit="us"
+            )
         except pa.ArrowException as error:
             raise InputError(f"{file.name} is not a whole Parquet file: {error}") from error
 
@@ -95,7 +99,7 @@ def _batch_rows(options: ReadOptions, columns: int) -> int:
 
 def _batch(table: pa.Table, origin: str, first: int, options: ReadOptions) -> Batch:
     where = partial(_where, origin, first)
-    return Batch(table, origin, where, options.decimal or ".", options.date_format, typed=True)
+    return Batch(table, origin, where, options, options.decimal or ".", typed=True)
 
 
 def _where(origin: str, first: int, row: int) -> str:

@@ -6,7 +6,9 @@ rows, which sets whatever its version needs, and is then given the model's own v
 
 import logging
 import pickle
+from contextlib import suppress
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -31,7 +33,7 @@ from dsvm.estimators.classifiers import SVC, NuSVC
 from dsvm.model.fitted import Model
 from dsvm.model.layout import layout_of
 from dsvm.model.preparation import Preparation
-from dsvm.model.schema import Column
+from dsvm.model.schema import Column, spelling
 from dsvm.storage.location import Location
 from dsvm.workflows.whole import whole_file
 
@@ -44,6 +46,7 @@ _CLASSES = {
     "nu-regress": svm.NuSVR,
     "one-class": svm.OneClassSVM,
 }
+_GAPS = ("nan", "None", "<NA>", "NaT")  # as text
 _CARRIED = ("C", "nu", "epsilon", "tol", "class_weight", "decision_function_shape", "break_ties")
 
 
@@ -176,10 +179,26 @@ def _for_numbers(preparation: Preparation, origins: Array) -> list[Any]:
 
 
 def _for_categories(column: Column, fill: int | None) -> Any:
-    steps = [
-        FunctionTransformer(np.asarray, kw_args={"dtype": str}),
-        OneHotEncoder(categories=[[*column.categories]], handle_unknown="ignore"),
-    ]
+    """A column for each text that pandas can make of a value, and a product that sums them.
+
+    The pickle must load without dsvm, so it cannot call `spelling`.
+    """
+    texts = [text for category in column.categories for text in _texts_of(category)]
+    codes = dict(zip(texts, column.codes(texts), strict=True))
     if fill is not None and fill >= 0:
-        steps.insert(0, SimpleImputer(strategy="constant", fill_value=column.categories[fill]))
-    return make_pipeline(*steps)
+        codes = dict.fromkeys(_GAPS, fill) | codes
+    sums = sparse.identity(len(column.categories), format="csr")[list(codes.values())]
+    return make_pipeline(
+        FunctionTransformer(np.asarray, kw_args={"dtype": str}),
+        OneHotEncoder(categories=[list(codes)], handle_unknown="ignore"),
+        FunctionTransformer(methodcaller("dot", sums)),
+    )
+
+
+def _texts_of(category: str) -> list[str]:
+    """The category, and its other spellings."""
+    value = spelling(category)
+    texts = [category, value, f"{value}.0", value.title(), value.upper(), f"{value} 00:00:00"]
+    with suppress(ValueError):
+        texts.append(str(float(value)))
+    return [text for text in texts if spelling(text) == value]

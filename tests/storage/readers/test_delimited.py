@@ -4,6 +4,7 @@ import gzip
 import io
 import lzma
 import random
+import zipfile
 
 import pyarrow as pa
 import pytest
@@ -34,6 +35,11 @@ SAVED_OTHERWISE = {
     "quotes after spaces": CLEAN.replace("Köln", '"Köln"').replace(",", ", "),
     "closing separators": CLEAN.replace("\n", ",\n"),
     "no-break space": CLEAN.replace("New York", "New\u00a0York"),
+    "spaces": CLEAN.replace("New York", '"New York"').replace(",", " "),
+    "aligned": '  a    b   y\r\n 1.5  "New York"  no \r\n-2.25  Köln  yes\r\n 3 \tKöln no',
+    "stray tabs": CLEAN.replace("New York", '"New York"')
+    .replace(",", "\t")
+    .replace("5\t", "5\t\t"),
     "decomposed letter": CLEAN.replace("ö", "o\u0308", 1),
 }
 
@@ -113,6 +119,10 @@ def test_skip_rows_passes_over_a_title_as_wide_as_the_table(tmp_path):
         ("a,b\n", "no rows"),
         ("", "no rows"),
         ("PK\x03\x04", "spreadsheet"),
+        (gzip.compress(b"a,b\n1,2\n"), r"compressed by gzip\. End its name in \.gz"),
+        ('{"a": 1, "b": 2}\n', "is JSON"),
+        ("<!DOCTYPE html>\n<p>Log in, please</p>\n", "is a web page"),
+        ("a  b\n1  2\n3  4  5\n6  7\n", r"data\.csv, line 3 has 3 cells"),
     ],
 )
 def test_a_malformed_or_ambiguous_file_is_refused_with_its_cause(tmp_path, content, message):
@@ -188,3 +198,47 @@ def test_a_missing_or_repeated_file_is_refused(tmp_path):
         ingested(tmp_path, tmp_path / "absent.csv")
     with pytest.raises(InputError, match="among the inputs twice"):
         ingested(tmp_path, [saved(tmp_path, CLEAN), tmp_path])
+
+
+def test_runs_of_spaces_and_a_last_tab_are_separators(tmp_path):
+    cars = '18.0   8   ?   \t"ford  torino"\n 9.5  12   90.\t"ford  torino"\n' * 100
+    columns = table(tmp_path, cars, "auto.data", batch_bytes=100, part_bytes=2000)
+    assert list(columns.values()) == [
+        values * 100 for values in ([18, 9.5], [8, 12], [None, 90], ["ford  torino"] * 2)
+    ]
+
+
+@pytest.mark.parametrize("separator", [" ", "\t"])
+def test_two_separators_in_a_row_can_still_be_an_empty_cell(tmp_path, separator):
+    content = "a b c\n1  3\n4 5 6\n".replace(" ", separator)
+    assert table(tmp_path, content) == {"a": [1, 4], "b": [None, 5], "c": [3, 6]}
+
+
+def test_one_column_of_names_is_not_split_at_its_spaces(tmp_path):
+    assert table(tmp_path, "home town\nNew York\nSan Jose\n") == {
+        "home town": ["New York", "San Jose"]
+    }
+
+
+def zipped(*names):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in names:
+            archive.writestr(name, CLEAN)
+    return packed.getvalue()
+
+
+def test_a_zip_of_one_file_is_read_and_any_other_is_refused(tmp_path):
+    one = zipped("in/a.csv", "__MACOSX/in/._a.csv")
+    assert table(tmp_path, one, "data.zip", target="y") == COLUMNS
+    with pytest.raises(InputError, match=r'zip archive of 2 files \("a.csv", "b.csv"\)'):
+        table(tmp_path, zipped("a.csv", "b.csv"), "data.zip")
+    with pytest.raises(InputError, match=r"data\.zip cannot be read"):
+        table(tmp_path, one[:-30], "data.zip")
+
+
+def test_arff_is_refused_by_name_with_options_that_read_its_rows(tmp_path):
+    arff = "% Iris\n\n@RELATION iris\n@attribute a real\n@attribute y {p,q}\n@DATA\n1,p\n2,q\n"
+    with pytest.raises(InputError, match=r"is ARFF.*--skip-rows 6 --no-header"):
+        table(tmp_path, arff, "iris.arff")
+    rows = table(tmp_path, arff, "iris.arff", skip_rows=6, header=False)
+    assert rows == {"column1": [1, 2], "column2": ["p", "q"]}

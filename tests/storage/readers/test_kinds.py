@@ -88,3 +88,24 @@ def test_limits_on_columns_and_categories_are_named(tmp_path, monkeypatch):
     monkeypatch.setattr(batch, "MAX_COLUMNS", 2)
     with pytest.raises(InputError, match="3 columns; the limit is 2"):
         table(tmp_path, "a,b,c\n1,2,3\n")
+
+
+REGIONS = "a,home,y\n1,NA,NA\n-999.0,EU,EU\n,-,EU\n"
+
+
+def test_the_label_na_is_refused_with_the_option_that_keeps_it(tmp_path):
+    with pytest.raises(InputError, match=r"""line 2.*If "NA" is a value, pass --na-values ''"""):
+        table(tmp_path, REGIONS, target="y")
+    columns = table(tmp_path, REGIONS, target="y", na_values="")
+    assert columns == {"a": [1, -999, None], "home": ["NA", "EU", "-"], "y": ["NA", "EU", "EU"]}
+
+
+def test_other_marks_of_gaps_can_be_named(tmp_path):
+    columns = table(tmp_path, REGIONS, target="y", na_values=["-", -999])
+    assert (columns["a"], columns["home"]) == ([1, None, None], ["NA", "EU", None])
+
+
+def test_appended_rows_find_their_categories_in_any_spelling(tmp_path):
+    table(tmp_path, "a,b\n1.0,True\n1.1,NA\n", categorical="a", na_values="")
+    columns = table(tmp_path, "a,b\n1,TRUE\n1.10,NA\n", append=True)
+    assert columns == {"a": ["1.0", "1.1", "1.0", "1.10"], "b": ["True", "NA"] * 2}

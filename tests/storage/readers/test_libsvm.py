@@ -59,3 +59,29 @@ def test_generated_matrices_round_trip_however_they_are_cut(tmp_path, seed):
     _, chunk = ingested(tmp_path, saved(tmp_path, text, "data"), **sizes)
     assert np.array_equal(chunk.X.toarray(), X)
     assert np.array_equal(chunk.y, y)
+
+
+def test_a_space_may_follow_the_colon(tmp_path):
+    _, chunk = ingested(tmp_path, saved(tmp_path, "1 1: .75  2:\t-1\n2 2: 3\n", "data"))
+    assert chunk.X.toarray().tolist() == [[0.75, -1], [0, 3]]
+
+
+KERNEL = ["1 0:1 1:4 2:6 3:1\n", "-1 0:2 1:6 2:18 3:0\n", "1 0:3 1:1 2:0 3:1\n"]
+
+
+def test_a_kernel_matrix_is_stored_dense_without_its_row_numbers(tmp_path):
+    path = saved(tmp_path, "".join(KERNEL), "data")
+    assert ingested(tmp_path, path)[1].X.tolist() == [[4, 6, 1], [6, 18, 0], [1, 0, 1]]
+    assert ingested(tmp_path, path, precomputed=False)[1].X.shape == (3, 4)
+
+
+def test_numbered_rows_that_are_not_symmetric_stay_features(tmp_path):
+    _, chunk = ingested(tmp_path, saved(tmp_path, "1 0:1 1:4 2:6\n2 0:2 1:5 2:1\n", "data"))
+    assert chunk.X.toarray().tolist() == [[1, 4, 6], [2, 5, 1]]
+
+
+@pytest.mark.parametrize("order", [(1, 0, 2), (0, 2, 1), (1, 2)])
+def test_a_kernel_matrix_whose_rows_are_out_of_order_is_refused(tmp_path, order):
+    path = saved(tmp_path, "".join(KERNEL[at] for at in order), "data")
+    with pytest.raises(InputError, match="out of order"):
+        ingested(tmp_path, path, precomputed=True)

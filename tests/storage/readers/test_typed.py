@@ -1,6 +1,11 @@
+from datetime import date, datetime
+from decimal import Decimal
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from dsvm.errors import InputError
@@ -41,3 +46,19 @@ def test_a_truncated_parquet_file_is_refused_by_name(tmp_path):
     (tmp_path / "data.parquet").write_bytes(pd.DataFrame({"a": [1]}).to_parquet()[:-20])
     with pytest.raises(InputError, match=r"data\.parquet is not a whole Parquet file"):
         ingested(tmp_path, tmp_path / "data.parquet")
+
+
+def test_int96_dates_outside_the_range_of_nanoseconds_keep_their_day(tmp_path):
+    days = [date(1600, 3, 1), date(2024, 1, 2), date(9999, 12, 31)]
+    times = pa.table({"day": [datetime(day.year, day.month, day.day) for day in days]})
+    path = tmp_path / "spark.parquet"
+    pq.write_table(times, path, use_deprecated_int96_timestamps=True, store_schema=False)
+    assert pq.ParquetFile(path).schema.column(0).physical_type == "INT96"
+    expected = [(day - date(1970, 1, 1)).days for day in days]
+    assert as_columns(*ingested(tmp_path, path)) == {"day": expected}
+
+
+def test_decimals_are_the_numbers_that_their_text_would_be(tmp_path):
+    prices = [Decimal(cents).scaleb(-2) for cents in range(300)]
+    pq.write_table(pa.table({"price": [*prices, None]}), path := tmp_path / "data.parquet")
+    assert as_columns(*ingested(tmp_path, path)) == {"price": [*map(float, prices), None]}
