@@ -1,7 +1,6 @@
 """What a data set, a model or a folder of checkpoints holds, as plain values."""
 
 import json
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -83,7 +82,7 @@ def of_data(source: DataSource) -> Facts:
         "weights": first.weight is not None,
         "aside": list(first.aside),
         "identity": source.identity,
-        "columns": [asdict(column) for column in schema.columns or ()],
+        "columns": list(schema.to_json()["columns"] or ()),
     }
 
 

@@ -27,12 +27,20 @@ def is_header(first: Row, below: Sequence[Row], gaps: Collection[str]) -> bool |
         if cell not in gaps and not is_number(cell):
             values = [value for value in column if value not in gaps]
             if values and all(map(is_number, values)):
-                return True
+                return None if _may_be_a_bad_cell(cell, first, below) else True
             words.append((cell, values))
     if not any(map(is_number, first)):
         return _words_are_names(first, below, words)
     strange = any(cell not in values and not cell[0].isdigit() for cell, values in words)
     return None if strange or _numbers_may_be_names(first, below) else False
+
+
+def _may_be_a_bad_cell(word: str, first: Row, below: Sequence[Row]) -> bool:
+    """Such as "#DIV/0!" or "about 5" among numbers, rather than "sample" before wavelengths."""
+    numbers = _numbers(first).values()
+    if len(numbers) < len(first) / 2 or _numbers_may_be_names(first, below):
+        return False
+    return re.search(r"^#\w|\b\d", word) is not None or any(value % 1 for value in numbers)
 
 
 def _words_are_names(

@@ -35,6 +35,17 @@ def test_a_first_row_that_could_be_either_is_refused_until_the_user_says(tmp_pat
         assert len(first) == content.count("\n") - header
 
 
+@pytest.mark.parametrize("first", ["#DIV/0!,1,1", "about 5,2,1", "none,0.3,0.31"])
+def test_a_bad_cell_does_not_turn_the_first_row_into_a_header(tmp_path, first):
+    with pytest.raises(InputError, match="line 1 could be a header or a row"):
+        table(tmp_path, f"{first}\n{SPECTRA}")
+
+
+@pytest.mark.parametrize("first", ["y,900.5,902.5", "gene,7157,672", "y,0,1"])
+def test_a_name_among_numbers_makes_a_header(tmp_path, first):
+    assert list(table(tmp_path, f"{first}\n{SPECTRA}")) == first.split(",")
+
+
 def test_text_in_every_column_loses_no_row_and_keeps_a_header(tmp_path):
     rows = "p,x\ne,x\np,b\n"
     assert table(tmp_path, rows) == {"column1": [*"pep"], "column2": [*"xxb"]}
