@@ -9,7 +9,7 @@ from scipy import sparse
 from dsvm.arrays import Array, Block
 from dsvm.errors import InputError
 from dsvm.model.names import folded, quoted
-from dsvm.model.schema import Column, Schema
+from dsvm.model.schema import Column, Schema, spelling
 from dsvm.runtime.source import Chunk
 
 MAX_CATEGORIES = 10_000  # of one column; more are ids or free text
@@ -136,11 +136,27 @@ def _find(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
 def _translation(theirs: Column, ours: Column) -> Array:
     """For each of their codes and then `UNSEEN`, our value; or for each of ours, their number."""
     if theirs.kind != "category":
-        return np.array([_parsed(text, "number") for text in ours.categories])
+        numbers = np.array([_parsed(text, "number") for text in ours.categories])
+        _refuse_twins(ours, numbers)
+        return numbers
     check_categories(theirs)
     if ours.kind != "category":
         return np.array([*(_parsed(text, ours.kind) for text in theirs.categories), _UNREADABLE])
     return np.array([*ours.codes(theirs.categories), UNSEEN], float)
+
+
+def _refuse_twins(ours: Column, numbers: Array) -> None:
+    """Numbers cannot tell the categories "1.1" and "1.10" apart."""
+    seen: dict[float, str] = {}
+    for text, number in zip(ours.categories, numbers, strict=True):
+        if np.isfinite(number) and spelling(twin := seen.setdefault(number, text)) != spelling(
+            text
+        ):
+            raise InputError(
+                f'Column "{ours.name}" holds numbers, and the model has both "{twin}" and '
+                f'"{text}" as its categories. Give it as text, with astype("category") or '
+                "--categorical."
+            )
 
 
 def _parsed(text: str, kind: str) -> float:

@@ -39,6 +39,7 @@ class _Found:
     column: Column
     declared: bool = False  # as categories, by its type
     numeric: bool = False  # nothing in it is other than a number or a gap
+    serial: bool = False  # text, with a different whole number in each row
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,8 @@ def _column(name: str, cells: Any) -> _Found | None:
         return _Found(Column(name, "date"))
     texts = _texts(cells)[0]
     numeric = not declared and all(text in _GAPS or _NUMBER.fullmatch(text) for text in texts)
-    return _Found(_categorical(name, texts), declared, numeric)
+    serial = len(texts) == len(cells) and all(map(str.isdigit, texts))
+    return _Found(_categorical(name, texts), declared, numeric, serial)
 
 
 def _is_arrow(cells: Any, is_type: Callable[[Any], bool]) -> bool:
@@ -137,7 +139,8 @@ def _categorical(name: str, texts: Iterable[str]) -> Column:
 def _merged(name: str, parts: Sequence[_Found]) -> Column:
     kinds = sorted({part.column.kind for part in parts}) or ["number"]
     texts = {text for part in parts for text in part.column.categories}
-    if all(part.numeric for part in parts) and ("number" in kinds or texts - _GAPS):
+    ids = len(texts) > MAX_CATEGORIES and all(part.serial for part in parts)
+    if not ids and all(part.numeric for part in parts) and ("number" in kinds or texts - _GAPS):
         return Column(name)
     if len(kinds) > 1:
         raise InputError(

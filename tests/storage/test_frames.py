@@ -6,7 +6,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from dsvm import SVC
+from dsvm import SVC, InputError
 from dsvm.storage.sources import open_source
 
 
@@ -63,3 +63,16 @@ def test_text_that_only_looks_like_numbers_or_dates_is_named_in_training(cells, 
     assert not recwarn
     with pytest.warns(UserWarning, match=f'Column "a" is text that looks like {message}'):
         SVC().fit(frame, "y")
+
+
+def test_text_read_as_numbers_finds_a_models_categories_or_is_refused():
+    def fitted(texts):
+        frame = pd.DataFrame({"a": texts})
+        return SVC(C=100).fit(frame.astype("category"), [0, 1]), frame
+
+    model, frame = fitted(["1.1", "1.2"])
+    assert model.predict(frame).tolist() == [0, 1]
+    model, frame = fitted(["1.1", "1.10"])
+    with pytest.raises(InputError, match=r'both "1\.1" and "1\.10".*astype'):
+        model.predict(frame)
+    assert model.predict(frame.astype("category")).tolist() == [0, 1]
