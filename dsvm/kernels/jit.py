@@ -1,9 +1,23 @@
-"""How every compiled function is compiled."""
+"""How every compiled function is compiled, and how its machine code is kept between processes.
 
+Numba's private names are used for that here, and pyproject.toml bounds its version.
+"""
+
+import inspect
+import pickle
+import re
+import sys
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
+from numba.core.caching import FunctionCache
+from numba.core.serialize import dumps
 
 # No function may assume finite values: infinities mark bounds, and overflow must be seen.
 _OPTIONS: dict[str, Any] = {
@@ -12,17 +26,91 @@ _OPTIONS: dict[str, Any] = {
     "fastmath": {"reassoc", "contract"},
     "no_cfunc_wrapper": True,
 }
+_ROOT = Path(__file__).parents[2]
+_IMPORT = re.compile(r"^(?:from|import) (dsvm[\w.]*)(?: import (\([^)]*\)|.*))?", re.MULTILINE)
+_DIGITS = 20  # of a digest
 
 
 def jit(function: Callable[..., Any]) -> Any:
     """Compile on first use, release the GIL, and cache on disk if any folder is writable."""
-    try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:
-        return numba.njit(**_OPTIONS)(function)
+    compiled: Any = numba.njit(**_OPTIONS)(function)
+    with suppress(RuntimeError, OSError):  # no folder is writable, or the source is not a file
+        compiled._cache = _Cache(function)
+    return compiled
 
 
 def inner(function: Callable[..., Any]) -> Any:
     """Compile a function that only compiled code calls; it is cached as part of its callers."""
     options: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": True}
     return numba.njit(**options)(function)
+
+
+class _Cache(FunctionCache):
+    """Numba's, in the folder that Numba chooses, but with files of our own."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        source = Path(inspect.getfile(function))
+        name = f"{source.stem}.{function.__name__}-{function.__code__.co_firstlineno}"
+        self._cache_file: Any = _Files(Path(self.cache_path), name, _sources_digest(source))
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):  # on a full disk, the next process compiles again
+            super().save_overload(sig, data)
+
+
+class _Files:
+    """One file for each key, which is a signature and a processor. It begins with its checksum.
+
+    Numba numbers its files in an index. Two processes that compile at once take the same number,
+    and a failed write leaves the number on an old file: either way, one key gets another's code.
+    """
+
+    def __init__(self, folder: Path, function: str, sources: str) -> None:
+        self._folder, self._function, self._sources = folder, function, sources
+
+    def load(self, key: Any) -> Any:
+        try:
+            content = self._path(key).read_bytes()
+        except OSError:
+            return None
+        checksum, code = content[:_DIGITS], content[_DIGITS:]
+        return pickle.loads(code) if checksum == _digest(code).encode() else None
+
+    def save(self, key: Any, data: Any) -> None:
+        code = dumps(data)
+        self._path(key).write_bytes(_digest(code).encode() + code)
+        for path in self._folder.glob(f"{self._function}.*.nbc"):
+            if self._sources not in path.name:
+                path.unlink(missing_ok=True)
+
+    def _path(self, key: Any) -> Path:
+        tools = sys.implementation.cache_tag, numba.__version__, np.__version__
+        variant = _digest(repr((key, tools)).encode())
+        return self._folder / f"{self._function}.{self._sources}.{variant}.nbc"
+
+
+@cache
+def _sources_digest(source: Path) -> str:
+    """Of a file and all of dsvm that it imports, at any remove: it may inline their functions and
+    constants. Numba looks at the one file alone.
+    """
+    found, waiting = {source}, [source]
+    while waiting:
+        new = _imports(waiting.pop()) - found
+        found |= new
+        waiting += new
+    return _digest(b"".join(path.read_bytes() for path in sorted(found)))
+
+
+@cache
+def _imports(source: Path) -> frozenset[Path]:
+    paths = []
+    for module, names in _IMPORT.findall(source.read_text("utf-8")):
+        base = _ROOT.joinpath(*module.split("."))
+        paths += [base.with_suffix(".py"), *(base / f"{n}.py" for n in re.findall(r"\w+", names))]
+    return frozenset(filter(Path.is_file, paths))
+
+
+def _digest(content: bytes) -> str:
+    return sha256(content).hexdigest()[:_DIGITS]
