@@ -2,6 +2,9 @@
 
 import math
 import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 import psutil
@@ -11,6 +14,8 @@ from dsvm.errors import InputError
 INTERPRETER = 400_000_000  # Python with Dask, Numba and scikit-learn, before any data
 _SAFE_SHARE = 0.7  # of a worker's limit: Dask pauses a worker at 0.8, and cannot spill a shard
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+# By controller: version 2 of cgroups names none, and version 1 has a tree for each.
+_LIMIT_FILES = {"": ("memory.max", "memory.high"), "memory": ("memory.limit_in_bytes",)}
 
 
 def parse_bytes(size: str | float) -> int:
@@ -27,13 +32,27 @@ def format_bytes(size: float) -> str:
 
 
 def default_memory() -> int:
-    """The budget of a process that was given none: half of what is free, within its cgroup."""
-    free = psutil.virtual_memory().available // 2
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        path = Path("/sys/fs/cgroup", name)
-        if path.exists() and (limit := path.read_text().strip()).isdigit():
-            free = min(free, budget_within(int(limit)))
-    return free
+    """The budget of a process that was given none: half of what is free, within its limits."""
+    return min([psutil.virtual_memory().available // 2, *map(budget_within, memory_limits())])
+
+
+def memory_limits(root: Path = Path("/")) -> Iterator[int]:
+    """What Linux allows this process: RLIMIT_RSS, and the limits of its cgroup and all above it.
+
+    Dask's `memory_limit` reads only the topmost cgroup, which is a container's. A SLURM job or a
+    systemd unit has its limit further down.
+    """
+    membership = root / "proc/self/cgroup"
+    if not membership.exists():
+        return
+    if (resident := psutil.Process().rlimit(psutil.RLIMIT_RSS)[0]) > 0:
+        yield resident
+    for line in membership.read_text().splitlines():
+        _, controllers, own = line.split(":", 2)
+        group = Path(own.lstrip("/"))
+        for name, folder in product(_LIMIT_FILES.get(controllers, ()), (group, *group.parents)):
+            with suppress(OSError, ValueError):  # no such level in this container, or "max"
+                yield int((root / "sys/fs/cgroup" / controllers / folder / name).read_text())
 
 
 def usable(budget: int) -> int:
