@@ -10,6 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.request import urlopen
 
+import dask
 import numpy as np
 import pytest
 from distributed import Client
@@ -254,3 +255,21 @@ def test_a_busy_fit_makes_an_adaptive_cluster_grow():
         model = SVC(kernel=slow_kernel, client=client, callback=stop_once_grown)
         with pytest.raises(StopIteration):
             model.fit(X[:3000], X[:3000, 0] + X[:3000, 1] ** 2 > 1)
+
+
+def test_autoscalers_that_ask_by_method_or_by_http_see_a_fits_demand():
+    """The first is Dask Gateway's way, and the second the Kubernetes operator's."""
+
+    def by_method(dask_scheduler):
+        return dask_scheduler.adaptive_target(target_duration=5)
+
+    def ask(record):
+        until(lambda: "dsvm" in scheduler.plugins and scheduler.plugins["dsvm"].board.running())
+        with urlopen(f"http://127.0.0.1:{scheduler.http_server.port}/api/v1/adaptive_target") as it:
+            targets.extend([json.load(it)["workers"], client.run_on_scheduler(by_method)])
+
+    targets, routes = [], {"distributed.scheduler.http.routes": ["distributed.http.scheduler.api"]}
+    with dask.config.set(routes), start(workers=2, **IN_PROCESS) as client:
+        scheduler = client.cluster.scheduler
+        SVC(client=client, callback=ask).fit(X[:300], Y[:300])
+    assert min(targets) >= 2  # between two rounds, Dask alone sees no work

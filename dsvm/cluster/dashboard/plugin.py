@@ -21,7 +21,10 @@ class Monitor(SchedulerPlugin):
         self.scheduler, self.board = scheduler, Board()
         self.demand = Demand(scheduler, self.board)
         scheduler.handlers["dsvm_news"] = self.hear
+        # Dask's clusters ask the handler. Dask Gateway calls the method, and so does the HTTP
+        # route that the Kubernetes operator asks.
         scheduler.handlers["adaptive_target"] = self.demand.target
+        scheduler.adaptive_target = self.demand.target  # type: ignore[method-assign]
         try:
             from dsvm.cluster.dashboard import metrics, routes
 
