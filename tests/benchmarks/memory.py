@@ -19,11 +19,11 @@ import numpy as np
 import zarr
 
 import dsvm
-from dsvm.runtime.budget import budget_within
 from tests import clusters
 from tests.benchmarks.watch import header, peaks, row, run_parts
 
 LIMIT = 10**9
+BUDGET = 700_000_000  # what dsvm allows itself under that limit
 COLUMNS = (
     *("Run", "Store, GB", "Seconds", "Scans", "Support vectors", "Gap"),
     *("Worker's peak, MB", "Coordinator's peak, MB"),
@@ -50,7 +50,7 @@ def watched(*arguments):
         events = [event for it in workers for _, event in client.get_events(it)]
         assert not Counter(it.get("status") for it in events)["paused"], "a worker paused"
     sizes = max(seen[it] for it in workers.values()), seen[job.pid]
-    assert max(sizes) < LIMIT, sizes
+    assert max(sizes) < BUDGET, sizes
     return json.loads(out), f"{seconds:.0f}", [f"{it / 1e6:.0f}" for it in sizes]
 
 
@@ -91,7 +91,7 @@ def free_rows(rows=12_000, columns=8192):
         store, model = f"{folder}/data.zarr", f"{folder}/data.zarr.model"
         dsvm.ingest(X, store, target=random.integers(0, 2, rows, chunks=500))
         train(f"{rows:,} x {columns:,}", X.nbytes, store, "-C10", f"--gamma={4 / columns}")
-        assert dsvm.load(model).history_[-1].free * columns * X.itemsize > budget_within(LIMIT)
+        assert dsvm.load(model).history_[-1].free * columns * X.itemsize > BUDGET
         other("... verify", X.nbytes, "verify", model, store)
         other("... predict", X.nbytes, "predict", model, store, f"{folder}/out.zarr")
 
