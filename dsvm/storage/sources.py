@@ -15,6 +15,7 @@ from scipy import sparse
 from dsvm.errors import InputError
 from dsvm.model.schema import Schema
 from dsvm.runtime.source import Chunk, Part, Shape, Source
+from dsvm.storage.arrow import as_pandas
 from dsvm.storage.dataset import Dataset, working_type
 from dsvm.storage.in_memory import array_rows, sparse_rows
 from dsvm.storage.location import Location
@@ -51,6 +52,7 @@ def open_source(
     `y` and `weight` are arrays of any kind, paths of Zarr arrays, or names of columns of the data
     frame `X`; they replace those of a store. `x_name` and `y_name` name a foreign group's arrays.
     """
+    X = as_pandas(X)
     named: dict[str, Any] = {}
     if hasattr(X, "columns") and hasattr(X, "iloc"):
         roles = {"target": y, "weight": weight}

@@ -15,6 +15,7 @@ from dask.utils import parse_bytes
 from dsvm.cluster.side_by_side import Task, computed, side_by_side
 from dsvm.errors import ClusterError, InputError
 from dsvm.model.schema import Schema
+from dsvm.storage.arrow import as_pandas
 from dsvm.storage.dataset import Dataset, DatasetWriter
 from dsvm.storage.location import Location
 from dsvm.storage.metadata import read_group
@@ -71,6 +72,8 @@ def ingest(
     """
     options = ReadOptions(**read_options)
     names = [_names(given) for given in (drop, aside, categorical)]
+    if all(isinstance(role, str | None) for role in (target, weight)):
+        data = as_pandas(data)  # beside arrays of labels, an Arrow table goes the way of an array
     if is_files(data) or is_frame(data):
         roles = Roles(_name(target, "target"), _name(weight, "weight"), *names)
         with client.as_current() if client else nullcontext():
@@ -182,7 +185,8 @@ def _ingest_array(
         parts = _run(
             partial(write_rows, writer), named, client if client and source.lazy else 1, progress
         )
-        dataset = writer.commit([part.record for part in parts], Schema(shape.columns))
+        schema = Schema(shape.columns, source.schema.columns)
+        dataset = writer.commit([part.record for part in parts], schema)
     return _summary(dataset, parts)
 
 
