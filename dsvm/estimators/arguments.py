@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -15,6 +16,7 @@ from dsvm.errors import InputError
 from dsvm.estimators.training import Run
 from dsvm.model.fitted import Model
 from dsvm.model.parameters import check_choice, check_number
+from dsvm.model.schema import Column, Schema
 from dsvm.runtime.budget import parse_bytes
 from dsvm.solver.records import Round
 from dsvm.storage.location import Location
@@ -119,10 +121,22 @@ def check_width(X: Any, model: Model, estimator: str) -> None:
     """Of an array. A frame's columns are matched by name instead."""
     shape: Any = getattr(X, "shape", ())
     width = model.preparation.schema.width
-    if hasattr(X, "columns") or len(shape) != 2 or math.isnan(shape[1]):
+    if len(shape) != 2 or hasattr(X, "columns") or math.isnan(shape[1]):
         return
     if shape[1] != width:
         raise InputError(
             f"X has {shape[1]} features, but {estimator} is expecting {width} features as input. "
             "Give it the training data's columns, in the same order."
         )
+
+
+def renamed(schema: Schema, names: Any) -> Schema:
+    texts = [] if isinstance(names, str) else [str(name) for name in names]
+    if not len(texts) == len(set(texts)) == schema.width:
+        raise InputError(
+            f"feature_names_in_ must be {schema.width} different names, one for each column, or "
+            f"None. These are {len(texts)}, of which {len(set(texts))} differ."
+        )
+    old = schema.columns or (Column(""),) * schema.width
+    columns = tuple(replace(column, name=text) for column, text in zip(old, texts, strict=True))
+    return replace(schema, columns=columns)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -17,18 +17,23 @@ from sklearn.utils import Tags
 from dsvm.arrays import Array, Block
 from dsvm.cluster.jobs import choose_client
 from dsvm.cluster.prediction import map_blocks, map_chunks, of_decisions, threads_here
+from dsvm.errors import InputError
 from dsvm.estimators import arguments
+from dsvm.estimators.credentials import hidden
+from dsvm.estimators.partitions import warning_by_partition
 from dsvm.estimators.training import CHECKPOINT_SECONDS, shortfall, train
 from dsvm.model import outputs
 from dsvm.model.fitted import Model
 from dsvm.model.layout import layout_of
 from dsvm.model.parameters import KernelFunction, Parameters
+from dsvm.model.unseen import counting, warning_at_end
 from dsvm.runtime.source import Chunk
 from dsvm.solver.records import Round
 from dsvm.storage.location import Location
 from dsvm.storage.models import save_model
 from dsvm.storage.sources import DataSource, open_source
 
+T = TypeVar("T")
 Path = str | os.PathLike[str]
 
 
@@ -71,6 +76,7 @@ class SupportVectorMachine(BaseEstimator):
         run = replace(run, client=choose_client(self.client, source.lazy))
         previous = vars(self).get("model_") if self.warm_start else None
         self.model_ = train(source, parameters, run, previous)
+        vars(self).pop("feature_names_in_", None)
         if message := shortfall(self.model_):
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
@@ -85,7 +91,7 @@ class SupportVectorMachine(BaseEstimator):
         For a classifier, 0 is on or outside the margin, up to 1 inside it, and more misclassified.
         With more than two classes there is a column for each problem.
         """
-        return self._collect(_slack, self._to_predict(), self._open(X, y))
+        return np.concatenate(self._collect(_slack, self._to_predict(), self._open(X, y)))
 
     def save(self, path: Path, storage_options: Mapping[str, Any] | None = None) -> None:
         """Write the model as a Zarr store, whole or not at all. `dsvm.load` reads it."""
@@ -130,16 +136,36 @@ class SupportVectorMachine(BaseEstimator):
         model = self._to_predict()
         arguments.check_width(X, model, type(self).__name__)
         if hasattr(X, "to_delayed") and X.ndim == 2:
-            return map_blocks(function, model, X)
+            return map_blocks(function, model, warning_by_partition(X, model))
         # New data needs no labels, so only the default name, which may be absent, is looked for.
         source = open_source(X, storage_options=self.storage_options, x_name=self.x_name)
-        return self._collect(partial(of_decisions, function), model, source)
+        return np.concatenate(self._collect(partial(of_decisions, function), model, source))
+
+    def _score(
+        self,
+        metric: Callable[..., Any],
+        predictions: Callable[[Model, Array], Array],
+        X: Any,
+        y: Any,
+        weight: Any,
+    ) -> float:
+        """Labels and weights are read beside their rows, as for a fit."""
+        model = self._to_predict()
+        arguments.check_width(X, model, type(self).__name__)
+        source = self._open(X, y, weight)
+        if not source.has_labels:
+            raise InputError("A score is measured against labels, and the data has none. Pass y.")
+        scored = self._collect(partial(_beside_labels, predictions), model, source)
+        predicted, true, weights = map(np.concatenate, zip(*scored, strict=True))
+        weighed = y is None or weight is not None  # a store's weights go with its own labels
+        return float(metric(true, predicted, sample_weight=weights if weighed else None))
 
     def _collect(
-        self, function: Callable[[Model, Chunk], Array], model: Model, source: DataSource
-    ) -> Array:
+        self, function: Callable[[Model, Chunk], T], model: Model, source: DataSource
+    ) -> list[T]:
         client = choose_client(self.client, source.lazy) if source.lazy else None
-        return np.concatenate(list(map_chunks(function, model, source, client)))
+        results = map_chunks(partial(counting, function), model, source, client)
+        return list(warning_at_end(results, model.parameters.task, _warn))
 
     def _as_trained(self, block: Block) -> Block:
         """As scikit-learn gives it: a sparse matrix if the training data was sparse."""
@@ -169,7 +195,7 @@ class SupportVectorMachine(BaseEstimator):
 
     @property
     def intercept_(self) -> Array:
-        return self._fitted().solution.w0 / self.model_.divisors
+        return self._fitted().intercepts
 
     @property
     def coef_(self) -> Block:
@@ -211,7 +237,7 @@ class SupportVectorMachine(BaseEstimator):
 
     @property
     def history_(self) -> list[Round]:
-        return self._fitted().solution.history
+        return list(self._fitted().solution.history)
 
     @property
     def n_iter_(self) -> int:
@@ -226,11 +252,30 @@ class SupportVectorMachine(BaseEstimator):
         return self._fitted().rows, self.n_features_in_
 
     @property
-    def feature_names_in_(self) -> Array:
+    def feature_names_in_(self) -> Array | None:
         names = self._fitted().preparation.schema.names
+        if "feature_names_in_" in vars(self):
+            return None
         if names is None:
             raise AttributeError("The training data had no column names.")
         return np.array(names, object)
+
+    @feature_names_in_.setter
+    def feature_names_in_(self, names: Any) -> None:
+        """Names rename the model's columns. None, which SHAP sets, only hides them."""
+        model = self._fitted()
+        if names is None:
+            vars(self)["feature_names_in_"] = None
+            return
+        schema = arguments.renamed(model.preparation.schema, names)
+        self.model_ = replace(model, preparation=replace(model.preparation, schema=schema))
+        vars(self).pop("feature_names_in_", None)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """As in scikit-learn, but the `repr` of the values shows no credentials."""
+        params = super().get_params(deep)
+        secret = params.keys() & {"storage_options", "checkpoint"}
+        return params | {name: hidden(params[name]) for name in secret}
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -250,13 +295,23 @@ class SupportVectorMachine(BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "client": None}
 
-    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
-        shown = self
-        if isinstance(self.storage_options, Mapping):  # they hold credentials, and reprs get logged
-            shown = copy(self)
-            shown.client = self.client
-            shown.storage_options = dict.fromkeys(self.storage_options, "***")
-        return BaseEstimator.__repr__(shown, N_CHAR_MAX)
+
+def read_only(values: Any) -> Array:
+    """A copy for an attribute: to write to it is an error, and cannot change the model."""
+    copied = np.array(values)
+    copied.flags.writeable = False
+    return copied
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=6)  # the caller of `predict`
+
+
+def _beside_labels(
+    predictions: Callable[[Model, Array], Array], model: Model, chunk: Chunk
+) -> tuple[Array, Array | None, Array]:
+    weight = np.ones(chunk.X.shape[0]) if chunk.weight is None else chunk.weight
+    return predictions(model, model.decide(chunk)), chunk.y, weight
 
 
 def _slack(model: Model, chunk: Chunk) -> Array:
@@ -264,4 +319,4 @@ def _slack(model: Model, chunk: Chunk) -> Array:
 
 
 def _one_or_each(values: Array) -> float | Array:
-    return float(values[0]) if len(values) == 1 else values
+    return float(values[0]) if len(values) == 1 else read_only(values)

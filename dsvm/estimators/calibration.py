@@ -35,7 +35,12 @@ Solve = Callable[[Task, Any, str], Solution]  # task, start, and the name of thi
 
 
 def calibrate(setup: Setup, model: Model, fold: Fold, solve: Solve) -> Model:
-    """The model with sigmoids, unconverged if the folds are. They start from its multipliers."""
+    """The model with sigmoids, unconverged if the folds are. They start from its multipliers.
+
+    Once the time is up it gets none: a fold may not have begun, and its values would say nothing.
+    """
+    if model.solution.reason == "max_time":
+        return model
     seed = setup.parameters.random_state or 0
     folds = Folds.stratified(fold, setup.labeller, FOLDS, seed)
     labeller = setup.labeller.in_lots(folds, folds.lots)
@@ -48,6 +53,8 @@ def calibrate(setup: Setup, model: Model, fold: Fold, solve: Solve) -> Model:
         task = setup.task(formulate(setup.parameters, totals, keep), labeller)
         start = sparse.vstack([over_rows(model, model.rows)] * len(keep), "csr")
         solution = solve(task, start, f"folds from {first + 1} with seed {seed}")
+        if solution.reason == "max_time":
+            return replace(model, solution=replace(model.solution, reason="max_time"))
         reason = solution.reason if reason == "converged" else reason
         fitted = setup.model(solution, model.budget // len(keep)).using(
             model.budget // len(keep), 1

@@ -1,6 +1,6 @@
 """SVC and NuSVC."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -8,11 +8,12 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import accuracy_score
 from sklearn.utils.metaestimators import available_if
 
 from dsvm.arrays import Array
 from dsvm.errors import InputError
-from dsvm.estimators.base import SupportVectorMachine
+from dsvm.estimators.base import SupportVectorMachine, read_only
 from dsvm.model import outputs
 from dsvm.model.fitted import Model
 
@@ -20,6 +21,11 @@ from dsvm.model.fitted import Model
 def _gives_probabilities(estimator: "Classifier") -> bool:
     if not estimator.probability:
         raise AttributeError("Probabilities need probability=True, at the time of the fit.")
+    if "model_" in vars(estimator) and estimator.model_.lacks_calibration:
+        raise AttributeError(
+            "The fit reached max_time before its probabilities were calibrated. Fit again with "
+            "more time, or go on from a checkpoint."
+        )
     return True
 
 
@@ -34,12 +40,19 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
 
     def predict(self, X: Any) -> Any:
         """Each row's label: a lazy Dask array for Dask input, else a NumPy array."""
+        return self._map(self._predictions(), X)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The accuracy, on any data that `fit` takes."""
+        return self._score(accuracy_score, self._predictions(), X, y, sample_weight)
+
+    def _predictions(self) -> Callable[[Model, Array], Array]:
         if self.break_ties and self.decision_function_shape == "ovo":
             raise InputError(
                 "break_ties must be False when decision_function_shape is 'ovo': ties are broken "
                 "by the values of shape 'ovr'."
             )
-        return self._map(partial(outputs.predictions, break_ties=bool(self.break_ties)), X)
+        return partial(outputs.predictions, break_ties=bool(self.break_ties))
 
     def decision_function(self, X: Any) -> Any:
         """One value a row for two classes, positive for the second; else one a class or pair."""
@@ -73,11 +86,11 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
 
     @property
     def classes_(self) -> Array:
-        return np.asarray(self._fitted().classes)
+        return read_only(self._fitted().classes)
 
     @property
     def class_weight_(self) -> Array:
-        return np.asarray(self._fitted().class_weight)
+        return read_only(self._fitted().class_weight)
 
     @property
     def estimators_(self) -> list[Self]:

@@ -1,14 +1,23 @@
 """SVR and NuSVR."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 
 from dsvm.estimators.base import SupportVectorMachine
+from dsvm.model import outputs
+
+
+class Regressor(RegressorMixin, SupportVectorMachine):
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """R^2, on any data that `fit` takes."""
+        return self._score(r2_score, outputs.predictions, X, y, sample_weight)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class SVR(RegressorMixin, SupportVectorMachine):
+class SVR(Regressor):
     """Regression that ignores errors up to `epsilon`.
 
     It takes the parameters of `sklearn.svm.SVR`, and more: see docs/python.md.
@@ -21,7 +30,7 @@ class SVR(RegressorMixin, SupportVectorMachine):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class NuSVR(RegressorMixin, SupportVectorMachine):
+class NuSVR(Regressor):
     """Regression with the narrowest tube that leaves at most the share `nu` of the rows outside.
 
     It takes the parameters of `sklearn.svm.NuSVR`, and more: see docs/python.md.

@@ -12,11 +12,12 @@ from dsvm.arrays import Array, Block
 from dsvm.errors import InputError
 from dsvm.estimators.formulations import check_nu, formulate
 from dsvm.estimators.labeller import Labeller
+from dsvm.estimators.sealing import Sealed
 from dsvm.estimators.survey import Survey, Surveyor, screening
 from dsvm.kernels.functions import Kernel
 from dsvm.model.classes import problem_names
 from dsvm.model.fitted import Model
-from dsvm.model.learning import scale_warning
+from dsvm.model.learning import check_room, scale_warning
 from dsvm.model.parameters import Parameters
 from dsvm.model.preparation import Preparation
 from dsvm.model.vectors import Stream, Vectors, batch_rows
@@ -73,6 +74,14 @@ class Setup:
             memory=memory,
         )
 
+    def sealed(self, model: Model, fold: Fold) -> Model:
+        """The model, safe from later changes to the data. A store of dsvm's checks itself."""
+        if model.vectors is None or not model.vectors.streamed or self.source.identity:
+            return model
+        support = model.solution.support
+        source = Sealed.of(self.source, support, fold)
+        return replace(model, vectors=gathered(source, model.preparation, support, model.budget))
+
     def _vectors(self, solution: Solution, memory: int) -> Vectors | None:
         if self.kernel.name == "precomputed":
             return None
@@ -103,7 +112,7 @@ class _Prepared:
         return self.preparation.apply(self.source.part(start, stop).read()).X
 
 
-def check_source(source: DataSource, parameters: Parameters) -> None:
+def check_source(source: DataSource, parameters: Parameters, budget: int | None = None) -> None:
     """What can be refused without reading a row."""
     shape = source.shape
     if not source.has_labels and parameters.task != "one-class":
@@ -117,6 +126,8 @@ def check_source(source: DataSource, parameters: Parameters) -> None:
             f"{'sparse' if shape.sparse else 'dense'}, {shape.rows} x {shape.columns}. "
             "Give the kernel's value for each pair of training rows."
         )
+    if budget and (parameters.missing or parameters.scale in ("standard", "minmax")):
+        check_room(shape, budget)
 
 
 def set_up(

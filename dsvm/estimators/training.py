@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dsvm.cluster.jobs import open_crew
+from dsvm.cluster.jobs import budget_on, open_crew
 from dsvm.estimators.calibration import calibrate, over_rows
 from dsvm.estimators.setup import Setup, check_source, set_up
 from dsvm.kernels.rows import Rows
 from dsvm.model.fitted import Model
 from dsvm.model.parameters import Parameters
+from dsvm.runtime.budget import default_memory
 from dsvm.runtime.plan import Plan
 from dsvm.runtime.rounds import solve
 from dsvm.runtime.task import Task
@@ -44,12 +45,16 @@ class Run:
     callback: Callable[[Round], object] | None = None
     advise: Callable[[str], object] | None = None  # is told if the columns want scaling
 
+    @property
+    def budget(self) -> int:
+        return budget_on(self.client, self.memory) or default_memory()
+
 
 def train(
     source: DataSource, parameters: Parameters, run: Run, previous: Model | None = None
 ) -> Model:
     """Starts from the multipliers of `previous`, if it has the same problems."""
-    check_source(source, parameters)
+    check_source(source, parameters, run.budget)
     deadline = None if run.max_seconds is None else time.monotonic() + run.max_seconds
     settings = Settings(float(parameters.tol), run.max_rounds, deadline, run.callback)
     with open_crew(source, run.client, run.memory) as crew:
@@ -69,11 +74,12 @@ def train(
         model = setup.model(solve_stage(setup.task(), start, "model"), run.memory)
         if parameters.probability:
             model = calibrate(setup, model, crew.fold, solve_stage)
-    return model
+        return setup.sealed(model, crew.fold)
 
 
 def plan(source: DataSource, parameters: Parameters, run: Run) -> Plan:
     """The memory plan of the fit. It takes the survey's pass, and trains nothing."""
+    check_source(source, parameters, run.budget)
     with open_crew(source, run.client, run.memory) as crew:
         return crew.plan(set_up(source, crew.fold, parameters, advise=run.advise).task())
 
@@ -131,7 +137,9 @@ def shortfall(model: Model) -> str | None:
         "stalled": "The gap no longer fell. Scale the columns (scale='standard', --scale "
         "standard) and any large targets, or lower C.",
     }[solution.reason]
-    if model.sigmoids is not None and solution.certified and solution.gap.max() <= tol:
+    if model.lacks_calibration:
+        advice += " Until then, the model gives no probabilities."
+    if model.parameters.probability and solution.certified and solution.gap.max() <= tol:
         return f"The model converged, but the calibration of its probabilities did not. {advice}"
     gap = f"{solution.gap.max():.3g}{'' if solution.certified else ' (uncertified)'}"
     return f"The fit stopped at a gap of {gap}, where tol is {tol:g}. {advice}"

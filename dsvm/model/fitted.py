@@ -17,6 +17,7 @@ from dsvm.model.classes import problem_names
 from dsvm.model.expansions import Expansions
 from dsvm.model.parameters import Parameters
 from dsvm.model.preparation import Preparation
+from dsvm.model.unseen import unseen_rows
 from dsvm.model.vectors import Vectors
 from dsvm.runtime.budget import default_memory
 from dsvm.runtime.source import Chunk
@@ -24,11 +25,12 @@ from dsvm.solver.records import Solution
 
 PER_PROBLEM = ("w0", "epsilon", "objective", "norm", "gap", "free", "bound")  # of a Solution
 _SHARED_WORK = 10**6  # multiply-adds; less is not worth waking a thread for
+_ROUNDING = 1e-12  # of a float64 decision value, relative to the size of what is summed
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """One decision function for each problem: (K beta + w0) / divisor."""
+    """One decision function for each problem: (K beta + offset) / divisor."""
 
     parameters: Parameters
     preparation: Preparation
@@ -76,11 +78,33 @@ class Model:
         rho = -self.solution.epsilon
         return np.where((rho > 0) & (self.parameters.task == "nu-classify"), rho, 1.0)
 
+    @cached_property
+    def offsets(self) -> Array:
+        """w0; but a one-class boundary is moved outwards by the gap, and by at most `tol`.
+
+        The rows on that boundary have K beta + w0 within the gap of 0, on either side. They are
+        inside, or more than the share nu could be outliers.
+        """
+        solution = self.solution
+        if self.parameters.task != "one-class":
+            return solution.w0
+        rounding = _ROUNDING * np.abs(solution.w0)
+        return solution.w0 + np.fmin(solution.gap, self.parameters.tol).clip(0) + rounding
+
+    @property
+    def intercepts(self) -> Array:
+        return self.offsets / self.divisors
+
     @property
     def margins(self) -> Array:
         """2 / |w|, in the kernel's space. NaN unless the fit was certified."""
         with np.errstate(divide="ignore", invalid="ignore"):
             return 2 * self.divisors / np.sqrt(self.solution.norm)
+
+    @property
+    def lacks_calibration(self) -> bool:
+        """Probabilities were asked for, and the time ran out."""
+        return self.parameters.probability and self.sigmoids is None
 
     def using(self, memory: int | None, threads: int | None = None) -> "Model":
         same = (memory, threads) == (self.memory, self.threads)
@@ -104,7 +128,13 @@ class Model:
 
     def decide(self, chunk: Chunk) -> Array:
         """Rows x problems, for unprepared rows that have the training data's columns."""
-        return self.decide_prepared(self.preparation.apply(chunk, predicting=True).X)
+        decisions = self.decide_prepared(self.preparation.apply(chunk, predicting=True).X)
+        if self.parameters.task == "one-class":
+            # Coded as zeros, a new category would be nearer to each old one than they are to
+            # each other. Its row is like no support vector instead: all its kernel values are 0.
+            for rows in unseen_rows(self.preparation.schema, chunk).values():
+                decisions[rows] = np.minimum(decisions[rows], self.intercepts)
+        return decisions
 
     def decide_prepared(self, X: Block) -> Array:
         solution = self.solution
@@ -117,7 +147,7 @@ class Model:
             sums = self._expansions(X, self._threads)
         if not np.isfinite(sums).all():
             raise self.kernel.overflow()
-        sums += solution.w0[:, None]
+        sums += self.offsets[:, None]
         sums /= self.divisors[:, None]
         return sums.T
 

@@ -25,7 +25,7 @@ def layout_of(model: Model) -> Layout:
     """Signs are scikit-learn's: with two classes the second is positive, in a pair the first."""
     beta = model.solution.beta.tocoo()
     problem, vector, count = beta.row, beta.col, beta.shape[1]
-    values, intercepts = beta.data / model.divisors[problem], model.solution.w0 / model.divisors
+    values, intercepts = beta.data / model.divisors[problem], model.intercepts
     if model.classes is None or model.scheme == "ovr":
         table = sparse.csr_array((values, (problem, vector)), shape=beta.shape)
         return Layout(np.arange(count), np.diff(table.indptr), table, intercepts)

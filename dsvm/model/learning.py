@@ -10,18 +10,34 @@ from dsvm.arrays import Array
 from dsvm.errors import InputError
 from dsvm.model.gaps import column_name, rows_with_gaps
 from dsvm.model.schema import Schema
-from dsvm.model.statistics import Moments, Sample, Summary
-from dsvm.runtime.source import Chunk, Fold
+from dsvm.model.statistics import Moments, Sample, Summary, occupied, united
+from dsvm.runtime.budget import INTERPRETER, format_bytes, usable
+from dsvm.runtime.source import Chunk, Fold, Shape
 
 # Sums depend on the order of their terms in the last few bits. Keeping this many hides that.
 KEPT_BITS = 32
 WILD_RATIO = 100  # in a distance, the narrower of two such columns counts 1e-4 of the wider
+_SUMMARY_BYTES = 200  # for each column that holds a value, at the peak of a merge
+_LEARNT_BYTES = 24  # for every column: its fill, its factor, and one temporary value
 
 
 def category_counts(schema: Schema) -> dict[int, int]:
     """The place of each column of categories, and how many it has."""
     columns = enumerate(schema.columns or ())
     return {at: len(column.categories) for at, column in columns if column.kind == "category"}
+
+
+def check_room(shape: Shape, budget: int) -> None:
+    """Refuse to learn where what is kept for each column would outgrow the budget."""
+    values = shape.rows * shape.row_bytes / 8 if shape.sparse else shape.columns  # at most
+    needed = _LEARNT_BYTES * shape.columns + _SUMMARY_BYTES * min(shape.columns, values)
+    if needed > usable(budget):
+        enough = format_bytes(1.01 * min(needed + INTERPRETER, 4 * needed)).replace(" ", "")
+        raise InputError(
+            f"A memory budget of {format_bytes(budget)} is too small to learn the scaling or the "
+            f"medians of {shape.columns:,} columns, which takes {enough}. Raise it, or leave out "
+            'scale and missing; scale="unit" learns nothing.'
+        )
 
 
 def summarise(schema: Schema, fold: Fold, missing: str | None) -> Summary:
@@ -44,20 +60,23 @@ def _measure(schema: Schema, missing: str | None, chunk: Chunk) -> Summary:
         used &= ~gaps
     rows = np.flatnonzero(used)
     X = X if len(rows) == len(used) else X[rows]
+    columns, narrow = occupied(X)
+    moments = Moments.of(narrow)
     if missing is None:
-        return Summary(len(rows), Moments.of(X), None, {})
+        return Summary(len(rows), columns, moments, None, {})
     tallies = {}
     for at, count in category_counts(schema).items():
         codes = X[:, [at]].toarray() if sparse.issparse(X) else X[:, at]
         tallies[at] = np.bincount(codes[codes >= 0].astype(np.intp), minlength=count)
-    return Summary(len(rows), Moments.of(X), Sample.of(X, chunk.start + rows), tallies)
+    return Summary(len(rows), columns, moments, Sample.of(X, chunk.start + rows), tallies)
 
 
 def fills(summary: Summary) -> Array:
     """Each column's median, or its commonest category; its mean if the sample has only gaps."""
     assert summary.sample is not None
-    medians = summary.sample.medians()
-    fill = np.where(np.isnan(medians), _rounded(summary.moments.mean), medians)
+    fill = summary.sample.medians()
+    unknown = np.isnan(fill[summary.columns])
+    fill[summary.columns[unknown]] = _rounded(summary.moments.mean[unknown])
     for at, tally in summary.tallies.items():
         fill[at] = tally.argmax() if tally.any() else -1
     return fill
@@ -67,26 +86,29 @@ def scaling(
     schema: Schema, summary: Summary, fill: Array | None, scale: str, is_sparse: bool
 ) -> tuple[Array | None, Array]:
     """`centre` and `factor` of `(x - centre) * factor`. Sparse data has no centre."""
-    moments = summary.moments
+    moments, columns = summary.moments, summary.columns
     if fill is not None:
-        moments = moments.merge(Moments.constant(summary.rows - moments.count, fill))
+        moments = moments.merge(Moments.constant(summary.rows - moments.count, fill[columns]))
     if scale == "standard":
         spread = _rounded(moments.deviation)
         grid = np.ldexp(1.0, np.frexp(spread)[1] - KEPT_BITS)
         centre = np.where(spread > 0, np.rint(moments.mean / grid) * grid, moments.low)
     elif is_sparse:
-        centre, spread = np.zeros(schema.width), np.maximum(-moments.low, moments.high)
+        centre, spread = np.zeros(len(columns)), np.maximum(-moments.low, moments.high)
     else:
         centre, spread = moments.low.copy(), moments.high - moments.low
     if not np.isfinite(spread).all():
-        column = column_name(schema, int(np.isfinite(spread).argmin()))
+        column = column_name(schema, int(columns[np.isfinite(spread).argmin()]))
         raise InputError(
             f"The values of column {column} are too large to scale. Divide them first."
         )
-    factor = 1 / np.where(spread >= np.finfo(np.float64).tiny, spread, 1)
-    categories = list(category_counts(schema))
-    centre[categories], factor[categories] = 0, 1
-    return None if is_sparse else centre, factor
+    factor, categories = np.ones(schema.width), list(category_counts(schema))
+    factor[columns] = 1 / np.where(spread >= np.finfo(np.float64).tiny, spread, 1)
+    factor[categories] = 1
+    if is_sparse:
+        return None, factor
+    centre[categories] = 0
+    return centre, factor
 
 
 def _rounded(values: Array) -> Array:
@@ -98,21 +120,28 @@ def _rounded(values: Array) -> Array:
 class Ranges:
     """The least and greatest value of each column: cheap to take within another pass."""
 
+    columns: Array  # the others hold only zeros
     low: Array
     high: Array
 
     @classmethod
     def of(cls, chunk: Chunk) -> "Ranges":
-        X = chunk.X
+        columns, X = occupied(chunk.X)
         if not sparse.issparse(X):
-            return cls(np.fmin.reduce(X, initial=np.inf), np.fmax.reduce(X, initial=-np.inf))
+            low, high = np.fmin.reduce(X, initial=np.inf), np.fmax.reduce(X, initial=-np.inf)
+            return cls(columns, low, high)
         low, high = np.zeros((2, X.shape[1]), X.dtype)
         np.fmin.at(low, X.indices, X.data)
         np.fmax.at(high, X.indices, X.data)
-        return cls(low, high)
+        return cls(columns, low, high)
 
     def merge(self, other: "Ranges") -> "Ranges":
-        return Ranges(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
+        columns, ours, theirs = united(self.columns, other.columns)
+        low, high = np.zeros((2, len(columns)), self.low.dtype)
+        low[ours], high[ours] = self.low, self.high
+        low[theirs] = np.minimum(low[theirs], other.low)
+        high[theirs] = np.maximum(high[theirs], other.high)
+        return Ranges(columns, low, high)
 
 
 def scale_warning(schema: Schema, ranges: Ranges) -> str | None:
@@ -121,7 +150,7 @@ def scale_warning(schema: Schema, ranges: Ranges) -> str | None:
     The widest is compared with the lower quartile: a few nearly constant columns do no harm.
     """
     spans = ranges.high.astype(np.float64) - ranges.low
-    spans[list(category_counts(schema))] = 1
+    spans[np.isin(ranges.columns, list(category_counts(schema)))] = 1
     varying = np.flatnonzero(spans > 0)
     if len(varying) < 2:
         return None
@@ -129,9 +158,10 @@ def scale_warning(schema: Schema, ranges: Ranges) -> str | None:
     narrow, wide = int(order[len(order) // 4]), int(order[-1])
     if spans[wide] < WILD_RATIO * spans[narrow]:
         return None
+    widest, narrowest = (column_name(schema, int(ranges.columns[at])) for at in (wide, narrow))
     return (
-        f"The columns differ wildly in scale: column {column_name(schema, wide)} spans "
-        f"{spans[wide]:.3g}, and column {column_name(schema, narrow)} only {spans[narrow]:.3g}. "
+        f"The columns differ wildly in scale: column {widest} spans {spans[wide]:.3g}, and "
+        f"column {narrowest} only {spans[narrow]:.3g}. "
         "The model will all but ignore the narrow ones. Pass --scale standard (in Python, "
         'scale="standard").'
     )

@@ -61,6 +61,11 @@ def claims(model: Model, decisions: Array) -> Array:
 
 def probabilities(model: Model, decisions: Array) -> Array:
     """Rows x classes."""
+    if model.lacks_calibration:
+        raise InputError(
+            "The model has no probabilities: its fit reached --max-time before they were "
+            "calibrated. Train it again with more time, or go on from its checkpoint."
+        )
     if model.sigmoids is None or model.classes is None:
         raise InputError(
             "The model was trained without probabilities. Train it with --probability "

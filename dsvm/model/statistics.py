@@ -1,7 +1,7 @@
 """What a preparation is learnt from: summaries of chunks that merge in any order."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import reduce
 
 import numpy as np
@@ -18,6 +18,23 @@ SPARSE_SAMPLE_ROWS = 10_000
 def slabs(X: Array) -> Iterator[slice]:
     step = max(1, SLAB_VALUES // X.shape[1])
     return (slice(start, start + step) for start in range(0, len(X), step))
+
+
+def occupied(X: Block) -> tuple[Array, Block]:
+    """The sorted numbers of columns outside which X is zero, and X with only those.
+
+    What is kept for each of them then grows with the values of sparse rows, not with their width.
+    """
+    if not sparse.issparse(X) or X.nnz >= X.shape[1]:
+        return np.arange(X.shape[1]), X
+    columns, places = np.unique(X.indices, return_inverse=True)
+    return columns, sparse.csr_array((X.data, places, X.indptr), shape=(X.shape[0], len(columns)))
+
+
+def united(some: Array, others: Array) -> tuple[Array, Array, Array]:
+    """Two sorted sets of columns as one, and the places of each set in it."""
+    both = some if np.array_equal(some, others) else np.union1d(some, others)
+    return both, np.searchsorted(both, some), np.searchsorted(both, others)
 
 
 @dataclass(frozen=True)
@@ -77,6 +94,15 @@ class Moments:
         ends = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
         return Moments(count, self.mean + step * share, squares, *ends)
 
+    def among_zeros(self, places: Array, width: int, rows: int) -> "Moments":
+        """At these places among `width` columns, the others of which hold `rows` zeros."""
+        if len(places) == width:
+            return self
+        wider = Moments.constant(np.full(width, float(rows)), np.zeros(width))
+        for field in fields(self):
+            getattr(wider, field.name)[places] = getattr(self, field.name)
+        return wider
+
     @property
     def deviation(self) -> Array:
         """Exactly zero for a constant column, whatever rounding left in `squares`."""
@@ -113,10 +139,10 @@ class Sample:
     def medians(self) -> Array:
         """NaN for a column that has only gaps here."""
         rows, width = self.X.shape
-        medians, X, columns = np.zeros(width), self.X, np.arange(width)
+        medians, (columns, X) = np.zeros(width), occupied(self.X)
         if sparse.issparse(X):  # a column that is mostly zeros has the median zero
-            columns = np.flatnonzero(2 * np.bincount(X.indices, minlength=width) >= rows)
-            X = X[:, columns].toarray()
+            full = np.flatnonzero(2 * np.bincount(X.indices, minlength=len(columns)) >= rows)
+            columns, X = columns[full], X[:, full].toarray()
         ordered = np.sort(X, axis=0)  # gaps come last
         count, each = rows - np.isnan(X).sum(axis=0), np.arange(len(columns))
         low, high = ordered[(count - 1) // 2, each], ordered[count // 2, each]
@@ -135,14 +161,18 @@ def _hash(numbers: Array) -> Array:
 @dataclass(frozen=True)
 class Summary:
     rows: int
+    columns: Array  # those that `moments` is of: the others hold only zeros
     moments: Moments
     sample: Sample | None
     tallies: dict[int, Array]  # for each column of categories, how often each one occurs
 
     def merge(self, other: "Summary") -> "Summary":
+        columns, ours, theirs = united(self.columns, other.columns)
+        moments = self.moments.among_zeros(ours, len(columns), self.rows)
         return Summary(
             self.rows + other.rows,
-            self.moments.merge(other.moments),
+            columns,
+            moments.merge(other.moments.among_zeros(theirs, len(columns), other.rows)),
             self.sample and other.sample and self.sample.merge(other.sample),
             {at: tally + other.tallies[at] for at, tally in self.tallies.items()},
         )

@@ -1,9 +1,10 @@
 """The data that a command is given: one Zarr store, or raw files."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from dsvm.cluster.prediction import map_chunks, map_stream
 from dsvm.errors import InputError, StorageError
 from dsvm.model.fitted import Model
 from dsvm.model.schema import Column
+from dsvm.model.unseen import counting, warning_at_end
 from dsvm.runtime.source import Chunk
 from dsvm.storage.dataset import Dataset
 from dsvm.storage.location import Location
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
     from distributed import Client
 
 T = TypeVar("T")
+
+log = logging.getLogger("dsvm")
 
 _ZARR_DOCUMENTS = ("zarr.json", ".zgroup", ".zarray")
 
@@ -100,6 +104,17 @@ class Data:
         labelled: bool = False,
     ) -> Iterator[T]:
         """`function(model, chunk)` in row order, on chunks with the training data's columns."""
+        results = self._map(partial(counting, function), model, client, aside, labelled)
+        return warning_at_end(results, model.parameters.task, log.warning)
+
+    def _map(
+        self,
+        function: Callable[[Model, Chunk], T],
+        model: Model,
+        client: "Client | None",
+        aside: Sequence[str],
+        labelled: bool,
+    ) -> Iterator[T]:
         if self.store is not None:
             _check_holds(self.store, aside, labelled)
             return map_chunks(function, model, self.store, client)

@@ -148,3 +148,12 @@ def test_bad_input_is_refused_and_leaves_nothing(dsvm, here, arguments, words):
     dsvm.train("shop.csv", "m.zarr", *SHOP)
     assert words in dsvm.refusal("predict", "m.zarr", *arguments.split())
     assert files() == ["m.zarr", "shop.csv"]
+
+
+def test_unseen_categories_are_counted_in_one_warning(dsvm, model):
+    new = shop(50, seed=1)
+    new.loc[[4, 9], "region"] = "unheard of"
+    new.to_csv("new.csv", index=False)
+    for command in (["predict", "m.zarr", "new.csv", "o.csv"], ["evaluate", "m.zarr", "new.csv"]):
+        status, _, err = dsvm(*command)
+        assert (status, err.count('column "region" in 2 rows')) == (0, 1)

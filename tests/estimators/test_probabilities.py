@@ -1,3 +1,4 @@
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
 from sklearn.model_selection import PredefinedSplit
 
-from dsvm import SVC, NuSVC
+from dsvm import SVC, NuSVC, load
 from dsvm.estimators import calibration, training
 from dsvm.estimators.folds import Folds
 from dsvm.estimators.setup import set_up
@@ -102,3 +103,24 @@ def test_classes_of_one_or_two_rows_get_probabilities(multiclass):
     probabilities = SVC(multiclass=multiclass, probability=True).fit(X, y).predict_proba(X)
     assert probabilities.shape == (40, 5)
     assert_allclose(probabilities.sum(axis=1), 1)
+
+
+@pytest.mark.parametrize("stage", ["model", "folds"])
+def test_a_fit_that_runs_out_of_time_gives_no_probabilities(stage, tmp_path):
+    X, y = blobs(300, seed=1)
+    expected = SVC(probability=True).fit(X, y).predict_proba(X)
+
+    def outlast(record):
+        time.sleep(2 * record.certified)
+
+    limits = {"max_time": 0} if stage == "model" else {"max_time": 2, "callback": outlast}
+    model = SVC(probability=True, checkpoint=tmp_path / "checkpoint", **limits)
+    with pytest.warns(ConvergenceWarning, match="max_time.*no probabilities"):
+        model.fit(X, y)
+    assert (model.certified_, model.converged_) == (stage == "folds", False)
+    model.save(tmp_path / "model")
+    for each in (model, load(tmp_path / "model")):
+        assert not hasattr(each, "predict_proba")
+        assert not hasattr(each, "predict_log_proba")
+    model.set_params(max_time=None, callback=None).fit(X, y)
+    assert_allclose(model.predict_proba(X), expected, atol=1e-3)

@@ -273,3 +273,24 @@ def test_only_columns_that_differ_wildly_draw_a_warning(kind):
 
     assert "column 2 spans" in warning(GAPPY)
     assert warning(StandardScaler().fit_transform(X) * [1, 1, 1, 1e-6, 1, 0]) is None
+
+
+@pytest.mark.parametrize("step", [1, 7, 200])
+@pytest.mark.parametrize("scale", ["standard", "minmax"])
+def test_sparse_chunks_that_each_use_other_columns_are_learnt_as_one(scale, step):
+    wide = np.zeros((200, 3000))
+    wide[:, 500::499] = GAPPY
+    wide[np.arange(200), np.arange(200) % 150] = X[:, 2]
+    wide[20:30] = 0
+    scaler = StandardScaler(with_mean=False) if scale == "standard" else MaxAbsScaler()
+    expected = make_pipeline(SimpleImputer(strategy="median"), scaler).fit_transform(wide)
+    wide = sparse.csr_array(wide)
+    found = prepared(learn(wide, step=step, scale=scale, missing="median"), wide)
+    np.testing.assert_allclose(found.toarray(), expected, rtol=1e-8)
+
+
+def test_the_advice_to_scale_names_the_columns_of_wide_sparse_rows():
+    places = [0, 1, 2], [900, 70, 900]
+    source = open_source(sparse.csr_array(([-500.0, 1, 500], places), shape=(4, 1000)))
+    advice = scale_warning(source.schema, fold_over(source, 1)(Ranges.of, Ranges.merge))
+    assert "column 900 spans 1e+03, and column 70 only 1." in advice

@@ -32,6 +32,7 @@ from dsvm.errors import InputError
 from dsvm.estimators.classifiers import SVC, NuSVC
 from dsvm.model.fitted import Model
 from dsvm.model.layout import layout_of
+from dsvm.model.learning import category_counts
 from dsvm.model.preparation import Preparation
 from dsvm.model.schema import Column, spelling
 from dsvm.storage.location import Location
@@ -62,11 +63,13 @@ def convert(model: Model) -> Any:
     steps, order = _preparing(model.preparation)
     if model.sigmoids is not None:
         log.warning("The export gives no probabilities: scikit-learn's SVC is dropping them.")
+    if model.parameters.task == "one-class" and category_counts(model.preparation.schema):
+        log.warning("Unlike the model, the export may take a row with a new category for normal.")
     if model.scheme == "ovr":
         twin = NuSVC if model.parameters.task == "nu-classify" else SVC
         each = [_machine(it.model_, order) for it in twin.from_model(model).estimators_]
         machine = OneVsRestClassifier(each[0])
-        machine.estimators_, machine.classes_ = each, model.classes
+        machine.estimators_, machine.classes_ = each, np.array(model.classes)
         machine.label_binarizer_ = LabelBinarizer(sparse_output=True).fit(model.classes)
         machine.n_features_in_ = len(order)
     else:
@@ -111,7 +114,7 @@ def _machine(model: Model, order: Array) -> Any:
     machine._gamma, machine.n_features_in_ = kernel.gamma, len(order)
     machine.fit_status_ = int(not model.converged)
     if model.classes is not None:
-        machine.classes_, machine.class_weight_ = model.classes, model.class_weight
+        machine.classes_, machine.class_weight_ = model.classes.copy(), np.array(model.class_weight)
     if model.parameters.task == "one-class":
         machine.offset_ = -layout.intercepts
     return machine

@@ -10,7 +10,7 @@ from functools import partial
 from dsvm.cluster.jobs import open_crew
 from dsvm.errors import InputError
 from dsvm.estimators.labeller import Labeller
-from dsvm.estimators.setup import Setup, set_up
+from dsvm.estimators.setup import Setup, check_source, set_up
 from dsvm.estimators.training import Run, checkpoint_key, train
 from dsvm.model.fitted import Model
 from dsvm.model.parameters import Parameters, check_choice
@@ -84,6 +84,7 @@ def _search(
     source: DataSource, parameters: Parameters, run: Run, search: Search, deadline: float | None
 ) -> Findings:
     metric, seed = metric_for(parameters, search.metric), parameters.random_state or 0
+    check_source(source, parameters, run.budget)
     with open_crew(source, run.client, run.memory) as crew:
         unnamed = source.identity is None
         setup = set_up(source, crew.fold, parameters, fingerprint=unnamed, advise=run.advise)

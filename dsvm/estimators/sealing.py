@@ -1,0 +1,74 @@
+"""Noticing that the training data changed, where a model reads its support vectors from it."""
+
+from dataclasses import dataclass
+from functools import partial
+from operator import add
+from zlib import crc32
+
+import numpy as np
+from scipy import sparse
+
+from dsvm.arrays import Array
+from dsvm.errors import InputError
+from dsvm.runtime.source import Chunk, Fold, Part, Shape, Source
+
+
+@dataclass(frozen=True)
+class Sealed:
+    """A source that refuses to give some of its rows once they differ from what they were."""
+
+    source: Source
+    numbers: Array  # of those rows, sorted
+    checksums: Array
+
+    @classmethod
+    def of(cls, source: Source, numbers: Array, fold: Fold) -> "Sealed":
+        """It takes a pass."""
+        pieces = dict(fold(partial(_by_start, numbers), add))
+        return cls(source, numbers, np.concatenate([pieces[start] for start in sorted(pieces)]))
+
+    @property
+    def shape(self) -> Shape:
+        return self.source.shape
+
+    @property
+    def lazy(self) -> bool:
+        return self.source.lazy
+
+    def part(self, start: int, stop: int) -> Part:
+        inside = slice(*np.searchsorted(self.numbers, [start, stop]))
+        part = self.source.part(start, stop)
+        return _SealedPart(part, self.numbers[inside], self.checksums[inside])
+
+
+@dataclass(frozen=True)
+class _SealedPart:
+    part: Part
+    numbers: Array
+    checksums: Array
+
+    def read(self) -> Chunk:
+        chunk = self.part.read()
+        if (changed := _checksums(chunk, self.numbers) != self.checksums).any():
+            raise InputError(
+                f"Row {self.numbers[changed.argmax()]} of the training data has changed since the "
+                "fit. The support vectors outgrew `memory`, so the model reads them from that "
+                "data. Restore it, or fit again and save the model before the data changes."
+            )
+        return chunk
+
+
+def _by_start(numbers: Array, chunk: Chunk) -> list[tuple[int, Array]]:
+    inside = slice(*np.searchsorted(numbers, [chunk.start, chunk.start + chunk.X.shape[0]]))
+    return [(chunk.start, _checksums(chunk, numbers[inside]))]
+
+
+def _checksums(chunk: Chunk, numbers: Array) -> Array:
+    """Of the stored rows: the last bits of prepared ones may depend on the processor."""
+    X, rows = chunk.X, (numbers - chunk.start).tolist()
+    if not sparse.issparse(X):
+        return np.array([crc32(X[row].tobytes()) for row in rows], np.uint32)
+    cuts = (slice(X.indptr[row], X.indptr[row + 1]) for row in rows)
+    # The type of the indices depends on the size of the chunk.
+    sums = [crc32(X.data[cut].tobytes(), crc32(X.indices[cut].astype(np.int64))) for cut in cuts]
+    return np.array(sums, np.uint32)
