@@ -77,8 +77,8 @@ def test_columns_too_many_to_scale_are_refused_before_a_row_is_read():
 
 @pytest.mark.slow
 def test_free_rows_that_outgrow_the_budget_are_fitted_within_it():
-    random, budget = np.random.default_rng(0), 32_000_000
-    X, y = random.normal(size=(2200, 2000)), random.integers(0, 2, 2200)
+    random, budget = np.random.default_rng(0), 48_000_000
+    X, y = random.normal(size=(3100, 2000)), random.integers(0, 2, 3100)
     model = SVC(C=10, gamma=10 / 2000, tol=0.3, memory=budget)
     model.fit(X[:50], y[:50])  # compiles
     with within(budget):
