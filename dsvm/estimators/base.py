@@ -76,7 +76,7 @@ class SupportVectorMachine(BaseEstimator):
         run = replace(run, client=choose_client(self.client, source.lazy))
         previous = vars(self).get("model_") if self.warm_start else None
         self.model_ = train(source, parameters, run, previous)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if message := shortfall(self.model_):
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
@@ -265,11 +265,11 @@ class SupportVectorMachine(BaseEstimator):
         """Names rename the model's columns. None, which SHAP sets, only hides them."""
         model = self._fitted()
         if names is None:
-            vars(self)["feature_names_in_"] = None
+            self.__dict__["feature_names_in_"] = None
             return
         schema = arguments.renamed(model.preparation.schema, names)
         self.model_ = replace(model, preparation=replace(model.preparation, schema=schema))
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """As in scikit-learn, but the `repr` of the values shows no credentials."""

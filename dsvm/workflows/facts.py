@@ -56,7 +56,7 @@ def of_model(model: Model) -> Facts:
         "support_vectors": len(solution.support),
         "on_margin": int(solution.free.sum()),
         "at_bound": int(solution.bound.sum()),
-        "intercept": one_or_each(solution.w0 / model.divisors),
+        "intercept": one_or_each(model.intercepts),
         "margin": one_or_each(model.margins),
         "objective": one_or_each(solution.objective),
         "kkt_gap": float(solution.gap.max()),

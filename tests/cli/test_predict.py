@@ -29,6 +29,7 @@ def read(path):
     return pd.read_csv(path, sep="\t" if path.endswith(".tsv") else ",", dtype={"customer": str})
 
 
+@pytest.mark.filterwarnings("ignore:The data has categories")
 @pytest.mark.parametrize("folder", ["", "memory://predictions/"])
 @pytest.mark.parametrize("name", ["out.csv", "out.tsv", "out.parquet", "out.zarr"])
 def test_every_format_holds_what_python_predicts_for_every_row(dsvm, model, folder, name):

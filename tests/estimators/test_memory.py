@@ -35,13 +35,14 @@ def within(budget):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize("kind", ["dense", "sparse", "zarr"])
-def test_streamed_support_vectors_notice_that_the_data_was_overwritten(kind, tmp_path):
+@pytest.mark.parametrize("kind", ["dense", "sparse", "zarr", "workers"])
+def test_streamed_support_vectors_notice_that_the_data_was_overwritten(kind, tmp_path, request):
     X, y = blobs(1500, columns=100)
     data = sparse.csr_array(X) if kind == "sparse" else X.copy()
     if kind == "zarr":
         data = zarr.create_array(tmp_path / "X.zarr", data=X, chunks=(100, 100))
-    model = SVC(memory="32MB", C=0.001, gamma=0.001).fit(data, y)
+    client = request.getfixturevalue("client") if kind == "workers" else None
+    model = SVC(client=client, memory="32MB", C=0.001, gamma=0.001).fit(data, y)
     assert model.model_.vectors.streamed
     row = int(model.support_[-1])
     data[row, 3] = 0.5

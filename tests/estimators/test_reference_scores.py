@@ -17,8 +17,9 @@ def fit_and_score(name):
     """The peak is of the whole process: the interpreter and the data count too."""
     problem = problems.load(name)
     with peaks(os.getpid()) as seen:
-        model = SVC(multiclass="ovo", memory=BUDGET, **problem.params).fit(problem.X, problem.y)
+        model = SVC(multiclass="ovo", memory="1GB", **problem.params).fit(problem.X, problem.y)
         score = problem.score(model.predict(problem.X_test))
+    assert {worker.budget for worker in model.history_[-1].workers} == {BUDGET}
     return model.converged_, score, len(model.support_), seen[os.getpid()]
 
 
