@@ -263,13 +263,21 @@ def test_autoscalers_that_ask_by_method_or_by_http_see_a_fits_demand():
     def by_method(dask_scheduler):
         return dask_scheduler.adaptive_target(target_duration=5)
 
-    def ask(record):
-        until(lambda: "dsvm" in scheduler.plugins and scheduler.plugins["dsvm"].board.running())
-        with urlopen(f"http://127.0.0.1:{scheduler.http_server.port}/api/v1/adaptive_target") as it:
-            targets.extend([json.load(it)["workers"], client.run_on_scheduler(by_method)])
+    def targets():
+        port = client.cluster.scheduler.http_server.port
+        with urlopen(f"http://127.0.0.1:{port}/api/v1/adaptive_target") as answer:
+            return client.run_on_scheduler(by_method), json.load(answer)["workers"]
 
-    targets, routes = [], {"distributed.scheduler.http.routes": ["distributed.http.scheduler.api"]}
-    with dask.config.set(routes), start(workers=2, **IN_PROCESS) as client:
-        scheduler = client.cluster.scheduler
-        SVC(client=client, callback=ask).fit(X[:300], Y[:300])
-    assert min(targets) >= 2  # between two rounds, Dask alone sees no work
+    routes = {"distributed.scheduler.http.routes": ["distributed.http.scheduler.api"]}
+    with (
+        dask.config.set(routes),
+        start(workers=0, **IN_PROCESS) as client,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        assert targets() == (0, 0)
+        fit = thread.submit(SVC(client=client).fit, X[:300], Y[:300])
+        try:
+            until(lambda: targets() == (1, 1))  # there is no task yet for Dask to judge by
+        finally:
+            client.cluster.scale(1)
+        assert fit.result().converged_
