@@ -2,10 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: help demo test test-slow lint bench clean
+.PHONY: help demo test test-slow lint bench bench-peers bench-workers clean
 
 help:  ## list these commands
-	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1\t\2/p' Makefile | expand -t 18
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1\t\2/p' Makefile | expand -t 21
 
 demo: $(VENV)/.has-plot  ## ingest, train on two workers and predict scikit-learn's digits
 	PATH="$(abspath $(BIN)):$$PATH" sh examples/demo.sh build/demo
@@ -21,8 +21,13 @@ lint: $(VENV)/.has-test  ## ruff on all code, mypy on dsvm/
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(VENV)/.has-bench  ## time dsvm beside its peers; needs DSVM_DATA
+bench: bench-peers $(if $(ARGS),,bench-workers)  ## both of the next two; needs DSVM_DATA
+
+bench-peers: $(VENV)/.has-bench  ## time dsvm beside its peers
 	$(BIN)/python -m tests.benchmarks.speed $(ARGS)
+
+bench-workers: $(VENV)/.has-bench  ## time 1 to 32 workers: a table, and build/scaling.png
+	$(BIN)/python -m tests.benchmarks.scaling $(ARGS)
 
 clean:  ## remove compiled code and the demo's files
 	find dsvm tests -name __pycache__ -prune -exec rm -r {} +

@@ -22,7 +22,9 @@ def _interrupts_arrive():
 
 
 @pytest.fixture
-def many_rounds(monkeypatch):
-    """Else a few thousand rows make one working set, and their fit ends in one round."""
-    monkeypatch.setattr("dsvm.runtime.swap._FIRST", 2000)
-    monkeypatch.setattr("dsvm.runtime.swap._FIRST_LOCAL", 2000)
+def many_rounds():
+    """Else a few thousand rows make one sub-problem, and their fit ends in one round."""
+    from tests.runtime.scripted import planned
+
+    with planned(first_rows=2000):
+        yield

@@ -113,8 +113,8 @@ def load(name):
             return Problem(*split(X, np.where(delay > 15, 1, -1), 25724), dict(C=1, gamma=0.07))
         case "flights100k":
             return load("flights").first(100_000)
-        case "flights100k-nu":  # this nu gives about the support vectors of flights100k
-            return replace(load("flights100k"), params=dict(nu=0.4, gamma=0.07))
+        case "flights100k-nu":  # about the nu of flights100k's optimum
+            return replace(load("flights100k"), params=dict(nu=0.45, gamma=0.07))
         case "delay100k":
             X, delay = flights()
             parts = split(X, scale(delay), 25724)

@@ -49,4 +49,5 @@ def _print_plan(plan: "Plan", as_json: bool) -> None:
         print_table(["memory", "size", "holds"], plan.lines())
         return
     sizes = {name: value for name, value in vars(plan).items() if isinstance(value, int | float)}
-    print_json({**plan.resources._asdict(), **sizes, "resident_share": plan.resident_share})
+    sizes |= {"resident_share": plan.resident_share, "column_bytes": 0}  # a released key
+    print_json({**plan.resources._asdict(), **sizes})

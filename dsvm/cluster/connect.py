@@ -91,12 +91,13 @@ def _start(workers: int | None, memory: int | str | None, dashboard: bool) -> It
     from distributed import Client, LocalCluster
     from distributed.system import MEMORY_LIMIT
 
-    from dsvm.runtime.budget import limit_for, parse_bytes
+    from dsvm.runtime.budget import limit_for, memory_limits, parse_bytes
 
     workers = workers or CPU_COUNT
-    limit = MEMORY_LIMIT // workers
+    total = min([MEMORY_LIMIT, *memory_limits()])  # Dask reads only the topmost cgroup
+    limit = total // workers
     if memory is not None:
-        limit = min(limit_for(parse_bytes(memory)), MEMORY_LIMIT)
+        limit = min(limit_for(parse_bytes(memory)), total)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"Port \d+ is already in use")
         cluster = LocalCluster(

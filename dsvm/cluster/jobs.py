@@ -10,8 +10,8 @@ from typing import Any
 from dsvm.cluster.blas import one_blas_thread
 from dsvm.kernels.threads import usable_cores
 from dsvm.runtime.budget import budget_within, default_memory
-from dsvm.runtime.crew import Crew, Transport
-from dsvm.runtime.local import Local
+from dsvm.runtime.executor import Executor, ThreadExecutor
+from dsvm.runtime.job import Job
 from dsvm.runtime.source import Source
 
 
@@ -36,24 +36,26 @@ def budget_on(client: Any, memory: int | None) -> int | None:
     return min([*budgets, memory] if memory else budgets, default=None)
 
 
-@contextmanager
-def open_crew(source: Source, client: Any = None, memory: int | None = None) -> Iterator[Crew]:
-    transport: Transport
+def executor_on(client: Any, memory: int | None = None, threads: int | None = None) -> Executor:
     if client is not None:
-        from dsvm.cluster.transport import DaskTransport
+        from dsvm.cluster.executor import DaskExecutor
 
-        transport = DaskTransport(client, memory)
-    elif (worker := _own_worker()) is not None:  # a task has one thread, and its share of memory
+        return DaskExecutor(client, memory)
+    if (worker := _own_worker()) is not None:  # a task has one thread, and its share of memory
         limit = worker.memory_manager.memory_limit
         share = budget_within(limit) if limit else default_memory()
-        transport = Local(1, memory or share // worker.state.nthreads)
-    else:
-        transport = Local(usable_cores(), memory or default_memory())
+        return ThreadExecutor(threads or 1, memory or share // worker.state.nthreads)
+    return ThreadExecutor(threads or usable_cores(), memory or default_memory())
+
+
+@contextmanager
+def open_job(source: Source, client: Any = None, memory: int | None = None) -> Iterator[Job]:
+    executor = executor_on(client, memory)
     try:
         with _terminable(), one_blas_thread():
-            yield Crew(source, transport)
+            yield Job(source, executor)
     finally:
-        transport.release()
+        executor.release()
 
 
 def _own_worker() -> Any:
@@ -66,6 +68,8 @@ def _own_worker() -> Any:
 @contextmanager
 def _terminable() -> Iterator[None]:
     def terminate(*_: object) -> None:
+        # SLURM and wrappers send a second one at once, which must not cut the checkpoint short.
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
         raise Terminated
 
     main = threading.current_thread() is threading.main_thread()

@@ -10,13 +10,14 @@ from contextlib import contextmanager, suppress
 from typing import Any
 from weakref import WeakSet
 
-from distributed import Client, span
+from distributed import Client
 
 from dsvm.cluster.dashboard.fits import Heading
 from dsvm.cluster.dashboard.plugin import Monitor
 from dsvm.errors import DsvmError
+from dsvm.runtime.settings import Settings
 from dsvm.runtime.task import Task
-from dsvm.solver.records import Round, Settings
+from dsvm.solver.records import Round
 
 log = logging.getLogger("dsvm")
 
@@ -27,26 +28,33 @@ _refused: WeakSet[Client] = WeakSet()
 
 
 @contextmanager
-def watching(client: Client, task: Task, settings: Settings) -> Iterator[Callable[[Round], None]]:
-    """Marks the tasks as one span, and yields the function that is told of each round."""
-    with span("dsvm fit") as fit:
-        line = _Line(client)
-        heading = Heading(fit, client.id, task.kernel.name, task.width, settings.tol, task.names)
-        line.send("begin", heading=heading)
-        state, reason = "ended", ""
-        try:
-            yield lambda record: line.send("round", fit=fit, record=record)
-        except KeyboardInterrupt:
-            state = "interrupted"
-            raise
-        except BaseException as error:
-            # Only dsvm's own messages are known to hold no credentials.
-            state = "failed"
-            reason = str(error) if isinstance(error, DsvmError) else type(error).__name__
-            raise
-        finally:
-            line.send("end", fit=fit, state=state, reason=reason)
-            line.flush()
+def watching(
+    client: Client, fit: str, job: str, task: Task, settings: Settings
+) -> Iterator[Callable[[Round], None]]:
+    """Yields the function that is told of each round. Workers' news name the `job`."""
+    line = _Line(client)
+    heading = Heading(fit, client.id, task.kernel.name, task.width, settings.tol, task.names, job)
+    line.send("begin", heading=heading)
+    state, reason = "ended", ""
+    try:
+        yield lambda record: line.send("round", fit=fit, record=record)
+    except KeyboardInterrupt:
+        state = "interrupted"
+        raise
+    except BaseException as error:
+        # Only dsvm's own messages are known to hold no credentials.
+        state = "failed"
+        reason = str(error) if isinstance(error, DsvmError) else type(error).__name__
+        raise
+    finally:
+        line.send("end", fit=fit, state=state, reason=reason)
+        line.flush()
+
+
+def introduce(client: Client) -> None:
+    """Installs the plugin, which puts the workers' work on the task stream."""
+    if client not in _installed:
+        _Line(client).send("hello")
 
 
 def ask_for_worker(client: Client) -> None:
@@ -79,7 +87,7 @@ class _Line:
 
     async def _deliver(self) -> None:
         async with self._turn:
-            with suppress(Exception):  # if the scheduler is lost, the transport says so
+            with suppress(Exception):  # if the scheduler is lost, the executor says so
                 if await _install(self._client):
                     while self._waiting:
                         message = json.dumps(self._waiting.popleft(), default=_plain)

@@ -10,17 +10,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dsvm.cluster.jobs import budget_on, open_crew
+from dsvm.cluster.jobs import budget_on, open_job
 from dsvm.estimators.calibration import calibrate, over_rows
 from dsvm.estimators.setup import Setup, check_source, set_up
 from dsvm.kernels.rows import Rows
 from dsvm.model.fitted import Model
 from dsvm.model.parameters import Parameters
 from dsvm.runtime.budget import default_memory
+from dsvm.runtime.fit import solve
 from dsvm.runtime.plan import Plan
-from dsvm.runtime.rounds import solve
+from dsvm.runtime.settings import Settings
 from dsvm.runtime.task import Task
-from dsvm.solver.records import Round, Settings, Solution
+from dsvm.solver.records import Round, Solution
 from dsvm.storage.location import Location
 from dsvm.storage.metadata import to_json
 from dsvm.storage.sources import DataSource
@@ -57,31 +58,31 @@ def train(
     check_source(source, parameters, run.budget)
     deadline = None if run.max_seconds is None else time.monotonic() + run.max_seconds
     settings = Settings(float(parameters.tol), run.max_rounds, deadline, run.callback)
-    with open_crew(source, run.client, run.memory) as crew:
+    with open_job(source, run.client, run.memory) as job:
         unnamed = run.checkpoint is not None and source.identity is None
-        setup = set_up(source, crew.fold, parameters, fingerprint=unnamed, advise=run.advise)
+        setup = set_up(source, job.fold, parameters, fingerprint=unnamed, advise=run.advise)
 
         def solve_stage(task: Task, start: Any, stage: str) -> Solution:
             if run.checkpoint is None:
-                return solve(crew, task, settings, start)
+                return solve(job, task, settings, start)
             from dsvm.storage.checkpoints import Checkpoints
 
             key = {**checkpoint_key(setup), "stage": stage}
-            keeper = Checkpoints(run.checkpoint, key, run.checkpoint_seconds)
-            return solve(crew, task, replace(settings, keeper=keeper), start)
+            checkpointer = Checkpoints(run.checkpoint, key, run.checkpoint_seconds)
+            return solve(job, task, replace(settings, checkpointer=checkpointer), start)
 
         start = None if previous is None else warm_start(previous, setup)
         model = setup.model(solve_stage(setup.task(), start, "model"), run.memory)
         if parameters.probability:
-            model = calibrate(setup, model, crew.fold, solve_stage)
-        return setup.sealed(model, crew.fold)
+            model = calibrate(setup, model, job.fold, solve_stage)
+        return setup.sealed(model, job.fold)
 
 
 def plan(source: DataSource, parameters: Parameters, run: Run) -> Plan:
     """The memory plan of the fit. It takes the survey's pass, and trains nothing."""
     check_source(source, parameters, run.budget)
-    with open_crew(source, run.client, run.memory) as crew:
-        return crew.plan(set_up(source, crew.fold, parameters, advise=run.advise).task())
+    with open_job(source, run.client, run.memory) as job:
+        return job.plan(set_up(source, job.fold, parameters, advise=run.advise).task())
 
 
 def warm_start(previous: Model, setup: Setup) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from dsvm.arrays import Array, Block
-from dsvm.cluster.jobs import open_crew
+from dsvm.cluster.jobs import open_job
 from dsvm.errors import InputError
 from dsvm.estimators.calibration import over_rows
 from dsvm.estimators.labeller import Labeller
@@ -15,7 +15,7 @@ from dsvm.estimators.setup import Setup, check_source, gathered
 from dsvm.estimators.survey import Survey, Surveyor
 from dsvm.model.alignment import check_width
 from dsvm.model.fitted import Model
-from dsvm.runtime.rounds import certify
+from dsvm.runtime.fit import certify
 from dsvm.solver.problem import Batch
 from dsvm.solver.records import Solution
 from dsvm.storage.sources import DataSource
@@ -53,15 +53,15 @@ def verify(
     parameters, tol = model.parameters, tol or model.parameters.tol
     check_source(source, parameters)
     _check_shape(model, source)
-    with open_crew(source, client, memory) as crew:
-        survey = crew.fold(Surveyor(parameters, model.preparation), Survey.merge)
+    with open_job(source, client, memory) as job:
+        survey = job.fold(Surveyor(parameters, model.preparation), Survey.merge)
         _check_classes(model, survey)
         labeller = Labeller(
             model.preparation, model.classes, model.class_weight, parameters.regresses
         )
         setup = Setup(source, parameters, model.kernel, labeller, survey)
         task = setup.task()
-        found = certify(crew, task, over_rows(model, source.shape.rows), tol)
+        found = certify(job, task, over_rows(model, source.shape.rows), tol)
     found = replace(found, rows=None)
     faults = [
         *_wrong_vectors(model, source, memory or model.budget),

@@ -47,11 +47,11 @@ def _centre(kernel: Kernel, rows: Rows) -> Array:
     if not kernel.radial or not len(rows):
         return np.zeros(rows.width)
     sample = rows.sample(32)
-    block = sample.block()
     if not rows.sparse:
-        return block.mean(axis=0, dtype=np.float64)
-    counts = np.bincount(block.indices, minlength=rows.width)
-    totals = np.bincount(block.indices, block.data, rows.width)
+        return sample.block().mean(axis=0, dtype=np.float64)
+    values, columns, _ = sample.entries()
+    counts = np.bincount(columns, minlength=rows.width)
+    totals = np.bincount(columns, values, rows.width)
     return np.where(counts > 0.8 * len(sample), totals / len(sample), 0.0)
 
 
@@ -125,6 +125,8 @@ def pieces(count: int, work_per_row: float, threads: Threads) -> list[slice]:
 
 
 def _strips(rows: Rows) -> list[slice]:
+    if len(rows) * rows.width < STRIP_VALUES:
+        return [slice(0, len(rows))]
     ends = np.cumsum(rows.lengths) // STRIP_VALUES
     cuts = [0, *(np.flatnonzero(np.diff(ends)) + 1).tolist(), len(rows)]
     return [slice(start, stop) for start, stop in pairwise(cuts)]

@@ -124,11 +124,13 @@ class Rows:
             return block.data.nbytes + block.indices.nbytes + block.indptr.nbytes
         return block.nbytes
 
-    @classmethod
-    def join(cls, parts: Sequence["Rows"]) -> "Rows":
+    @staticmethod
+    def join(parts: Sequence["Rows"]) -> "Rows":
+        if len(parts) == 1:
+            return parts[0].copy()
         blocks = [part.block() for part in parts]
         block = sparse.vstack(blocks, "csr") if parts[0].sparse else np.concatenate(blocks)
-        return cls.of(block, np.concatenate([part.ids for part in parts]))
+        return Rows.of(block, np.concatenate([part.ids for part in parts]))
 
     def __len__(self) -> int:
         return len(self.index)
@@ -172,14 +174,17 @@ class Rows:
         """A copy of just these rows, as an ndarray or a CSR array."""
         if not self.sparse:
             return self.flat.values.reshape(-1, self.width).take(self.index, axis=0)
-        starts = np.concatenate([[0], np.cumsum(self.lengths)])
-        values, columns = (
-            np.empty(starts[-1], self.flat.values.dtype),
-            np.empty(starts[-1], np.int32),
-        )
-        copy_rows(self.flat, self.index, values, columns, starts)
+        values, columns, starts = self.entries()
         starts = starts.astype(np.int32 if starts[-1] < 2**31 else np.int64)
         return sparse.csr_array((values, columns, starts), shape=(len(self), self.width))
+
+    def entries(self) -> tuple[Array, Array, Array]:
+        """Of sparse rows: a copy of their values and columns, and where each row starts."""
+        starts = np.concatenate([[0], np.cumsum(self.lengths)])
+        values = np.empty(starts[-1], self.flat.values.dtype)
+        columns = np.empty(starts[-1], np.int32)
+        copy_rows(self.flat, self.index, values, columns, starts)
+        return values, columns, starts
 
     def copy(self) -> "Rows":
         return Rows.of(self.block(), self.ids)

@@ -1,7 +1,6 @@
 """A vector type for compiled code, so that the hot loops keep their sums in registers.
 
-A vector spans several machine registers; LLVM lowers it to whatever the processor has. Numba's
-cache sees only the file that defines a function: after editing this one, run `make clean`.
+A vector spans several machine registers; LLVM lowers it to whatever the processor has.
 """
 
 import math
@@ -201,9 +200,24 @@ def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
     return types.void(array, types.intp, Vector(array.dtype)), codegen
 
 
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start loading a vector into the second cache. It may lie beyond the array."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        byte = ir.IntType(8).as_pointer()
+        first = builder.bitcast(_address(context, builder, signature, args), byte)
+        declared = ir.FunctionType(ir.VoidType(), [byte, _I32, _I32, _I32])
+        function = cgutils.get_or_insert_function(builder.module, declared, "llvm.prefetch.p0")
+        for line in range(0, VECTOR_BYTES, 64):
+            builder.call(function, [builder.gep(first, [_I32(line)]), _I32(0), _I32(2), _I32(1)])
+
+    return types.void(array, types.intp), codegen
+
+
 # Finding a maximum and its place at once: a positive float orders as its bits do, so with the
 # place written over the lowest bits of the score, an integer maximum finds both.
-PLACE_BITS = 12
+PLACE_BITS = 14
 
 
 @intrinsic

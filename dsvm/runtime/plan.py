@@ -1,6 +1,7 @@
 """How a memory budget is spent, worked out before anything is allocated."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,25 +10,44 @@ from dsvm.kernels.functions import Traits
 from dsvm.kernels.products import STRIP_VALUES
 from dsvm.runtime.budget import format_bytes, usable
 from dsvm.runtime.source import Shape
-from dsvm.solver.steps import MOST_ROWS
+from dsvm.solver.operator import Scope
+from dsvm.solver.parallel_step import most_groups
+from dsvm.solver.smo import MOST_ROWS
 
 _CHUNK_BYTES = 32 << 20  # of a streamed chunk: larger ones read no faster
 _CHUNK_ROWS = 1 << 18
-_LEAST_ROWS = 128  # of a core and a working set; a chunk may have a quarter
-_ENTRY_BYTES = 500  # for each row of a working set: candidates, multipliers, steps, messages
-# Shares of the room. Residuals, resident chunks and caches get what these leave.
+_LEAST_ROWS = 128  # of a core and a sub-problem; a chunk may have a quarter
+# For each row of a sub-problem: candidates, multipliers, steps, their effects, and messages.
+_ENTRY_BYTES = 500
+_MEMBER_BYTES, _MEMBER_PROBLEM_BYTES = 200, 48  # for each row of the working set, beside its values
+# Shares of the room. Residuals, the working set, resident chunks and the cache get what they leave.
 _READING, _STORED_CHUNK = 0.2, 0.25  # the larger, if a chunk is then one of the store's own
 _CORES = 0.15
-_WORKING = (0.55, 0.4, 0.25)  # the first, unless another keeps all chunks resident
+_WORKING = (
+    0.55,
+    0.4,
+    0.25,
+)  # for sub-problems: the first, unless another keeps all chunks resident
 _ENTRIES = 0.25  # at most, within the working share
 _MODEL = 0.1  # for support vectors that stay in memory after the fit
-# Of the working share: rows on their way to or from a worker, and rows packed for tiles.
+_MIXING = 0.02  # for the programme of a parallel step
+_MIXING_BYTES = 6 * 8 * 3**2  # for each pair of groups: six matrices, at three prices
+# Of the working share: rows on their way between workers, and rows packed for tiles.
 _PARCELS, _PACKED = 0.2, 0.15
-_PARCEL_COPIES = 6  # on a worker: a message, a report and a reply, and a copy of each
-_PARCELS_AT_ONCE = 5  # the coordinator has room for so many workers'; more get smaller ones
-_DEAL_LOCAL = 4096  # with a local kernel, groups hardly interact and dealing pays from here
-_DEAL_FAR = 12_000  # with any other, only if it brings in more workers
-_MOST_GROUPS = 64  # the programme that mixes their steps grows with the cube
+_PARCEL_COPIES = (
+    12  # a worker's own report and four peers', and a copy of each; one on its way down
+)
+_WORKING_SET = 1 / 3  # of what is left, where not all chunks can be resident
+_FIRST, _FIRST_LOCAL = 8192, 20_000  # see `Scope.first_rows`; a local kernel's rows are cheaper
+_STEP = 4096  # a step's matrix then costs about what its round trips do
+_GROUPS = 4096
+_CORE_ROWS = math.isqrt(MOST_ROWS**2 // 2) + 128  # in float64: room for the largest in float32
+# A worker with fewer rows than this costs a step more than it saves. A few cost next to nothing.
+_SHARD_ROWS, _FEW_WORKERS = 3000, 8
+
+
+def useful_workers(rows: int, problems: int) -> int:
+    return max(_FEW_WORKERS, problems, rows // _SHARD_ROWS)
 
 
 class Resources(NamedTuple):
@@ -52,7 +72,7 @@ class Profile:
 
 @dataclass(frozen=True)
 class Plan:
-    """Sizes are for one worker. The coordinator needs only the working set's share."""
+    """Sizes are for one worker. The coordinator needs only the sub-problems' entries."""
 
     resources: Resources
     profile: Profile
@@ -60,21 +80,23 @@ class Plan:
     chunk_rows: int
     read_ahead: int  # chunks
     problems: int  # that advance together
-    pool_rows: int  # in all working sets together
-    working_rows: int  # in one working set
+    pool_rows: int  # in all sub-problems together
+    working_rows: int  # in one sub-problem
     parcel_rows: int  # in one message
     packed_rows: int  # more are packed anew for each chunk, strip by strip
     model_rows: int  # more support vectors are streamed
-    core_rows: int
-    deal_rows: int  # a larger working set is dealt in groups
+    core_rows: int  # in float64
+    deal_rows: int  # see `Scope.group_rows`
+    first_rows: int
+    step_rows: int
     groups: int
     reading_bytes: int
     tile_bytes: int
     working_bytes: int
     residual_bytes: int  # more go to scratch files
     resident_bytes: int
-    column_bytes: int
-    gram_bytes: int
+    shard_set_bytes: int  # this shard's part of the working set
+    gram_bytes: int  # the kernel cache
 
     @property
     def chunks(self) -> int:
@@ -84,6 +106,34 @@ class Plan:
     def resident_share(self) -> float:
         shard = self.rows / self.resources.workers * resident_row_bytes(self.profile)
         return min(1.0, self.resident_bytes / shard)
+
+    def shard_rows(self, problems: int) -> int:
+        """How many rows of the working set one shard can hold."""
+        return int(self.shard_set_bytes // _member_bytes(self.profile, problems))
+
+    def scope(self, linear: bool, threads: Sequence[int]) -> Scope:
+        """`threads` are those of each worker that the fit has now."""
+        threads = threads or [self.resources.threads] * self.resources.workers
+        shards = min(len(threads), self.chunks)
+        return Scope(
+            rows=self.rows,
+            width=self.profile.width,
+            traits=self.profile.traits,
+            linear=linear,
+            resident=self.resident_share == 1,
+            cached=self.gram_bytes > 0,
+            shards=shards,
+            groups=self.groups if len(threads) == self.resources.workers else self._groups(threads),
+            sub_problem_rows=self.working_rows,
+            core_rows=self.core_rows,
+            working_set_rows=shards * self.shard_rows(self.problems),
+            first_rows=self.first_rows,
+            step_rows=self.step_rows,
+            group_rows=self.deal_rows,
+        )
+
+    def _groups(self, threads: Sequence[int]) -> int:
+        return _groups(sum(threads), self.working_rows, usable(self.resources.budget))
 
     def lines(self) -> list[tuple[str, str, str]]:
         """For people: each use of memory, its size, and what that holds."""
@@ -99,10 +149,15 @@ class Plan:
             ),
             ("tiles", self.tile_bytes, f"kernel matrices of up to {self.core_rows:,} rows"),
             (
-                "working set",
+                "sub-problems",
                 self.working_bytes,
                 f"{self.working_rows:,} rows for each of {self.problems:,} problems at a time, "
                 f"in up to {self.groups} groups",
+            ),
+            (
+                "working set",
+                self.shard_set_bytes,
+                f"{min(self.rows, workers * self.shard_rows(self.problems)):,} rows on all workers",
             ),
             (
                 "residuals",
@@ -112,13 +167,21 @@ class Plan:
                 else "the rest in scratch files",
             ),
             ("resident chunks", self.resident_bytes, f"{self.resident_share:.0%} of the rows"),
-            ("caches", self.column_bytes + self.gram_bytes, "kernel values, at most"),
+            ("cache", self.gram_bytes, "kernel values, at most"),
         ]
         return [(name, format_bytes(size), note) for name, size, note in lines]
 
 
 def resident_row_bytes(profile: Profile) -> float:
     return profile.row_bytes + 56  # labels, numbers and order
+
+
+def _member_bytes(profile: Profile, problems: int) -> float:
+    return profile.row_bytes + _MEMBER_BYTES + problems * _MEMBER_PROBLEM_BYTES
+
+
+def _groups(threads: int, rows: int, room: float) -> int:
+    return max(1, min(threads, most_groups(rows), math.isqrt(int(_MIXING * room / _MIXING_BYTES))))
 
 
 def _residual_row_bytes(problems: int) -> int:
@@ -169,7 +232,7 @@ def make_plan(shape: Shape, profile: Profile, problems: int, resources: Resource
 
 
 def _plan(shape: Shape, profile: Profile, problems: int, resources: Resources) -> Plan | None:
-    """Too small a working set costs many scans, and streaming only makes each one slower."""
+    """Too small a sub-problem costs many scans, and streaming only makes each one slower."""
     plans = [_spend(shape, profile, problems, resources, share) for share in _WORKING]
     for plan in plans:
         if plan and plans[0] and plan.resident_share == 1 and plan.problems == plans[0].problems:
@@ -191,11 +254,11 @@ class _Working(NamedTuple):
 def _working(
     rows: int, profile: Profile, problems: int, resources: Resources, room: float, share: float
 ) -> _Working:
-    """Only the pool grows with the working sets. Their rows travel, and are packed, in pieces."""
+    """Only the pool grows with the sub-problems. Their rows travel, and are packed, in pieces."""
     space, row = share * room, profile.row_bytes + 64
-    parcel = _PARCELS * space / (_PARCEL_COPIES * row)
-    parcel_rows = max(1, min(rows, int(parcel * min(1, _PARCELS_AT_ONCE / resources.workers))))
-    in_parcels = parcel_rows * _PARCEL_COPIES * row
+    copies = min(_PARCEL_COPIES, 2 + 2 * resources.workers)
+    parcel_rows = max(1, min(rows, int(_PARCELS * space / (copies * row))))
+    in_parcels = parcel_rows * copies * row
     packed = profile.packed_bytes
     strips = resources.threads * max(1, STRIP_VALUES / profile.length)
     packed_rows = int(max(strips, _PACKED * space / packed))
@@ -225,7 +288,7 @@ def _spend(
         return None
 
     working = _working(rows, profile, problems, resources, room, share)
-    core_rows = min(MOST_ROWS, rows, math.isqrt(int(_CORES * room / threads / 8)) - 128)
+    core_rows = _core_rows(_CORES * room, rows, threads)
     in_flight = read_ahead * (shape.row_bytes + profile.label_bytes + profile.row_bytes)
     in_flight += profile.row_bytes + 3 * _residual_row_bytes(working.problems) + 300
     least = min(rows, _LEAST_ROWS)
@@ -238,12 +301,21 @@ def _spend(
     shard = -(-rows // chunk // workers) * chunk if rows > chunk else rows
     shard = rows if workers == 1 else min(rows, 2 * max(shard, chunk))  # shards grow after a loss
     reading = int(chunk * in_flight + read_ahead * shape.read_bytes)
-    tiles = int(threads * (panel + 8 * (core_rows + 128) ** 2))
-    left = usable(budget) - reading - tiles - working.working_bytes
+    groups = _groups(workers * threads, working.working_rows, usable(budget))
+    working = working._replace(working_bytes=working.working_bytes + _MIXING_BYTES * groups**2)
+    cores = _core_bytes(core_rows, threads)
+    left = int(usable(budget) - reading - threads * panel - cores - working.working_bytes) - 1
     residuals = min(shard * _residual_row_bytes(working.problems), int(0.7 * left))
     left -= residuals
-    resident = min(int(1.2 * shard * resident_row_bytes(profile)), left)
-    caches = left - resident if profile.traits.dear else 0
+    whole = int(shard * _member_bytes(profile, working.problems))
+    resident = int(1.2 * shard * resident_row_bytes(profile))
+    spare = left - 1.1 * rows / workers * resident_row_bytes(profile)
+    members = min(whole, int(spare / 2 if spare > 0 else _WORKING_SET * left))
+    resident = min(resident, left - members)
+    left -= members + resident
+    # What is still left goes to the cache where values are dear, and else to larger cores.
+    cache = left if profile.traits.dear else 0
+    core_rows = max(core_rows, _core_rows(cores + left - cache, rows, threads))
     return Plan(
         resources=resources,
         profile=profile,
@@ -252,13 +324,23 @@ def _spend(
         read_ahead=read_ahead,
         model_rows=min(working.pool_rows, int(_MODEL * room / profile.row_bytes)),
         core_rows=core_rows,
-        deal_rows=_DEAL_LOCAL if profile.traits.local else _DEAL_FAR if workers > 1 else rows,
-        groups=min(workers * threads, _MOST_GROUPS),
+        deal_rows=_GROUPS,
+        first_rows=_FIRST_LOCAL if profile.traits.local else _FIRST,
+        step_rows=_STEP,
+        groups=groups,
         reading_bytes=reading,
-        tile_bytes=tiles,
+        tile_bytes=int(threads * panel + _core_bytes(core_rows, threads)),
         residual_bytes=residuals,
         resident_bytes=resident,
-        column_bytes=caches // 2,
-        gram_bytes=caches // 2,
+        shard_set_bytes=members,
+        gram_bytes=cache,
         **working._asdict(),
     )
+
+
+def _core_rows(room: float, rows: int, threads: int) -> int:
+    return min(_CORE_ROWS, rows, math.isqrt(int(room / threads / 8)) - 128)
+
+
+def _core_bytes(rows: int, threads: int) -> int:
+    return threads * 8 * (rows + 128) ** 2

@@ -1,144 +1,198 @@
-"""The work that a coordinator asks of its workers, scans and starts apart."""
+"""The work that a coordinator asks of its workers, scans apart."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
-from typing import Any, ClassVar
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from dsvm.arrays import Array
+from dsvm.kernels.cells import cell_order
 from dsvm.kernels.products import Evaluator, Expansion
-from dsvm.kernels.rows import Rows
-from dsvm.runtime.descent import Descent, Order, Outcome
-from dsvm.runtime.shard import Held, Place, read, read_ahead
+from dsvm.runtime.matrix import SubMatrix
+from dsvm.runtime.report import Report, Reporting
+from dsvm.runtime.shard import Place, read, read_ahead
 from dsvm.runtime.source import Chunk
-from dsvm.runtime.worker import Worker
-from dsvm.solver.pool import union
+from dsvm.runtime.worker import Request, Worker
+from dsvm.solver.decomposition import optimise
+from dsvm.solver.ids import Table, union
+from dsvm.solver.problem import LabelledRows
+from dsvm.solver.subproblem import Order, Outcome
 
 
 @dataclass(frozen=True)
-class OverChunks:
-    places: tuple[Place, ...]
-
-    def needs(self) -> Array | None:
-        return None
-
-
-@dataclass(frozen=True)
-class Measure(OverChunks):
+class Measure(Request):
     """A pass over raw chunks: see `source.Fold`."""
 
-    name: ClassVar[str] = "measure"
+    name = "measure"
     measure: Callable[[Chunk], Any]
-    merge: Callable[[Any, Any], Any]
+    combine: Callable[[Any, Any], Any]
 
-    def run(self, worker: Worker) -> Any:
+    def run(self, worker: Worker, share: tuple[Place, ...]) -> Any:
         def load(place: Place) -> Any:
             worker.threads.check()
             assert place.part is not None
             return self.measure(read(place.part, worker.meter))
 
-        results = read_ahead(load, self.places, min(2, worker.threads.count), worker.meter)
-        return reduce(self.merge, (result for _, result in results))
+        results = read_ahead(load, share, min(2, worker.threads.count), worker.meter)
+        return reduce(self.combine, (result for _, result in results))
+
+    def merge(self, worker: Worker, results: list[Any]) -> Any:
+        return reduce(self.combine, results)
 
 
 @dataclass(frozen=True)
-class Visit(OverChunks):
-    """A pass over prepared chunks, which lists what a function makes of each."""
+class Visit(Request):
+    """A pass over prepared chunks: see `Operator.reduce`."""
+
+    name = "start"
+    function: Callable[[LabelledRows], Any]
+    combine: Callable[[Any, Any], Any]
+
+    def run(self, worker: Worker, share: tuple[Place, ...]) -> Any:
+        resident = [worker.shard.resident.get(place.number) for place in share]
+        if None not in resident:
+            return self.merge(worker, worker.threads.map(self.function, resident))  # type: ignore[arg-type]
+
+        def visit(held: LabelledRows) -> Any:
+            worker.threads.check()
+            return self.function(held)
+
+        chunks = worker.shard.chunks(share, worker.meter)
+        return reduce(self.combine, (visit(held) for _, held in chunks))
+
+    def merge(self, worker: Worker, results: list[Any]) -> Any:
+        return reduce(self.combine, results)
+
+
+def sum_rows(table: Table, held: LabelledRows) -> Any:
+    """The chunk's share of w."""
+    ids, coefficients = table.cut(held.within(table.ids))
+    return Expansion(held.rows[ids - held.first], coefficients).normals()
+
+
+class Fetch(Reporting):
+    """Brings rows to the root. A share is the chunks, and the sorted ids that each has."""
+
+    name = "fetch"
+
+    def run(self, worker: Worker, share: list[tuple[Place, Array]]) -> Report:
+        at_hand, wanted = worker.working_set.pool, {place.number: ids for place, ids in share}
+        rows = [at_hand.get(ids) for _, ids in share if at_hand.holds(ids).all()]
+        unread = [place for place, ids in share if not at_hand.holds(ids).all()]
+        for number, held in worker.shard.chunks(unread, worker.meter):
+            worker.threads.check()
+            rows.append(held.rows[wanted[number] - held.first].copy())
+        return Report(rows=rows)
+
+    def room(self, worker: Worker) -> int | None:
+        return None  # the coordinator has made it
+
+
+class Publish(Request):
+    """Nothing to do: the call brings a parcel of the rows that a later one needs."""
+
+    name = "stock"
+
+
+@dataclass(frozen=True)
+class OnRoot(Request):
+    """A function of some rows in the root's pool. The share is their ids."""
 
     name: str
-    function: Callable[[Held], Any]
+    function: Callable[..., Any]
 
-    def run(self, worker: Worker) -> list[Any]:
-        resident = [worker.shard.resident.get(place.number) for place in self.places]
-        if None not in resident:
-            return worker.threads.map(self.function, resident)  # type: ignore[arg-type]
-        results = []
-        for _, held in worker.shard.chunks(self.places, worker.meter):
-            worker.threads.check()
-            results.append(self.function(held))
-        return results
-
-
-def within(held: Held, ids: Array) -> slice:
-    """The stretch of the sorted `ids` that lies in the chunk."""
-    return slice(*np.searchsorted(ids, [held.labels.first, held.labels.first + len(held.rows)]))
-
-
-def pick_rows(ids: Array, held: Held) -> Rows:
-    return held.rows[ids[within(held, ids)] - held.labels.first].copy()
-
-
-def sum_rows(ids: Array, coefficients: Any, held: Held) -> Any:
-    """The chunk's share of w."""
-    here = within(held, ids)
-    return Expansion(held.rows[ids[here] - held.labels.first], coefficients[here]).normals()
+    def run(self, worker: Worker, share: Array) -> Any:
+        return self.function(worker.pool.get(share))
 
 
 @dataclass(frozen=True)
-class Stock:
-    """Nothing to do: its envelope brings a parcel of the rows that a later request needs."""
+class Arrange(Request):
+    name = "partition"
+    ids: Array
+    cell: int
 
-    name: ClassVar[str] = "stock"
+    def run(self, worker: Worker, share: dict[int, int]) -> dict[int, Array]:
+        arrange = partial(cell_order, worker.pool.get(self.ids), self.cell)
+        orders = worker.threads.map(arrange, share.values())
+        return {at: order.astype(np.int32) for at, order in zip(share, orders, strict=True)}
 
-    def needs(self) -> None:
-        return None
 
-    def run(self, worker: Worker) -> None:
-        return None
+class Optimise(Request):
+    name = "optimise"
+
+    def run(self, worker: Worker, share: dict[int, Order]) -> dict[int, Outcome]:
+        matrices, meter = worker.matrices, worker.meter
+        if matrices.cache.most:
+            ids = union(order.rows.ids for order in share.values())
+            with meter.timing("kernel"):
+                meter.entries += matrices.cache.cover(ids, worker.pool, worker.threads)
+
+        def solve(order: Order) -> Outcome:
+            matrix = SubMatrix(matrices, worker.pool.get(order.rows.ids), order, meter)
+            return optimise(order, matrix, worker.threads, partial(meter.timing, "solve"))
+
+        return dict(zip(share, worker.threads.map(solve, share.values()), strict=True))
+
+
+class Moved(NamedTuple):
+    """The rows that the groups of a parallel step have moved, group after group."""
+
+    ids: Array
+    steps: Array  # rows x prices
+    starts: Array  # where each group's rows begin, and the last one's end
 
 
 @dataclass(frozen=True)
-class Optimise:
-    name: ClassVar[str] = "optimise"
-    orders: tuple[Order, ...]
+class Couple(Request):
+    """What the other groups' steps do to each group. The effects stay for `Multiply`.
 
-    def needs(self) -> Array:
-        return union(order.rows.ids for order in self.orders)
+    A share has, for each of its groups, all their ids, and which of those have moved.
+    """
 
-    def run(self, worker: Worker) -> list[Outcome]:
-        shop, pool = worker.shop, worker.pool
-        if shop.cache.most:
-            with worker.meter.timing("kernel"):
-                worker.meter.entries += shop.cache.cover(self.needs(), pool, worker.threads)
-        return worker.threads.map(
-            lambda order: Descent(order, pool.get(order.rows.ids), shop).run(), self.orders
-        )
-
-
-@dataclass(frozen=True)
-class Crossing:
-    """What the other groups' steps do to one group's rows."""
-
-    left: Array
-    right: Array
-    coefficients: Any  # CSR, right x steps
-    dtype: Any
+    name = "cross"
+    serial: int
+    moved: Moved
     negligible: float
 
-    def __len__(self) -> int:
-        return len(self.left)
+    def run(self, worker: Worker, share: dict[int, tuple[Array, Array]]) -> dict[int, Array]:
+        ids, steps, starts = self.moved
+        groups, prices, local = len(starts) - 1, steps.shape[1], worker.matrices.traits.local
+        columns = np.arange(groups * prices, dtype=np.int32).reshape(groups, prices)
+        columns, right = columns.repeat(np.diff(starts), axis=0), worker.pool.get(ids)
 
-    def compute(self, worker: Worker) -> Array:
-        shop, left = worker.shop, worker.pool.get(self.left)
-        expansion = Expansion(worker.pool.get(self.right), self.coefficients)
-        evaluator = Evaluator(
-            shop.kernel, expansion, self.dtype, shop.traits.local, True, self.negligible
-        )
-        values = evaluator(left, worker.threads).astype(self.dtype)
-        worker.meter.entries += evaluator.computed
-        return values
+        def effects(group: int) -> Array:
+            others = np.r_[: starts[group], starts[group + 1] : len(ids)]
+            cuts = np.arange(len(others) + 1, dtype=np.int32) * prices
+            table = sparse.csr_array(
+                (steps[others].ravel(), columns[others].ravel(), cuts),
+                shape=(len(others), groups * prices),
+            )
+            expansion = Expansion(right[others], table)
+            evaluator = Evaluator(
+                worker.matrices.kernel, expansion, steps.dtype, local, True, self.negligible
+            )
+            values = evaluator(worker.pool.get(share[group][0]), worker.threads)
+            worker.meter.entries += evaluator.computed
+            return values
+
+        with worker.meter.timing("kernel"):
+            found = dict(zip(share, worker.threads.map(effects, share), strict=True))
+        worker.effects = self.serial, found
+        return {
+            at: (found[at][:, moved] @ steps[starts[at] : starts[at + 1]].astype(np.float64)).T
+            for at, (_, moved) in share.items()
+        }
 
 
 @dataclass(frozen=True)
-class Cross:
-    name: ClassVar[str] = "cross"
-    crossings: tuple[Crossing, ...]
+class Multiply(Request):
+    name = "mix"
+    serial: int
+    weights: Array
 
-    def needs(self) -> Array:
-        return union(ids for it in self.crossings for ids in (it.left, it.right))
-
-    def run(self, worker: Worker) -> list[Array]:
-        with worker.meter.timing("kernel"):
-            return worker.threads.map(lambda crossing: crossing.compute(worker), self.crossings)
+    def run(self, worker: Worker, share: Any) -> dict[int, Array]:
+        serial, found = worker.effects or (None, {})
+        return {at: self.weights @ it for at, it in found.items() if serial == self.serial}

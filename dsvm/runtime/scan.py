@@ -1,58 +1,101 @@
-"""A scan, on a worker: bring each chunk's sums up to date, then survey its rows."""
+"""On a worker: bring sums up to date and inspect them, over chunks or over the working set."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dsvm.arrays import Array
-from dsvm.runtime.requests import OverChunks, within
-from dsvm.runtime.shard import Held, Sums
-from dsvm.runtime.updating import Change, Updater
+from dsvm.kernels.products import linear_values
+from dsvm.runtime.report import Report, Reporting
+from dsvm.runtime.shard import HeldChunk, Place, Sums
+from dsvm.runtime.updating import Updater
 from dsvm.runtime.worker import Worker
-from dsvm.solver.pool import among
-from dsvm.solver.survey import FIELDS, Findings, Question, Report
+from dsvm.runtime.working_set import Members
+from dsvm.solver.ids import Table, among, union
+from dsvm.solver.problem import Labels
+from dsvm.solver.violators import FIELDS, Findings, Marks, Question, Residuals
+
+_THREAD_ROWS = 20_000  # rows x problems that are worth waking a thread for
+
+
+class Change(NamedTuple):
+    """Takes sums stamped `before` (None: zero, with all rows active) to those stamped `after`."""
+
+    before: int | None
+    after: int
+    table: Table
+    exact: bool  # in float64
+    normals: Any = None  # of a linear kernel: w itself, which needs no sums to be kept
 
 
 @dataclass(frozen=True)
 class Inquiry:
     questions: dict[int, Question]
-    multipliers: dict[int, tuple[Array, Array]]  # ids and values
-    findings: dict[int, Findings]  # blank, with quotas and floors
-    held: Array  # rows that the coordinator has
+    share: float  # of all rows, that one worker has
+    offer: bool  # the root may lack candidates' rows
+    floors: dict[int, Array] | None = None  # see `Findings`
+
+    def blank(self) -> Report:
+        floors = self.floors or {}
+        return Report(
+            {
+                at: Findings.of_share(it, self.share, floors.get(at))
+                for at, it in self.questions.items()
+            }
+        )
+
+
+class Inquiring(Reporting):
+    inquiry: Inquiry | None
+
+    @property
+    def quotas(self) -> Mapping[int, tuple[int, int, int]]:  # type: ignore[override]
+        questions = {} if self.inquiry is None else self.inquiry.questions
+        return {at: question.quotas for at, question in questions.items()}
+
+
+class ScanShare(NamedTuple):
+    places: tuple[Place, ...]
+    multipliers: list[Table]  # for each place, of the problems that are asked about
 
 
 @dataclass(frozen=True)
-class Scan(OverChunks):
+class ScanChunks(Inquiring):
     change: Change
     inquiry: Inquiry | None  # None while more changes are to come
+    scan: int  # the stamp after the last change
+    asked: list[int]
+    carried: int | None  # the stamp of working sets that are as far as this scan will be
 
     @property
-    def name(self) -> str:
+    def name(self) -> str:  # type: ignore[override]
         return "certify" if self.change.exact and self.change.normals is None else "scan"
 
-    def needs(self) -> Array:
-        return self.change.ids
-
-    def run(self, worker: Worker) -> Report:
+    def run(self, worker: Worker, share: ScanShare) -> Report:
         change, shard, inquiry = self.change, worker.shard, self.inquiry
-        blanks = {} if inquiry is None else inquiry.findings
-        report = Report({problem: findings.blank(1) for problem, findings in blanks.items()})
+        report = Report() if inquiry is None else inquiry.blank()
+        worker.working_set.begin(self.scan, self.asked, self.carried)
         places = []
-        for place in self.places:
+        for place in share.places:
             if change.before is None or shard.stamp(place.number) in (change.before, change.after):
                 places.append(place)
             else:
                 report.missed.append(place.number)
-        if change.exact:
-            shard.columns.clear()
-        updater = Updater(change, worker)
+        updater = None
+        if len(change.table.ids):
+            updater = Updater(worker, change.table, shard.task.batch, change.exact)
+        tables = dict(zip((it.number for it in share.places), share.multipliers, strict=False))
         for number, held in shard.chunks(places, worker.meter):
             worker.threads.check()
             with worker.meter.timing("kernel"):
-                sums = updater.update(number, held)
+                sums = self._update(worker, updater, number, held)
+            if not np.isfinite(sums.values.sum()):
+                raise shard.task.kernel.overflow()
             if inquiry is not None:
-                needed = _survey(inquiry, worker, number, held, sums, report)
-                if not change.exact and not shard.columns.get(number) and not needed.all():
+                needed = _inspect_chunk(inquiry, worker, number, held, sums, tables[number], report)
+                if not change.exact and not needed.all():
                     values = sums.values.compress(needed, axis=1)
                     sums = Sums(sums.stamp, sums.active[needed], values, complete=False)
             if change.normals is None:
@@ -60,34 +103,132 @@ class Scan(OverChunks):
         report.prune(shard.plan.parcel_rows)
         return report
 
+    def _update(
+        self, worker: Worker, updater: Updater | None, number: int, held: HeldChunk
+    ) -> Sums:
+        change, shard = self.change, worker.shard
+        if change.normals is not None:
+            order = shard.order(held)
+            values = linear_values(change.normals, held.rows[order], worker.threads)
+            return Sums(change.after, order, values, complete=True)
+        if shard.stamp(number) == change.after:
+            return shard.take(number)
+        if change.before is None:
+            order = shard.order(held)
+            values = np.zeros((len(shard.task.batch), len(order)))
+            sums = Sums(change.after, order, values, complete=True)
+        else:
+            sums = shard.take(number)._replace(stamp=change.after)
+        if updater is None:
+            return sums
+        stale: Any = slice(None)
+        if self.carried is not None and (carried := worker.working_set.carried):
+            ids = held.rows.ids[sums.active]
+            known = among(ids, carried.ids)
+            stale, found = np.flatnonzero(~known), np.searchsorted(carried.ids, ids[known])
+            sums.values[np.ix_(np.array(carried.problems), known)] = carried.sums[:, found]
+        active = sums.active[stale]
+        sums.values[:, stale] += updater(held.rows[active], held.labels.kind[active])
+        return sums
 
-def _survey(
-    inquiry: Inquiry, worker: Worker, number: int, held: Held, sums: Sums, report: Report
+
+def _inspect_chunk(
+    inquiry: Inquiry,
+    worker: Worker,
+    number: int,
+    held: HeldChunk,
+    sums: Sums,
+    multipliers: Table,
+    report: Report,
 ) -> Array:
-    """Add the chunk to the report. Returns which of its active rows must stay so."""
-    batch, labels, problems = worker.shard.task.batch, held.labels, list(inquiry.questions)
+    """Add the chunk to the report and the working set. Returns which active rows must stay so."""
+    problems, columns = list(inquiry.questions), multipliers.values.tocsc()
+    places = multipliers.ids - held.first
 
-    def survey(share: list[int]) -> Array:
-        marks = np.zeros((2, len(sums.active)), bool)
-        beta, scratch = np.zeros(len(held.rows)), np.empty((len(sums.active), FIELDS))
-        for problem in share:
-            ids, values = inquiry.multipliers[problem]
-            here = within(held, ids)
-            places = ids[here] - labels.first
-            beta[places] = values[here]
-            arguments = labels, batch.table(problem), sums.active, sums.values[problem], beta
-            report.findings[problem].survey(
-                *arguments, inquiry.questions[problem], scratch=scratch, marks=marks
+    def beta(line: int, rows: Array) -> Array:
+        whole, cut = np.zeros(len(held.rows)), slice(*columns.indptr[line : line + 2])
+        whole[places[columns.indices[cut]]] = columns.data[cut]
+        return whole[rows]
+
+    rows, labels = held.rows[sums.active], held.labels.take(sums.active)
+    marks = _inspect(
+        inquiry,
+        worker,
+        rows.ids,
+        labels,
+        lambda line: (sums.values[problems[line]], beta(line, sums.active)),
+        report,
+    )
+    report.complete &= sums.complete
+    if worker.working_set.lacks(number):
+        joining = worker.working_set.wanted(marks.urgency)
+        if len(joining):
+            members = Members(
+                rows.ids[joining],
+                marks.urgency[joining],
+                sums.values[np.ix_(np.array(problems), joining)],
+                np.stack([beta(line, sums.active[joining]) for line in range(len(problems))]),
+                *labels.take(joining),
             )
-            beta[places] = 0
+            worker.working_set.admit(number, rows[joining], members)
+    if not inquiry.offer:
+        return marks.active
+    ids = union(findings.ids(prune=False) for findings in report.findings.values())
+    ids = ids[held.within(ids)]
+    most = worker.shard.plan.parcel_rows
+    offered = held.rows[ids[~worker.pool.holds(ids)][:most] - held.first]
+    report.offer(offered if number in worker.shard.resident else offered.copy(), most)
+    return marks.active
+
+
+def _inspect(
+    inquiry: Inquiry, worker: Worker, ids: Array, labels: Labels, state: Any, report: Report
+) -> Marks:
+    """`state(line)` gives the sums and the multipliers of each problem in the inquiry."""
+    batch, asked = worker.shard.task.batch, list(inquiry.questions.items())
+
+    def inspect(lines: range) -> Marks:
+        marks, scratch = Marks.blank(len(ids)), np.empty((len(ids), FIELDS))
+        for line in lines:
+            problem, question = asked[line]
+            rows = Residuals(ids, labels, batch.table(problem), *state(line))
+            report.findings[problem].inspect(rows, question, marks, scratch)
         return marks
 
-    count = min(worker.threads.count, len(problems), 1 + len(problems) * len(sums.active) // 20_000)
-    shares = [problems[at::count] for at in range(count)]
-    needed, picked = np.any(worker.threads.map(survey, shares), axis=0)
-    rows = held.rows[sums.active[picked]]
-    most = worker.shard.plan.parcel_rows
-    rows = rows[~among(rows.ids, inquiry.held)][:most]
-    report.hold(rows if number in worker.shard.resident else rows.copy(), most)
-    report.complete &= sums.complete
-    return needed
+    count = min(worker.threads.count, len(asked), 1 + len(asked) * len(ids) // _THREAD_ROWS)
+    found = worker.threads.map(inspect, [range(at, len(asked), count) for at in range(count)])
+    return Marks(*(np.max(each, axis=0) for each in zip(*found, strict=True)))
+
+
+@dataclass(frozen=True)
+class Select(Inquiring):
+    """The columns of `change` and `beta` are the working set's problems."""
+
+    name = "select"
+    change: Change
+    beta: Array  # problems x changed rows: where they are now
+    inquiry: Inquiry
+
+    def run(self, worker: Worker, share: Any) -> Report:
+        working_set, change, report = worker.working_set, self.change, self.inquiry.blank()
+        if not len(working_set) or working_set.stamp not in (change.before, change.after):
+            return report
+        members, rows = working_set.members, working_set.rows
+        if working_set.stamp == change.before and len(change.table.ids):
+            batch = worker.shard.task.batch[working_set.problems]
+            with worker.meter.timing("kernel"):
+                update = Updater(worker, change.table, batch, change.exact)
+                members.sums[:] += update(rows, members.kind)
+            here, places = working_set.places(change.table.ids)
+            members.beta[:, places] = self.beta[:, here]
+        working_set.stamp = change.after
+        lines = [working_set.problems.index(problem) for problem in self.inquiry.questions]
+
+        def state(line: int) -> tuple[Array, Array]:
+            return members.sums[lines[line]], members.beta[lines[line]]
+
+        _inspect(self.inquiry, worker, members.ids, members.labels, state, report)
+        ids = report.candidates()
+        ids = ids[~worker.pool.holds(ids)][: worker.shard.plan.parcel_rows * self.inquiry.offer]
+        report.rows = [working_set.pool.get(ids)] if len(ids) else []
+        return report

@@ -13,15 +13,13 @@ import numpy as np
 
 from dsvm.arrays import Array
 from dsvm.errors import StorageError
-from dsvm.kernels.caches import Columns
 from dsvm.kernels.cells import cell_order
 from dsvm.kernels.rows import Rows
 from dsvm.runtime.meter import Meter
 from dsvm.runtime.plan import Plan
 from dsvm.runtime.source import Chunk, Part
 from dsvm.runtime.task import Task
-from dsvm.solver.problem import Batch
-from dsvm.solver.survey import Labels
+from dsvm.solver.problem import LabelledRows, Labels
 
 Loaded = TypeVar("Loaded")
 
@@ -61,22 +59,14 @@ def read(part: Part, meter: Meter) -> Chunk:
 
 
 @dataclass
-class Held:
+class HeldChunk(LabelledRows):
     """A chunk in the form that is computed on."""
 
-    rows: Rows
-    labels: Labels
     order: Array | None = None  # its rows that have weight; nearby ones together, if that pays
 
     @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self.rows.flat[:3]) + 56 * len(self.rows)
-
-    def boxes(self, batch: Batch, problem: int, rows: Array) -> tuple[Array, Array]:
-        """`low` and `high` of these rows."""
-        kind, weight = self.labels.kind[rows], self.labels.weight[rows]
-        low, high = (np.where(weight > 0, it[problem, kind], 0) for it in (batch.low, batch.high))
-        return low * weight, high * weight
 
 
 class Sums(NamedTuple):
@@ -85,7 +75,7 @@ class Sums(NamedTuple):
     stamp: int
     active: Array
     values: Array  # problems x active
-    complete: bool  # no row sits out
+    complete: bool  # no row is shrunk
 
     @property
     def nbytes(self) -> int:
@@ -95,14 +85,13 @@ class Sums(NamedTuple):
 class Shard:
     def __init__(self, task: Task, plan: Plan, scratch: str | None) -> None:
         self.task, self.plan, self.scratch = task, plan, scratch
-        self.resident: dict[int, Held] = {}
-        self.columns: dict[int, Columns | None] = {}  # None once a chunk's cache has overflowed
+        self.resident: dict[int, HeldChunk] = {}
         self._sums: dict[int, Sums] = {}
         self._stamps: dict[int, int] = {}  # also of the sums that lie in files
         self._sums_bytes = self._resident_bytes = 0
         self._folder: tempfile.TemporaryDirectory[str] | None = None
 
-    def chunks(self, places: Sequence[Place], meter: Meter) -> Iterator[tuple[int, Held]]:
+    def chunks(self, places: Sequence[Place], meter: Meter) -> Iterator[tuple[int, HeldChunk]]:
         """The chunks in turn. Those that fit stay resident."""
         places = [Place(at, None if at in self.resident else part) for at, part in places]
         for number, held in read_ahead(
@@ -114,29 +103,28 @@ class Shard:
                 self._resident_bytes += held.nbytes
             yield number, held
 
-    def _load(self, place: Place, meter: Meter) -> Held:
+    def _load(self, place: Place, meter: Meter) -> HeldChunk:
         if place.part is None:
             return self.resident[place.number]
         chunk = read(place.part, meter)
         labelled = self.task.label(chunk)
         rows = Rows.of(labelled.X, np.arange(chunk.start, chunk.start + labelled.X.shape[0]))
         labels = Labels(
-            int(chunk.start),
             np.array(labelled.kind, np.int64),
             np.array(labelled.value, np.float64),
             np.array(labelled.weight, np.float64),
         )
-        held = Held(rows.as_form(self.plan.profile.sparse), labels)
+        held = HeldChunk(rows.as_form(self.plan.profile.sparse), labels)
         if place.number not in self._stamps:
             self.order(held)  # here it runs beside the other chunks' work
         return held
 
-    def order(self, held: Held) -> Array:
+    def order(self, held: HeldChunk) -> Array:
         if held.order is None:
             batch = self.task.batch
             takes_part = np.asarray((batch.low < batch.high).any(axis=0))[held.labels.kind]
             order = np.flatnonzero(takes_part & (held.labels.weight > 0))
-            if self.plan.profile.traits.local and self.plan.rows > self.plan.core_rows:
+            if self.plan.profile.traits.local and self.plan.rows > self.plan.deal_rows:
                 order = order[cell_order(held.rows[order], 128)]
             held.order = order
         return held.order
@@ -173,7 +161,6 @@ class Shard:
         """Forget chunks that another worker has taken over."""
         for number in numbers:
             self._forget_sums(number)
-            self.columns.pop(number, None)
             if number in self.resident:
                 self._resident_bytes -= self.resident.pop(number).nbytes
 

@@ -4,12 +4,31 @@ from dataclasses import asdict, dataclass, field, fields
 
 import numpy as np
 
-from dsvm.runtime.scanner import Pass
+from dsvm.runtime.settings import Snapshot
 from dsvm.solver.progress import Progress
-from dsvm.solver.records import Round, Snapshot, WorkerRecord
-from dsvm.solver.survey import Findings, Report
+from dsvm.solver.records import Round, WorkerRecord
+from dsvm.solver.violators import Findings
 
 _FIGURES = [it for it in fields(Progress) if it.name not in ("ids", "beta")]
+
+
+@dataclass
+class Pass:
+    """A scan as far as it has come."""
+
+    findings: dict[int, Findings]
+    exact: bool
+    complete: bool = True  # no row was shrunk
+    done: set[int] = field(default_factory=set)  # chunks
+    whole: bool = True  # false while findings are being added, where an interrupt may land
+
+    def add(self, findings: dict[int, Findings], complete: bool, chunks: set[int]) -> None:
+        self.whole = False
+        for problem, found in findings.items():
+            self.findings[problem].merge(found)
+        self.complete &= complete
+        self.done |= chunks
+        self.whole = True
 
 
 @dataclass
@@ -33,12 +52,12 @@ def pack(state: State) -> Snapshot:
         arrays[figure.name] = np.array([getattr(it, figure.name) for it in started.values()], float)
     described = {"seconds": state.seconds, "history": [asdict(it) for it in state.history]}
     if (scan := state.scan) is not None and scan.whole and scan.done:
-        found = scan.report.findings
+        found = scan.findings
         tables = [findings.prune() for findings in found.values()]
         described["scan"] = {
             "cut": list(state.cut),
             "exact": scan.exact,
-            "complete": scan.report.complete,
+            "complete": scan.complete,
             "problems": list(found),
             "counts": [len(table) for table in tables],
         }
@@ -68,8 +87,9 @@ def unpack(snapshot: Snapshot, count: int) -> State:
             )
             for at, problem in enumerate(scan["problems"])
         }
-        report = Report(found, complete=scan["complete"])
-        state.scan = Pass(report, scan["exact"], set(arrays["scan_chunks"].tolist()))
+        state.scan = Pass(
+            found, scan["exact"], scan["complete"], set(arrays["scan_chunks"].tolist())
+        )
         state.cut = tuple(scan["cut"])
     return state
 

@@ -1,1 +1,1 @@
-"""The optimiser: problems, rounds, working sets, shards and the memory plan."""
+"""The mathematics of a fit. `rounds.py` has the algorithm; `operator.py`, all that it asks for."""

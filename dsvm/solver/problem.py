@@ -6,10 +6,12 @@ A fit is a batch of such problems over the same rows: classes, pairs of classes,
 """
 
 from dataclasses import dataclass, fields, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dsvm.arrays import Array
+from dsvm.kernels.rows import Rows
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,10 @@ class Batch:
     def __len__(self) -> int:
         return len(self.target)
 
-    def __getitem__(self, problems: slice) -> "Batch":
+    def __getitem__(self, problems: Any) -> "Batch":
         tables = {field.name: getattr(self, field.name) for field in fields(self)}
         cut = {name: it[problems] for name, it in tables.items() if isinstance(it, np.ndarray)}
-        return replace(self, **cut)  # type: ignore[arg-type]
+        return replace(self, **cut)
 
     def table(self, problem: int) -> Array:
         """target, low and high of one problem: 3 x kinds."""
@@ -54,3 +56,36 @@ class Batch:
     @property
     def hard(self) -> bool:
         return bool(np.isinf(self.high).any())
+
+
+class Labels(NamedTuple):
+    """What `Batch` needs to know of each row."""
+
+    kind: Array
+    value: Array
+    weight: Array
+
+    def take(self, which: Array) -> "Labels":
+        return Labels(self.kind[which], self.value[which], self.weight[which])
+
+
+@dataclass
+class LabelledRows:
+    """Consecutive rows of the whole set."""
+
+    rows: Rows
+    labels: Labels
+
+    @property
+    def first(self) -> int:
+        return int(self.rows.ids[0])
+
+    def within(self, ids: Array) -> slice:
+        """The stretch of the sorted `ids` that lies here."""
+        return slice(*np.searchsorted(ids, [self.first, self.first + len(self.rows)]))
+
+    def boxes(self, batch: Batch, problem: int, places: Array) -> tuple[Array, Array]:
+        """`low` and `high` of the rows at these places."""
+        kind, _, weight = self.labels.take(places)
+        low, high = (np.where(weight > 0, it[problem, kind], 0) for it in (batch.low, batch.high))
+        return low * weight, high * weight

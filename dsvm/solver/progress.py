@@ -3,29 +3,24 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from dsvm.arrays import Array
-from dsvm.solver import survey
-from dsvm.solver.optimality import Rule, found_epsilon, midpoint, standing
-from dsvm.solver.pool import among, union
+from dsvm.solver.ids import NONE, Table, among
+from dsvm.solver.kkt import Rule
 from dsvm.solver.problem import Batch
-from dsvm.solver.survey import Findings
-from dsvm.solver.working_set import WorkingSet
+from dsvm.solver.subproblem import SubProblem
 
-# A problem has stalled when its gap has not fallen by this factor, in so many two-variable steps
-# (LIBSVM gives up after 1e7 in all) or in so many rounds that gained nothing.
-_HEADWAY = 0.7
+# A problem has stalled when its gap has made no headway in so many steps of SMO (LIBSVM gives up
+# after 1e7 in all), or in so many rounds that gained nothing.
 _PATIENT_STEPS = 20_000_000
-_PATIENT_ROUNDS = 8
+PATIENT_ROUNDS = 8
 
 
 @dataclass(frozen=True)
 class Progress:
-    ids: Array = field(default_factory=lambda: np.empty(0, np.int64))  # sorted
+    ids: Array = field(default_factory=lambda: NONE)  # sorted
     beta: Array = field(default_factory=lambda: np.empty(0))  # none of them zero
     w0: float = 0.0
     epsilon: float = 0.0
@@ -46,7 +41,7 @@ class Progress:
     @property
     def stalled(self) -> bool:
         patience = _PATIENT_STEPS + 1000 * self.free
-        return self.idle_steps > patience or self.idle_rounds > _PATIENT_ROUNDS
+        return self.idle_steps > patience or self.idle_rounds > PATIENT_ROUNDS
 
     def rule(self, batch: Batch, problem: int) -> Rule:
         if batch.budget is None:
@@ -54,61 +49,20 @@ class Progress:
         spare = float(batch.budget[problem] - np.abs(self.beta).sum())
         return Rule(0.0, False, True, spare if spare > 1e-9 * batch.budget[problem] else 0.0)
 
-    def scanned(
-        self, findings: Findings, rule: Rule, complete: bool, rounding: float
-    ) -> "Progress":
-        """After a scan whose kernel values err by `rounding`, which is 0 in float64.
-
-        w0 is the mean of `up` over the free rows; without any, the middle of its interval.
-        """
-        totals, extremes = findings.totals.tolist(), findings.extremes
-        now = standing(extremes, rule)
-        w0, epsilon = now.w0, now.epsilon
-        plus, minus = totals[survey.PLUS], totals[survey.MINUS]
-        if rule.finds_epsilon:
-            upper = totals[survey.PLUS_SUM] / plus if plus else midpoint(*extremes[:2])
-            lower = totals[survey.MINUS_SUM] / minus if minus else midpoint(*extremes[2:])
-            epsilon = found_epsilon(rule, upper, lower)
-            w0 = (upper + lower) / 2 if epsilon else w0
-        if plus + minus and not (rule.finds_epsilon and epsilon):
-            free_sum = totals[survey.PLUS_SUM] + totals[survey.MINUS_SUM]
-            w0 = (free_sum - epsilon * (plus - minus)) / (plus + minus)
-        new = replace(
-            self,
-            w0=float(w0),
-            epsilon=float(epsilon),
-            gap=now.gap,
-            first_gap=now.gap if self.first_gap == math.inf else self.first_gap,
-            certified=complete and not rounding,
-            free=int(plus + minus),
-            violators=int(totals[survey.VIOLATORS]),
-        )
-        if complete:
-            norm, spent = totals[survey.NORM], rule.epsilon * float(np.abs(self.beta).sum())
-            objective = totals[survey.LINEAR] - spent - norm / 2
-            rows, outside = int(totals[survey.ROWS]), int(totals[survey.OUTSIDE])
-            new = replace(new, objective=objective, norm=norm, rows=rows, outside=outside)
-        # Errors of float32 are partly random, and partly a bias that all rows share.
-        doubt = 2 * np.square(self.beta).sum() + np.abs(self.beta).sum()
-        assured = new.objective - rounding * float(doubt)
-        new = replace(new, assured=assured if new.certified else max(assured, self.assured))
-        if now.gap < _HEADWAY * self.best_gap and len(self.ids):
-            new = replace(new, best_gap=now.gap, idle_steps=0, idle_rounds=0)
-        return new
-
-    def moved(self, before: WorkingSet, after: WorkingSet, steps: int) -> "Progress":
+    def moved(self, before: SubProblem, after: SubProblem, steps: int) -> "Progress":
         changed = after.beta != before.beta
-        stay = ~among(self.ids, after.ids[changed])
-        changed &= after.beta != 0
-        ids = np.concatenate([self.ids[stay], after.ids[changed]])
-        order = np.argsort(ids, kind="stable")
+        ids, values = after.ids[changed], after.beta[changed]
+        stay = np.ones(len(self.ids), bool)
+        stay[np.searchsorted(self.ids, ids[among(ids, self.ids)])] = False
+        kept, ids, values = self.ids[stay], ids[values != 0], values[values != 0]
+        places = np.searchsorted(kept, ids)
         gain, now = before.gain(after), after.standing()
         futile = gain <= 1e-15 * abs(self.objective) or steps < 10
         say = min(1.0, len(after) / max(1, self.free))  # a turn's own w0 would bias the next draw
         return replace(
             self,
-            ids=ids[order],
-            beta=np.concatenate([self.beta[stay], after.beta[changed]])[order],
+            ids=np.insert(kept, places, ids),
+            beta=np.insert(self.beta[stay], places, values),
             w0=say * now.w0 + (1 - say) * self.w0,
             epsilon=now.epsilon,
             objective=self.objective + gain,
@@ -118,21 +72,29 @@ class Progress:
             idle_rounds=self.idle_rounds + (futile and gain <= 1e-13 * abs(self.objective)),
         )
 
+    def at(self, ids: Array) -> Array:
+        """The multipliers of these rows."""
+        if not len(self.ids):
+            return np.zeros(len(ids))
+        places = np.searchsorted(self.ids, ids).clip(max=len(self.ids) - 1)
+        return np.where(self.ids[places] == ids, self.beta[places], 0.0)
 
-def as_table(ids: Sequence[Array], values: Sequence[Array]) -> tuple[Array, Any]:
-    """Sparse vectors as their joint sorted ids, and a CSR array of those ids x vectors."""
-    joint, every = union(ids), np.concatenate(ids)
-    starts = np.concatenate([[0], np.cumsum([len(it) for it in ids])])
-    parts = np.concatenate(values), np.searchsorted(joint, every), starts
-    return joint, sparse.csc_array(parts, shape=(len(joint), len(ids))).tocsr()
+
+def multipliers(problems: Sequence[Progress]) -> Table:
+    return Table.of([it.ids for it in problems], [it.beta for it in problems])
 
 
-def difference(new: Progress, old: Progress) -> tuple[Array, Array]:
-    """The ids and values of new.beta - old.beta."""
+def changes(new: Sequence[Progress], old: Sequence[Progress]) -> Table:
+    """new.beta - old.beta of each problem."""
+    return Table.of(*zip(*map(_difference, new, old), strict=True))
+
+
+def _difference(new: Progress, old: Progress) -> tuple[Array, Array]:
     if new.beta is old.beta:
-        return new.ids[:0], new.beta[:0]
-    ids = union([new.ids, old.ids])
-    change = np.zeros(len(ids))
-    change[np.searchsorted(ids, new.ids)] = new.beta
-    change[np.searchsorted(ids, old.ids)] -= old.beta
-    return ids[change != 0], change[change != 0]
+        return NONE, new.beta[:0]
+    ids = np.concatenate([new.ids, old.ids])
+    order = np.argsort(ids, kind="stable")  # of two sorted runs: a merge
+    ids, values = ids[order], np.concatenate([new.beta, -old.beta])[order]
+    firsts = np.flatnonzero(np.diff(ids, prepend=-1))
+    change = np.add.reduceat(values, firsts)
+    return ids[firsts[change != 0]], change[change != 0]

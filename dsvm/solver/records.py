@@ -1,8 +1,7 @@
-"""What a caller gives the round loop, and what it gets back."""
+"""What a fit gives back."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 from dsvm.arrays import Array, Block
 
@@ -44,33 +43,6 @@ class Round:
     workers: tuple[WorkerRecord, ...]
     lost_workers: int  # so far
     checkpoints: int  # so far
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """All that a stopped fit needs to go on: JSON fields and named arrays."""
-
-    fields: dict[str, Any]
-    arrays: dict[str, Array]
-
-
-class Keeper(Protocol):
-    """Where the snapshots of one fit are kept."""
-
-    def load(self) -> Snapshot | None: ...
-
-    def due(self) -> bool: ...
-
-    def save(self, snapshot: Snapshot) -> None: ...
-
-
-@dataclass(frozen=True)
-class Settings:
-    tol: float = 1e-3
-    max_rounds: int | None = None
-    deadline: float | None = None  # on the clock of time.monotonic
-    callback: Callable[[Round], object] | None = None
-    keeper: Keeper | None = None
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from time import monotonic
 from typing import Any
 
 from dsvm.errors import StorageError
-from dsvm.solver.records import Snapshot
+from dsvm.runtime.settings import Snapshot
 from dsvm.storage import lock
 from dsvm.storage.faults import Contested, Damaged
 from dsvm.storage.location import Location
@@ -29,7 +29,7 @@ _READS = 10  # of a checkpoint that other fits keep replacing
 
 
 class Checkpoints:
-    """Meets `solver.records.Keeper`. With `every` = 0, every chance to write one is taken."""
+    """Meets `runtime.settings.Checkpointer`. With `every` = 0, it writes at every chance."""
 
     def __init__(self, folder: Location, key: Mapping[str, Any], every: float) -> None:
         self.folder, self.every = folder, every
@@ -59,7 +59,7 @@ class Checkpoints:
     def due(self) -> bool:
         return monotonic() >= self._next
 
-    def save(self, snapshot: Snapshot) -> Any:
+    def save(self, snapshot: Snapshot) -> bool:
         """True if it was written, else False. A failure never ends the fit."""
         start, written = monotonic(), False
         try:

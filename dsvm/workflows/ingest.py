@@ -4,7 +4,7 @@ import logging
 import os
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
-from dsvm.cluster.side_by_side import Task, computed, side_by_side
+from dsvm.cluster.jobs import executor_on
 from dsvm.errors import ClusterError, InputError
 from dsvm.model.schema import Schema
+from dsvm.runtime.executor import Watch, computed
 from dsvm.storage.arrow import as_pandas
 from dsvm.storage.dataset import Dataset, DatasetWriter
 from dsvm.storage.location import Location
@@ -217,17 +218,23 @@ def _writing(store: Location, append: bool) -> Iterator[DatasetWriter]:
 
 
 def _run(
-    task: Task[Any], items: Sequence[Any], where: "Client | int", progress: Progress | None
+    task: Callable[[Any, Watch], Any],
+    items: Sequence[Any],
+    where: "Client | int",
+    progress: Progress | None,
 ) -> list[Any]:
-    results: list[Any] = []
-
-    def done(result: Any) -> None:
-        results.append(result)
-        if progress:
-            progress(len(results), len(items))
-
-    side_by_side(task, items, where, done)
+    executor = executor_on(None, threads=where) if isinstance(where, int) else executor_on(where)
+    results = []
+    with closing(executor.map(_ingest, items, task)) as done:
+        for result in done:
+            results.append(result)
+            if progress:
+                progress(len(results), len(items))
     return results
+
+
+def _ingest(task: Callable[[Any, Watch], Any], item: Any, watch: Watch) -> Any:
+    return task(item, watch)
 
 
 def _summary(

@@ -1,20 +1,19 @@
 """What Dask costs and gains: fits from Zarr on running clusters of one-thread workers.
 
-    DSVM_DATA=... python -m tests.benchmarks.cluster [overhead] [workers] [growth] [streamed]
+    DSVM_DATA=... python -m tests.benchmarks.cluster [overhead] [streamed]
 
 Every cluster first does a small fit, which loads the code. Times are medians of up to five fits.
 """
 
 import tempfile
-import time
 from contextlib import contextmanager
 from statistics import median
 
 import dsvm
-from tests import clusters, oracle, problems
+from tests import clusters, problems
 from tests.benchmarks.speed import estimator, repeated
 from tests.benchmarks.watch import header, row, run_parts
-from tests.solver.scripted import planned, total
+from tests.runtime.scripted import planned, total
 
 PROBLEMS = "ijcnn1", "a9a", "cadata", "w8a", "shirt20k", "noise50k", "covtype100k", "letter"
 SECONDS = 10
@@ -43,13 +42,7 @@ def timed(problem, client, *data, seconds=SECONDS):
     warm_up(problem, client)
     model = estimator("dsvm", problem).set_params(client=client)
 
-    def fit():
-        before = time.thread_time(), time.process_time()
-        model.fit(*data)
-        model.own_seconds = time.thread_time() - before[0]
-        model.process_seconds = time.process_time() - before[1]
-
-    times, _ = repeated(fit, seconds)
+    times, _ = repeated(lambda: model.fit(*data), seconds)
     assert model.converged_
     return median(times), model
 
@@ -63,52 +56,6 @@ def overhead():
                 shared, model = timed(problem, client, store)
             times = (f"{it:.2f}" for it in (alone, shared, 1.25 * alone + 1))
             row(name, *times, model.n_iter_ + 1)
-
-
-def workers():
-    """The scheduler runs on another thread of the coordinator's process."""
-    shares = "Coordinator's CPU", "With scheduler and client"
-    header("Workers", "Seconds", "Objective", "Scans", *shares, "Tasks a round", "MB a round")
-    with stored("covtype100k") as (problem, store):
-        for count in (1, 2, 16):
-            with running(count) as client:
-                seconds, model = timed(problem, client, store, seconds=2 * SECONDS)
-            own, process = model.own_seconds, model.process_seconds
-            every = process + total(model, "worker_seconds")
-            row(
-                count,
-                f"{seconds:.1f}",
-                f"{model.objective_:.1f}",
-                model.n_iter_ + 1,
-                *(f"{it / every:.1%}" for it in (own, process)),
-                f"{total(model, 'tasks') / model.n_iter_:.0f}",
-                f"{total(model, 'bytes_sent') / model.n_iter_ / 1e6:.0f}",
-            )
-
-
-def growth():
-    answer = "Objective", "Gap", "Accuracy", "Support vectors", "Free"
-    costs = "Scans", "Deals", "Kernel values, 1e9", "MB read", "MB sent", "Coordinator's CPU, s"
-    header("Rows", "Seconds", *answer, *costs)
-    with running(2) as client:
-        for name in ("covtype10k", "covtype100k", "covtype"):
-            with stored(name) as (problem, store):
-                seconds, model = timed(problem, client, store)
-            found = oracle.certificate(model, problem.X, problem.y)
-            row(
-                f"{len(problem.y):,}",
-                f"{seconds:.1f}",
-                f"{found.objective:.1f}",
-                f"{found.gap:.4f}",
-                f"{problem.score(model.predict(problem.X_test)):.4f}",
-                f"{len(model.support_):,}",
-                f"{model.history_[-1].free:,}",
-                model.n_iter_ + 1,
-                total(model, "deals"),
-                f"{total(model, 'entries') / 1e9:.1f}",
-                *(f"{total(model, it) / 1e6:.0f}" for it in ("bytes_read", "bytes_sent")),
-                f"{model.own_seconds:.2f}",
-            )
 
 
 def streamed():
@@ -128,4 +75,4 @@ def streamed():
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, overhead, workers, growth, streamed)
+    run_parts(__doc__, overhead, streamed)

@@ -10,7 +10,7 @@ import numpy as np
 
 import dsvm
 from tests import oracle
-from tests.solver.scripted import rings
+from tests.runtime.scripted import rings
 
 FAULTS = ("kill one", "kill all", "retire one", "kill coordinator")
 WORKERS = 2

@@ -1,6 +1,5 @@
 """Real worker processes, schedulers and signals."""
 
-import gc
 import json
 import os
 import signal
@@ -19,13 +18,12 @@ from threadpoolctl import threadpool_info
 
 import dsvm
 from dsvm.cluster import remote
-from dsvm.cluster.transport import DaskTransport
-from dsvm.runtime.crew import Crew
+from dsvm.runtime.job import Job
 from tests.cluster import faults
 from tests.clusters import start
 from tests.deploy.sandbox import until
+from tests.runtime.scripted import assert_optimal, planned, rings, total
 from tests.s3 import s3, s3_server  # noqa: F401
-from tests.solver.scripted import assert_optimal, planned, rings, total
 
 X, y = rings(12_000, noise=1.0)
 OPTIONS = {"C": 10, "gamma": 0.5}
@@ -80,7 +78,7 @@ def test_a_paused_worker_is_worked_around(doomed, store):
 
 @pytest.mark.slow
 def test_a_frozen_worker_is_given_up(doomed, store, monkeypatch):
-    monkeypatch.setattr("dsvm.cluster.transport.SILENCE_SECONDS", 4.0)
+    monkeypatch.setattr("dsvm.cluster.executor.SILENCE_SECONDS", 4.0)
     pid = min(faults.worker_ids(doomed).values())
     freeze = after_round(1, lambda: os.kill(pid, signal.SIGSTOP))
     try:
@@ -141,14 +139,14 @@ def test_a_worker_with_another_version_is_named(client, store):
 
 def test_a_store_that_workers_cannot_see_is_named_with_the_worker(client, tmp_path):
     dsvm.ingest(X, tmp_path / "local.zarr", target=y)
-    fold = Crew.fold
+    fold = Job.fold
 
     def hide_then_fold(*arguments):
         (tmp_path / "local.zarr").rename(tmp_path / "elsewhere")
         return fold(*arguments)
 
     with (
-        mock.patch.object(Crew, "fold", hide_then_fold),
+        mock.patch.object(Job, "fold", hide_then_fold),
         pytest.raises(dsvm.StorageError, match=r"worker tcp://.*local\.zarr"),
     ):
         dsvm.SVC(client=client).fit(tmp_path / "local.zarr")
@@ -220,16 +218,44 @@ def test_a_fit_on_object_storage_outlasts_an_outage_and_tells_no_secret(client, 
     assert s3.options["secret"] not in json.dumps(seen, default=repr)
 
 
-def test_giving_up_on_a_result_that_was_lost_on_its_way_logs_nothing(client, caplog):
-    transport, future = DaskTransport(client, None), client.submit(bytes, 3, pure=False)
-    future.result()
-    missing = mock.AsyncMock(return_value={"status": "error", "keys": [future.key]})
-    with mock.patch.multiple(client, _gather_remote=missing, _send_to_scheduler=mock.Mock()):
-        result = transport._start(lambda: transport._fetch(future))
-        time.sleep(0.3)
-        assert (missing.call_count, future.status) == (1, "pending")
-    client._gather_keys = client._gather_future = None  # as the real `_gather_remote` leaves them
-    assert result.cancel()
-    time.sleep(0.3)
-    gc.collect()
-    assert not [it for it in caplog.records if it.levelname != "INFO"]
+def test_a_fit_keeps_a_scheduler_from_closing_as_idle(store):
+    with start(workers=1, processes=False, protocol="tcp://") as client:
+        scheduler = client.cluster.scheduler
+        before = scheduler.transition_counter
+        dsvm.SVC(client=client, **OPTIONS).fit(store)
+        assert scheduler.transition_counter > before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_real_worker_may_fail_while_it_relays_and_holds_part_of_the_working_set(
+    store, fault, monkeypatch
+):
+    """The second of six workers passes calls on to the sixth. It fails within such a call."""
+    monkeypatch.setattr("dsvm.cluster.executor.SILENCE_SECONDS", 6.0)
+
+    def arm(dask_worker):
+        rpc = dask_worker.rpc
+
+        class Failing:
+            def __call__(self, address):
+                if any(len(it.worker.working_set) for it in remote._jobs.values()):
+                    os.kill(os.getpid(), fault)
+                return rpc(address)
+
+            def __getattr__(self, name):
+                return getattr(rpc, name)
+
+        dask_worker.rpc = Failing()
+        return os.getpid()
+
+    with start(workers=6) as client, planned(step_rows=500, first_rows=500):
+        armed, relay = {}, sorted(client.nthreads())[1]
+        strike = after_round(1, lambda: armed.update(client.run(arm, workers=[relay])))
+        try:
+            model = dsvm.SVC(client=client, callback=strike, **OPTIONS).fit(store)
+        finally:
+            if fault == signal.SIGSTOP:
+                os.kill(armed[relay], signal.SIGKILL)
+    assert model.history_[-1].lost_workers == 1
+    assert_optimal(model, X, y)

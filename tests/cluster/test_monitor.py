@@ -13,7 +13,8 @@ from urllib.request import urlopen
 import dask
 import numpy as np
 import pytest
-from distributed import Client
+from dask.utils import key_split
+from distributed import Client, get_task_stream
 from prometheus_client.parser import text_string_to_metric_families
 from sklearn.exceptions import ConvergenceWarning
 
@@ -111,9 +112,10 @@ def test_metrics_agree_with_the_model(foreign):
 
 def test_tasks_span_and_fine_metrics_are_named(foreign, tmp_path):
     ingest(X, tmp_path / "train.zarr", target=Y)
-    SVC(client=foreign).fit(tmp_path / "train.zarr").predict(tmp_path / "train.zarr")
-    names = foreign.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.task_prefixes))
-    assert {"measure", "dsvm-predict"} <= set(names)
+    with get_task_stream(foreign) as stream:
+        SVC(client=foreign).fit(tmp_path / "train.zarr").predict(tmp_path / "train.zarr")
+    names = {key_split(it["key"]) for it in stream.data}
+    assert {"measure", "scan", "optimise", "certify", "dsvm-predict"} <= names
 
     def activities(dask_scheduler):
         span = dask_scheduler.extensions["spans"].spans_search_by_name["dsvm fit",][-1]
@@ -176,12 +178,9 @@ def test_a_long_task_is_shown_while_no_round_ends(foreign, tmp_path):
     gate = tmp_path / "gate"
 
     def kernel(A, B):
-        import distributed
+        from distributed.utils import thread_state
 
-        try:
-            task = distributed.get_worker().get_current_task()
-        except (ValueError, AttributeError):
-            task = ""
+        task = getattr(thread_state, "key", "")
         while task.startswith("optimise") and not gate.exists():
             time.sleep(0.05)
         return A @ B.T

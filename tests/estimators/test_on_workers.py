@@ -18,7 +18,7 @@ from sklearn.model_selection import GridSearchCV
 
 import dsvm
 from dsvm import SVC, InputError, StorageError
-from dsvm.cluster import prediction
+from dsvm.cluster import prediction, tasks
 from dsvm.cluster.prediction import map_chunks
 from dsvm.estimators.verification import verify
 from dsvm.storage.sources import open_source
@@ -92,7 +92,7 @@ def test_the_model_travels_once_to_each_worker_and_leaves_with_the_job(model, cl
 
     def models_kept():
         gc.collect()
-        return len(prediction._KEPT)
+        return len(tasks._KEPT)
 
     copies = []
     for copy in map_chunks(copy_used, model.model_.using(SMALL), open_source(X), client):

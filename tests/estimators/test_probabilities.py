@@ -16,7 +16,7 @@ from dsvm.estimators import calibration, training
 from dsvm.estimators.folds import Folds
 from dsvm.estimators.setup import set_up
 from dsvm.model.parameters import Parameters
-from dsvm.runtime.rounds import solve
+from dsvm.runtime.fit import solve
 from dsvm.storage.sources import open_source
 from tests.estimators.helpers import blobs, fold_over
 
@@ -80,8 +80,8 @@ def test_rows_sum_to_one_and_the_model_is_unchanged(estimator, multiclass, form)
 
 
 def test_a_calibration_that_is_cut_short_is_not_passed_off_as_converged(monkeypatch):
-    def late_for_the_folds(crew, task, settings, start):
-        return solve(crew, task, replace(settings, deadline=None if start is None else 0.0), start)
+    def late_for_the_folds(job, task, settings, start):
+        return solve(job, task, replace(settings, deadline=None if start is None else 0.0), start)
 
     monkeypatch.setattr(training, "solve", late_for_the_folds)
     with pytest.warns(ConvergenceWarning, match="calibration of its probabilities did not"):

@@ -7,13 +7,13 @@ import pytest
 from scipy import sparse
 from sklearn.metrics.pairwise import pairwise_kernels
 
-from dsvm.kernels.caches import Columns, Gram
+from dsvm.kernels.cache import KernelCache
 from dsvm.kernels.cells import cell_order
 from dsvm.kernels.functions import COMPILED, Kernel
 from dsvm.kernels.products import SKIPPED, Evaluator, Expansion, linear_values, matrix
 from dsvm.kernels.rows import Rows
 from dsvm.kernels.threads import Threads
-from dsvm.solver.pool import Pool
+from dsvm.runtime.pool import Pool
 
 THREADS = Threads(2)
 TOLERANCE = {np.float32: 3e-5, np.float64: 1e-12}
@@ -97,23 +97,21 @@ def test_a_cell_order_is_a_permutation_even_of_equal_rows_and_outliers(X):
     assert sorted(cell_order(Rows.of(X), 8)) == list(range(500))
 
 
-def test_cached_columns_give_the_plain_sums():
-    X, kernel, columns = block(300, 10), Kernel("rbf", 0.1), Columns()
-    rows = Rows.of(X)
-    for chosen, new in (slice(0, 50), 50), (slice(30, 90), 40), (slice(10, 80), 0):
-        expansion = Expansion.single(rows[chosen], X[chosen, 0])
-        assert len(columns.missing(expansion.rows)) == new
-        columns.add(kernel, rows, columns.missing(expansion.rows), THREADS)
-        found = np.zeros((1, 300))
-        columns.add_to(found, expansion, THREADS)
-        expected = reference(kernel, X, X[chosen]) @ X[chosen, 0]
-        np.testing.assert_allclose(found[0], expected, atol=1e-5)
+def test_the_cache_gives_the_plain_sums_of_rows_that_it_holds():
+    X, kernel, pool = block(300, 10), Kernel("rbf", 0.1), Pool(300)
+    pool.add(rows := Rows.of(X))
+    cache = KernelCache(kernel, 10**7)
+    cache.cover(np.arange(20, 200), pool, THREADS)
+    found = cache.values_of(Expansion.single(rows[30:90], X[30:90, 0]), THREADS)
+    expected = reference(kernel, X[cache.ids], X[30:90]) @ X[30:90, 0]
+    np.testing.assert_allclose(found[0], expected, atol=1e-5)
+    assert cache.values_of(Expansion.single(rows[10:90], X[10:90, 0]), THREADS) is None
 
 
 def test_a_cached_matrix_stays_right_as_it_grows_and_evicts():
     X, kernel, pool = block(3000, 5), Kernel("rbf", 0.1), Pool(3000)
     pool.add(Rows.of(X))
-    cache = Gram(kernel, 8 * 2000**2)
+    cache = KernelCache(kernel, 8 * 2000**2)
     for ids in np.arange(100), np.arange(50, 1500), np.arange(1200, 3000):
         assert cache.cover(ids, pool, THREADS)
         assert set(ids) <= set(cache.ids)

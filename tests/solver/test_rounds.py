@@ -1,140 +1,69 @@
-"""Random problems give the optimum however they are cut up."""
+"""The whole algorithm on a dense matrix, against LIBSVM."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import sklearn.svm
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from scipy import optimize, sparse
 
-import dsvm
-from tests import oracle
-from tests.estimators.helpers import blobs, data_for, dense, gram, objective, values
-from tests.solver.scripted import Scripted, assert_optimal, planned, rings, total
+from dsvm.solver import rounds
+from dsvm.solver.problem import Batch
+from tests.solver.dense import DenseOperator, true_gap, two_classes
 
-pytestmark = pytest.mark.usefixtures("many_rounds")
-
-SEEDED = settings(
-    derandomize=True, deadline=None, database=None, max_examples=8, phases=["generate"]
-)
+WAYS = {
+    "whole": ({}, "optimise"),
+    "in steps": ({"step_rows": 100}, "select"),
+    "in turns": ({"sub_problem_rows": 100, "step_rows": 50}, "select"),
+    "in groups": ({"local": True, "groups": 4, "group_rows": 100}, "couple"),
+}
 
 
-@pytest.mark.parametrize("kernel", ["linear", "poly", "rbf"])
-@pytest.mark.parametrize("name", ["SVC", "SVR", "NuSVC", "NuSVR", "OneClassSVM"])
-@SEEDED
-@given(
-    seed=st.integers(0, 999),
-    rows=st.integers(40, 260),
-    chunk_rows=st.integers(17, 300),
-    workers=st.integers(1, 4),
-    working_rows=st.sampled_from([48, 300]),
-    by_label=st.booleans(),
-    form=st.sampled_from([np.array, sparse.csr_matrix]),
-)
-def test_any_cut_agrees_with_libsvm(
-    name, kernel, seed, rows, chunk_rows, workers, working_rows, by_label, form
-):
-    X, y = data_for(name, rows, seed=seed)
-    order = np.argsort(y) if by_label else np.arange(rows)
-    X, y = X[order] + 2 * (name == "OneClassSVM"), y[order]
-    options = {"kernel": kernel, "gamma": 0.2, "coef0": 1, "degree": 2, "tol": 1e-5}
-    options |= {"nu": 0.85} if name == "NuSVC" else {}
-    fields = {"chunk_rows": chunk_rows, "working_rows": min(rows, working_rows)}
-    with planned(Scripted(workers), deal_rows=24, groups=3, **fields):
-        model = getattr(dsvm, name)(**options).fit(form(X), y)
-    peer = getattr(sklearn.svm, name)(**options).fit(X, y)
-    assert model.converged_
-    target = {"SVC": 2.0 * y - 1, "SVR": y, "NuSVR": y}.get(name, np.zeros(rows))
-    found, expected = (objective(it, X, target) for it in (model, peer))
-    if name == "NuSVC":  # its multipliers are divided by rho, which need not be unique
-        found /= np.abs(dense(model.dual_coef_)).sum() ** 2
-        expected /= np.abs(peer.dual_coef_).sum() ** 2
-    assert found == pytest.approx(expected, rel=1e-5)
-    ours, theirs = values(model, X), values(peer, X)
-    share = np.abs(peer.dual_coef_) / np.abs(peer.dual_coef_).max()
-    free = peer.dual_coef_[(share > 0.01) & (share < 0.99)]
-    if len(set(np.sign(free))) > name.startswith("Nu"):  # else w0 has an interval
-        np.testing.assert_allclose(ours, theirs, atol=5e-3 * max(1, np.abs(theirs).max()))
-    if name in ("SVC", "SVR"):
-        assert total(model, "deals")
-        assert_optimal(model, X, y)
+def solved(operator, tol=1e-4):
+    problems, objectives = rounds.start(operator, tol), []
+    for _ in rounds.Rounds(operator, problems, tol).run():
+        objectives.append(problems[0].objective)
+    assert problems[0].certified
+    assert np.all(np.diff(objectives) > -1e-6 * abs(objectives[-1]))
+    return problems[0], problems[0].at(np.arange(len(operator.K)))
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_generic_qp_solver_finds_the_same_objective(seed):
-    X, y = blobs(40, seed=seed)
-    t, weight = 2.0 * y - 1, np.random.default_rng(seed).uniform(0.5, 2, 40)
-    with planned(Scripted(2), chunk_rows=9, deal_rows=8, groups=2):
-        model = dsvm.SVC(C=3, gamma=0.3, tol=1e-6).fit(X, y, weight)
-    Q = gram(model, X) * np.outer(t, t)
-    found = optimize.minimize(
-        lambda a: (a @ Q @ a / 2 - a.sum(), Q @ a - 1),
-        np.zeros(40),
-        jac=True,
-        method="SLSQP",
-        bounds=optimize.Bounds(0, 3 * weight),
-        constraints=optimize.LinearConstraint(t, 0, 0),
-        options={"ftol": 1e-12, "maxiter": 1000},
-    )
-    assert model.objective_ == pytest.approx(-found.fun, rel=1e-7)
+@pytest.mark.parametrize("way", WAYS)
+def test_every_way_reaches_libsvms_optimum(way):
+    sizes, call = WAYS[way]
+    operator, t = two_classes(2200, gamma=8, first_rows=300, **sizes)
+    progress, beta = solved(operator)
+    peer = sklearn.svm.SVC(C=10, kernel="precomputed", tol=1e-5).fit(operator.K, t)
+    a, K = peer.dual_coef_[0], operator.K[np.ix_(peer.support_, peer.support_)]
+    assert progress.objective == pytest.approx(np.abs(a).sum() - a @ K @ a / 2, rel=1e-6)
+    assert progress.w0 == pytest.approx(peer.intercept_[0], abs=1e-3)
+    assert true_gap(operator.K, t, beta) <= progress.gap <= 1e-4
+    assert call in operator.calls
+    assert operator.calls[-1] == "certify"
 
 
-def test_the_oracle_sees_a_model_that_is_not_optimal():
-    X, y = rings(300)
-    assert oracle.certificate(sklearn.svm.SVC(gamma=1, tol=0.5).fit(X, y), X, y).gap > 0.1
-    assert oracle.certificate(sklearn.svm.SVC(gamma=1).fit(X, y), X, y).gap < 1.1e-3
+@pytest.mark.parametrize("way", ["in steps", "in groups"])
+def test_nu_regression_reaches_libsvms_optimum(way):
+    (base, _), (sizes, call) = two_classes(2200, gamma=8), WAYS[way]
+    y = np.sin(2 * base.X[:, 0]) + np.random.default_rng(0).normal(0, 0.3, 2200)
+    one = np.ones((1, 1))
+    batch = Batch(0 * one, -one, one, np.zeros(1), budget=np.array([0.3 * 2200]))
+    operator = DenseOperator(base.X, base.K, batch, np.zeros(2200), y, first_rows=300, **sizes)
+    _, beta = solved(operator)
+    peer = sklearn.svm.NuSVR(nu=0.3, kernel="precomputed", tol=1e-5).fit(base.K, y)
+    np.testing.assert_allclose(base.K @ beta + peer.intercept_, peer.predict(base.K), atol=2e-3)
+    assert np.abs(beta).sum() == pytest.approx(0.3 * 2200)
+    assert call in operator.calls
 
 
-@pytest.mark.parametrize(
-    ("options", "groups", "positives"),
-    [
-        ({"gamma": 1e-4, "C": 100}, 6, None),
-        ({"gamma": 0.5, "C": 0.01}, 6, None),
-        ({"gamma": 0.5, "C": 1e4}, 6, None),
-        ({"gamma": 0.5, "C": 10}, 6, 3),
-        ({"gamma": 0.5, "C": 10}, 100, None),
-        ({"gamma": 40, "C": 10}, 6, None),
-    ],
-    ids=["tiny gamma", "tiny C", "huge C", "0.1% positives", "100 groups", "local kernel"],
-)
-def test_hard_problems_converge_when_dealt(options, groups, positives):
-    X, y = rings(3000, columns=2)
-    y = y if positives is None else np.arange(3000) < positives
-    with planned(Scripted(3), deal_rows=20, groups=groups, core_rows=200):
-        model = dsvm.SVC(**options).fit(X, y)
-    assert total(model, "deals")
-    assert_optimal(model, X, y)
-
-
-def test_a_working_set_may_be_nearly_all_free_rows():
-    random = np.random.default_rng(0)
-    X, y = random.normal(size=(2400, 300)), random.integers(0, 2, 2400)
-    model = dsvm.SVC(C=10, gamma=0.02).fit(X, y)
-    assert model.history_[-1].free == 2400
-    assert_optimal(model, X, y)
-
-
-def test_groups_of_one_class_converge():
-    X, y = blobs(3000)
-    with planned(Scripted(2), deal_rows=20, groups=8, core_rows=200):
-        model = dsvm.SVC(gamma=0.5).fit(X + 30 * y[:, None], y)
-    assert total(model, "deals")
-    assert_optimal(model, X + 30 * y[:, None], y)
-
-
-def test_a_dealt_hard_margin_is_found_or_refused():
-    X, y = rings(2500, columns=2, noise=0)
-    keep = np.abs(np.square(X).sum(axis=1) - 1.4) > 0.1
-    with planned(Scripted(2), deal_rows=20, groups=4):
-        assert_optimal(dsvm.SVC(C=np.inf, gamma=1).fit(X[keep], y[keep]), X[keep], y[keep])
-        with pytest.raises(dsvm.InputError, match="not separable"):
-            dsvm.SVC(C=np.inf, kernel="linear").fit(X, y)
-
-
-def test_classes_in_several_batches_give_the_same_model():
-    X, y = blobs(600, classes=5)
-    whole = dsvm.SVC(gamma=0.3, tol=1e-6).fit(X, y)
-    with planned(Scripted(2), problems=2, chunk_rows=100):
-        batched = dsvm.SVC(gamma=0.3, tol=1e-6).fit(X, y)
-    np.testing.assert_allclose(batched.decision_function(X), whole.decision_function(X), atol=1e-4)
-    assert batched.history_[0].gaps[-1] is None
+@pytest.mark.parametrize("way", ["in steps", "in groups"])
+def test_nu_classification_keeps_the_sum_of_each_class(way):
+    sizes, call = WAYS[way]
+    operator, t = two_classes(2200, gamma=8, C=1.0, first_rows=300, **sizes)
+    fill = 0.15 * 2200 / np.array([[np.sum(t > 0), np.sum(t < 0)]])
+    operator.batch = replace(operator.batch, target=np.zeros((1, 2)), fill=fill, sided=True)
+    progress, beta = solved(operator)
+    peer = sklearn.svm.NuSVC(nu=0.3, kernel="precomputed", tol=1e-5).fit(operator.K, t)
+    found = (operator.K @ beta + progress.w0) / -progress.epsilon
+    np.testing.assert_allclose(found, peer.decision_function(operator.K), atol=2e-3)
+    np.testing.assert_allclose([beta[t > 0].sum(), -beta[t < 0].sum()], 0.15 * 2200)
+    assert call in operator.calls

@@ -8,11 +8,11 @@ import pytest
 from sklearn.model_selection import GridSearchCV
 
 import dsvm
-from dsvm.solver.records import Snapshot
+from dsvm.runtime.settings import Snapshot
 from dsvm.storage.checkpoints import Checkpoints
 from dsvm.storage.location import Location
+from tests.runtime.scripted import rings
 from tests.s3 import s3, s3_server  # noqa: F401
-from tests.solver.scripted import rings
 from tests.storage.test_writers import everywhere, place  # noqa: F401
 
 # ruff: noqa: F811

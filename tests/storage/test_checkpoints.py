@@ -13,7 +13,7 @@ from dsvm.runtime import snapshots
 from dsvm.storage.checkpoints import Checkpoints
 from dsvm.storage.location import Location
 from tests.estimators.helpers import blobs
-from tests.solver.scripted import Scripted, assert_optimal, planned, rings
+from tests.runtime.scripted import Scripted, assert_optimal, planned, rings
 
 ROOT = Path(__file__).parents[2]
 X, y = rings(9000, noise=1.0)
@@ -35,7 +35,7 @@ def test_a_kill_within_a_write_leaves_the_checkpoint_before(tmp_path):
     script = f"""
 import os, dsvm
 from dsvm.storage.manifest import Writer
-from tests.solver.scripted import rings
+from tests.runtime.scripted import rings
 def arm(record):
     if record.number == 3:
         Writer.commit = lambda *_: os.kill(os.getpid(), 9)
@@ -72,10 +72,10 @@ def test_another_fits_checkpoint_is_described_and_left_alone(tmp_path, caplog):
 
 
 def test_a_fit_finishes_though_no_job_lasts_one_scan(tmp_path, monkeypatch):
-    monkeypatch.setattr("dsvm.runtime.crew.TASK_SECONDS", 0)  # a task for each of the 6 chunks
+    monkeypatch.setattr("dsvm.runtime.job.TASK_SECONDS", 0)  # a task for each of the 6 chunks
     tasks = Counter()
 
-    def stop(transport, worker, envelope):
+    def stop(executor, worker, envelope, post, rows):
         tasks["scans"] += envelope.request.name in ("scan", "certify")
         if tasks["scans"] > 4:
             tasks["scans"], tasks["jobs"] = 0, tasks["jobs"] + 1

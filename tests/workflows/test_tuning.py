@@ -9,7 +9,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler
 
-from dsvm.cluster.jobs import open_crew
+from dsvm.cluster.jobs import open_job
 from dsvm.estimators.folds import Folds
 from dsvm.estimators.setup import set_up
 from dsvm.estimators.training import Run
@@ -50,8 +50,8 @@ def test_each_fold_scores_as_in_scikit_learn_with_nothing_learnt_from_its_own_ro
     source, parameters = open_source(X, y), replace(parameters, tol=1e-7)
     grid = Search({"C": [0.5, 8], "gamma": [0.7]}, metric)
     findings, _ = tune(source, parameters, Run(), grid)
-    with open_crew(source) as crew:
-        folds = Folds.stratified(crew.fold, set_up(source, crew.fold, parameters).labeller, 3)
+    with open_job(source) as job:
+        folds = Folds.stratified(job.fold, set_up(source, job.fold, parameters).labeller, 3)
     split = PredefinedSplit(folds(source.part(0, len(y)).read()))
     for trial in findings.trials:
         steps = [MinMaxScaler()] * bool(parameters.scale) + [
@@ -97,10 +97,10 @@ def test_subsamples_drop_most_candidates_and_keep_the_best(client, monkeypatch, 
 def test_a_subsample_keeps_a_rare_class_whole_and_its_share_of_the_weight():
     y = np.arange(20_000) % 500 == 0
     source = open_source(np.arange(20_000.0)[:, None], y)
-    with open_crew(source) as crew:
-        setup = set_up(source, crew.fold, Parameters())
-        splitting = Splitting.stratified(crew.fold, setup.labeller, 3, 0)
-        sample, own = subsample(setup, splitting, crew.fold, 0.1, 0)
+    with open_job(source) as job:
+        setup = set_up(source, job.fold, Parameters())
+        splitting = Splitting.stratified(job.fold, setup.labeller, 3, 0)
+        sample, own = subsample(setup, splitting, job.fold, 0.1, 0)
     rows = sample.source.part(0, 20_000).read()
     assert (rows.y.sum(), len(rows.y)) == (40, pytest.approx(2040, rel=0.1))
     assert np.average(rows.y, weights=rows.weight) == pytest.approx(0.002, rel=0.1)

@@ -1,4 +1,4 @@
-"""What a fit's workers are doing just now, by the scheduler's own books: slow, or stuck?"""
+"""What a fit's workers are doing just now, by their own news: slow, or stuck?"""
 
 import time
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ _COMPUTING_PERCENT = 20
 
 
 @dataclass(frozen=True)
-class Post:
+class Station:
     """One worker. A fit that has ended keeps only the record."""
 
     name: str
@@ -31,37 +31,34 @@ class Diagnosis:
     worrying: bool = False
 
 
-def posts(scheduler: Scheduler, fit: Fit) -> list[Post]:
+def stations(scheduler: Scheduler, fit: Fit) -> list[Station]:
     records = {record.name: record for record in fit.last.workers} if fit.last else {}
     if not fit.running:
-        return [Post(name, record, record.memory) for name, record in records.items()]
+        return [Station(name, record, record.memory) for name, record in records.items()]
     found = []
     for name, worker in scheduler.workers.items():
         doing, seconds = "idle", None
-        for task in worker.processing:
-            if task.group.span_id == fit.heading.id:
-                started = task in worker.executing or len(worker.processing) == 1
-                doing = task.prefix.name if started else "queued"
-                seconds = worker.executing.get(task, 0.0)
+        if name in fit.doing:
+            doing, seconds = fit.doing[name][0], max(0.0, time.time() - fit.doing[name][1])
         if worker.status.name != "running":
             doing = worker.status.name.replace("_", " ")
         elif time.time() - worker.last_seen > _SILENT_SECONDS:
             doing = "silent"
         memory, cpu = worker.metrics.get("memory", 0), worker.metrics.get("cpu", 0)
-        found.append(Post(name, records.pop(name, None), memory, doing, seconds, cpu))
-    return found + [Post(name, record, 0, "gone") for name, record in records.items()]
+        found.append(Station(name, records.pop(name, None), memory, doing, seconds, cpu))
+    return found + [Station(name, record, 0, "gone") for name, record in records.items()]
 
 
-def diagnose(scheduler: Scheduler, fit: Fit, workers: list[Post]) -> Diagnosis:
+def diagnose(scheduler: Scheduler, fit: Fit, workers: list[Station]) -> Diagnosis:
     client = scheduler.clients.get(fit.heading.client)
     if client is not None and time.time() - client.last_seen > QUIET_SECONDS:
         return Diagnosis("The coordinator is silent: it is suspended or cut off.", True)
-    if all(post.doing in ("paused", "silent", "gone") for post in workers):
+    if all(it.doing in ("paused", "silent", "gone") for it in workers):
         return Diagnosis("Waiting for a worker: the cluster has none that can take a task.", True)
     if fit.idle_seconds < QUIET_SECONDS:
         return Diagnosis("Working.")
-    busy = [post for post in workers if post.task_seconds is not None]
-    if any((post.cpu or 0) > _COMPUTING_PERCENT for post in busy):
+    busy = [it for it in workers if it.task_seconds is not None]
+    if any((it.cpu or 0) > _COMPUTING_PERCENT for it in busy):
         return Diagnosis("Slow, not stuck: a long task is computing.")
     if busy:
         return Diagnosis("It may be stuck: its tasks use no CPU. Look at the storage.", True)

@@ -24,6 +24,7 @@ class Heading:
     width: int
     tol: float
     names: Sequence[str]  # of the problems, if there are several
+    job: str = ""  # as the workers name it
 
 
 @dataclass
@@ -42,6 +43,7 @@ class Fit:
     round_tasks: int = 0  # finished since the last round
     task_ended: float = field(default_factory=time.time)
     busy_seconds: float = 0.0  # of all tasks together
+    doing: dict[str, tuple[str, float]] = field(default_factory=dict)  # by worker: what, since when
     _trend: list[tuple[float, float]] = field(default_factory=list)  # seconds and log(gap)
     _stride: int = 1
 

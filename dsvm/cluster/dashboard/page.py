@@ -26,7 +26,7 @@ def content(scheduler: Scheduler, board: Board, chosen: str) -> dict[str, Any]:
     if not fits:
         return {"fits": fits}
     fit = next((it for it in fits if it.name == chosen), fits[0])
-    workers = activity.posts(scheduler, fit)
+    workers = activity.stations(scheduler, fit)
     # Those that need a look come first, and among busy ones the longest at its task.
     if len(workers) > MOST_LISTED:
         unwell = ("paused", "silent", "gone")

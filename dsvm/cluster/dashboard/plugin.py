@@ -2,14 +2,18 @@
 
 import json
 import logging
+import uuid
 from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
+from distributed.diagnostics.task_stream import TaskStreamPlugin
 
 from dsvm.cluster.dashboard.fits import Board
 from dsvm.cluster.dashboard.scaling import Demand
 
 log = logging.getLogger("dsvm")
+
+TOPIC = "dsvm-work"  # of the events in which workers say what they do
 
 
 class Monitor(SchedulerPlugin):
@@ -50,11 +54,22 @@ class Monitor(SchedulerPlugin):
             case "want":
                 self.demand.want_one()
 
-    def transition(self, key: Any, start: str, finish: str, *args: Any, **details: Any) -> None:
-        if start == "processing" and finish == "memory" and key in self.scheduler.tasks:
-            fit = self.board.fits.get(self.scheduler.tasks[key].group.span_id or "")
-            if fit is not None:
-                fit.count_task(sum(it["stop"] - it["start"] for it in details["startstops"]))
+    def log_event(self, topic: str, msg: Any) -> None:
+        """Workers tell of their calls, which are no tasks to the scheduler."""
+        if topic != TOPIC:
+            return
+        worker, stream = msg["worker"], self.scheduler.plugins.get(TaskStreamPlugin.name)
+        for name, start, stop in msg["done"] if stream else ():
+            startstops = [{"action": "compute", "start": start, "stop": stop}]
+            details = {"worker": worker, "thread": 0, "status": "OK", "startstops": startstops}
+            stream.transition(f"{name}-{uuid.uuid4().hex}", "processing", "memory", **details)  # type: ignore[union-attr]
+        for fit in self.board.running():
+            if fit.heading.job == msg["job"].partition(".")[0]:
+                fit.doing.pop(worker, None)
+                if msg["doing"]:
+                    fit.doing[worker] = msg["doing"]
+                for _, start, stop in msg["done"]:
+                    fit.count_task(stop - start)
 
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
         for fit in self.board.running():

@@ -18,10 +18,11 @@ from dsvm.model import outputs
 from dsvm.model.classes import codes_of
 from dsvm.model.fitted import Model
 from dsvm.model.vectors import batch_rows
-from dsvm.runtime.crew import Crew
-from dsvm.runtime.rounds import solve
+from dsvm.runtime.fit import solve
+from dsvm.runtime.job import Job
+from dsvm.runtime.settings import Checkpointer, Settings
 from dsvm.runtime.source import Chunk
-from dsvm.solver.records import Keeper, Round, Settings
+from dsvm.solver.records import Round
 from dsvm.workflows.metrics import CURVE_POINTS, Confusion, Errors
 from dsvm.workflows.tuning.grid import Candidate
 from dsvm.workflows.tuning.stages import Stage
@@ -57,10 +58,10 @@ class Path:
     def walk(
         self,
         stage: Stage,
-        crew: Crew,
+        job: Job,
         rules: Rules,
         callback: Callable[[Round], object] | None = None,
-        keeper: Callable[[Candidate], Keeper] | None = None,
+        checkpointer: Callable[[Candidate], Checkpointer] | None = None,
     ) -> Iterator[list[Score]]:
         """The scores of one candidate after another."""
         labeller, previous = stage.labeller(self.folds[0]), None
@@ -70,24 +71,24 @@ class Path:
             setup = replace(stage.setup, parameters=parameters, kernel=kernel, labeller=labeller)
             batch = formulate(parameters, stage.totals, stage.splitting.train[[*self.folds]])
             deadline = rules.deadline and rules.deadline - time.time() + time.monotonic()
-            kept = keeper(candidate) if keeper else None
+            kept = checkpointer(candidate) if checkpointer else None
             settings = Settings(rules.tol, rules.max_rounds, deadline, callback, kept)
             start = previous and _start(previous, parameters.C)
-            solution = solve(crew, setup.task(batch), settings, start)
+            solution = solve(job, setup.task(batch), settings, start)
             if solution.reason == "max_time":
                 raise SearchStopped("The search reached --max-time.")
-            previous = setup.model(solution, crew.resources().budget // len(self.folds))
-            values = self._score(stage, crew, labeller, previous, rules.metric)
+            previous = setup.model(solution, job.resources().budget // len(self.folds))
+            values = self._score(stage, job, labeller, previous, rules.metric)
             yield [Score(candidate, *each, previous.converged) for each in values.items()]
 
     def _score(
-        self, stage: Stage, crew: Crew, labeller: Labeller, model: Model, metric: str
+        self, stage: Stage, job: Job, labeller: Labeller, model: Model, metric: str
     ) -> dict[int, float]:
         model = model.using(model.budget, 1)
         own = np.arange(model.problems).reshape(len(self.folds), -1)
         lots = stage.splitting.test[[*self.folds]]
         held_out = _HeldOut(labeller, lots, [*map(model.only, own)], metric in _RANKING_METRICS)
-        sums = crew.fold(held_out, _merge)
+        sums = job.fold(held_out, _merge)
         return {fold: it.metrics()[metric] for fold, it in zip(self.folds, sums, strict=True)}
 
 

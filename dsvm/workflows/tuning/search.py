@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from dsvm.cluster.jobs import open_crew
+from dsvm.cluster.jobs import open_job
 from dsvm.errors import InputError
 from dsvm.estimators.labeller import Labeller
 from dsvm.estimators.setup import Setup, check_source, set_up
@@ -85,13 +85,13 @@ def _search(
 ) -> Findings:
     metric, seed = metric_for(parameters, search.metric), parameters.random_state or 0
     check_source(source, parameters, run.budget)
-    with open_crew(source, run.client, run.memory) as crew:
+    with open_job(source, run.client, run.memory) as job:
         unnamed = source.identity is None
-        setup = set_up(source, crew.fold, parameters, fingerprint=unnamed, advise=run.advise)
-        whole = Stage.of(setup, _splitting(setup, crew.fold, search, seed), crew.fold)
+        setup = set_up(source, job.fold, parameters, fingerprint=unnamed, advise=run.advise)
+        whole = Stage.of(setup, _splitting(setup, job.fold, search, seed), job.fold)
         whole.splitting.check(whole.totals)
-        deviation = _deviation(setup.labeller, crew.fold) if parameters.regresses else 1.0
-        resources = crew.resources()
+        deviation = _deviation(setup.labeller, job.fold) if parameters.regresses else 1.0
+        resources = job.resources()
     grid = Grid.of(setup, search.values, deviation)
     # Comparing candidates needs no more digits where the targets are large.
     rules = Rules(metric, parameters.tol * max(1.0, deviation), run.max_rounds, deadline)
@@ -152,10 +152,10 @@ def _subsamples(whole: Stage, trials: Trials, candidates: int, seed: int) -> Ite
     ]
     needed = 0 if setup.kernel.name == "precomputed" else math.log(candidates / _FINALISTS, _GROWTH)
     for share in reversed(shares[: max(0, math.ceil(needed))]):
-        with open_crew(setup.source, run.client, run.memory) as crew:
-            sample, splitting = subsample(setup, whole.splitting, crew.fold, share, seed)
-        with open_crew(sample.source, None, run.memory) as crew:
-            stage = Stage.of(sample, splitting, crew.fold)
+        with open_job(setup.source, run.client, run.memory) as job:
+            sample, splitting = subsample(setup, whole.splitting, job.fold, share, seed)
+        with open_job(sample.source, None, run.memory) as job:
+            stage = Stage.of(sample, splitting, job.fold)
         yield stage
 
 

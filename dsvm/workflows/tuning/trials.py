@@ -1,7 +1,6 @@
 """Scoring candidates on a stage: small fits side by side, large ones with all workers on each."""
 
 import math
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from dsvm.cluster.jobs import open_crew
-from dsvm.cluster.side_by_side import side_by_side
+from dsvm.cluster.jobs import executor_on, open_job
 from dsvm.estimators.training import Run
 from dsvm.runtime.budget import usable
+from dsvm.runtime.executor import Watch
 from dsvm.runtime.plan import Resources
 from dsvm.storage.checkpoints import Checkpoints
 from dsvm.workflows.tuning.grid import Candidate
@@ -112,16 +111,16 @@ class Trials:
     def _in_turn(
         self, stage: Stage, paths: list[Path], record: Callable[[list[Score]], None], small: bool
     ) -> None:
-        with open_crew(stage.setup.source, self.run.client, self.run.memory) as crew:
+        with open_job(stage.setup.source, self.run.client, self.run.memory) as job:
             for path in paths:
                 keeps = self.run.checkpoint is not None and not small
-                keeper = partial(self._keeper, stage, path) if keeps else None
-                for scores in path.walk(stage, crew, self.rules, keeper=keeper):
+                checkpointer = partial(self._checkpointer, stage, path) if keeps else None
+                for scores in path.walk(stage, job, self.rules, checkpointer=checkpointer):
                     record(scores)
-                    if keeper:
-                        keeper(scores[0].candidate).location.remove()
+                    if checkpointer:
+                        checkpointer(scores[0].candidate).location.remove()
 
-    def _keeper(self, stage: Stage, path: Path, candidate: Candidate) -> Checkpoints:
+    def _checkpointer(self, stage: Stage, path: Path, candidate: Candidate) -> Checkpoints:
         assert self.run.checkpoint is not None
         key = {**self.key, **candidate.values, "rows": stage.rows, "stage": path.folds}
         return Checkpoints(self.run.checkpoint / "search", key, self.run.checkpoint_seconds)
@@ -130,29 +129,13 @@ class Trials:
         self, stage: Stage, paths: list[Path], record: Callable[[list[Score]], None]
     ) -> None:
         """One task for each path, which solves on its worker alone: no round trips to speak of."""
-        from dask import delayed
-
-        assert self.run.client is not None
         memory = self.run.memory and self.run.memory // self.resources.threads
-        sent = delayed(partial(_same, stage), name="dsvm-stage")()  # it travels once to a worker
-        items = [delayed(partial(_pair, path), name="dsvm-path")(sent) for path in paths]
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")
-            side_by_side(partial(_walk, self.rules, memory), items, self.run.client, record)
+        walk = partial(_walk, self.rules, memory)
+        for scores in executor_on(self.run.client).map(walk, paths, stage):
+            record(scores)
 
 
-def _same(stage: Stage) -> Stage:
-    return stage
-
-
-def _pair(path: Path, stage: Stage) -> tuple[Path, Stage]:
-    return path, stage
-
-
-def _walk(
-    rules: Rules, memory: int | None, item: tuple[Path, Stage], check: Callable[[], None]
-) -> list[Score]:
-    path, stage = item
-    with open_crew(stage.setup.source, None, memory) as crew:
-        steps = path.walk(stage, crew, rules, lambda _: check())
+def _walk(rules: Rules, memory: int | None, stage: Stage, path: Path, check: Watch) -> list[Score]:
+    with open_job(stage.setup.source, None, memory) as job:
+        steps = path.walk(stage, job, rules, lambda _: check())
         return [score for scores in steps for score in scores]

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from dsvm.cluster.dashboard import charts, page
-from dsvm.cluster.dashboard.activity import QUIET_SECONDS, Post, diagnose
+from dsvm.cluster.dashboard.activity import QUIET_SECONDS, Station, diagnose
 from dsvm.cluster.dashboard.fits import MOST_ENDED, MOST_ROUNDS, Board
 from dsvm.cluster.dashboard.markup import environment
 from tests.cluster.dashboard.records import fit_of, round_of
@@ -52,11 +52,11 @@ def test_time_left_is_unknown_without_a_falling_trend(gaps):
 @pytest.mark.parametrize(
     ("worker", "idle", "words", "worrying"),
     [
-        (Post("w", None, 0, "scan", 1, 0), 1, "Working", False),
-        (Post("w", None, 0, "optimise", 100, 99), 100, "Slow, not stuck", False),
-        (Post("w", None, 0, "scan", 100, 1), 100, "use no CPU", True),
-        (Post("w", None, 0, "idle", None, 99), 100, "sends no tasks", True),
-        (Post("w", None, 0, "silent", 5, 99), 1, "Waiting for a worker", True),
+        (Station("w", None, 0, "scan", 1, 0), 1, "Working", False),
+        (Station("w", None, 0, "optimise", 100, 99), 100, "Slow, not stuck", False),
+        (Station("w", None, 0, "scan", 100, 1), 100, "use no CPU", True),
+        (Station("w", None, 0, "idle", None, 99), 100, "sends no tasks", True),
+        (Station("w", None, 0, "silent", 5, 99), 1, "Waiting for a worker", True),
     ],
 )
 def test_slow_is_told_from_stuck(worker, idle, words, worrying):

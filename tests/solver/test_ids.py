@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dsvm.solver.pool import union
+from dsvm.solver.ids import union
 
 
 @pytest.mark.parametrize("span", [1, 50, 10_000, 10**15])

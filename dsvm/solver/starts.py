@@ -1,16 +1,16 @@
 """Feasible multipliers to begin with, where zero is not feasible or something better is known."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from operator import add
 from typing import Any
 
 import numpy as np
 
 from dsvm.arrays import Array
-from dsvm.runtime.requests import within
-from dsvm.runtime.scanner import Scanner
-from dsvm.runtime.shard import Held
-from dsvm.solver.problem import Batch
+from dsvm.solver.operator import Operator
+from dsvm.solver.problem import Batch, LabelledRows
 from dsvm.solver.progress import Progress
 
 Sparse = tuple[Array, Array]  # ids and values
@@ -26,9 +26,9 @@ def given(beta: Any) -> list[Progress]:
     return [Progress(i, v.astype(np.float64)) for i, v in zip(ids, values, strict=True)]
 
 
-def gathered(parts: list[list[Sparse]]) -> list[Progress]:
-    """Each chunk's multipliers for each problem, joined."""
-    problems = []
+def gathered(operator: Operator, of_rows: Callable[[LabelledRows], list[Sparse]]) -> list[Progress]:
+    """The multipliers that a function gives for each problem, joined over all rows."""
+    problems, parts = [], operator.reduce(partial(_listed, of_rows), add)
     for pieces in zip(*parts, strict=True):
         ids, values = (np.concatenate(arrays) for arrays in zip(*pieces, strict=True))
         order = np.argsort(ids)
@@ -37,14 +37,18 @@ def gathered(parts: list[list[Sparse]]) -> list[Progress]:
     return problems
 
 
-def filled(scanner: Scanner) -> list[Progress]:
+def _listed(function: Callable[[LabelledRows], Any], held: LabelledRows) -> list[Any]:
+    return [function(held)]
+
+
+def filled(operator: Operator) -> list[Progress]:
     """The start that `Batch.fill` asks for. Each chunk takes its share, in few rows."""
-    return gathered(list(scanner.visit("start", partial(_fill, scanner.task.batch))))
+    return gathered(operator, partial(_fill, operator.batch))
 
 
-def _fill(batch: Batch, held: Held) -> list[Sparse]:
+def _fill(batch: Batch, held: LabelledRows) -> list[Sparse]:
     assert batch.fill is not None
-    order = np.random.default_rng(held.labels.first).permutation(len(held.rows))
+    order = np.random.default_rng(held.first).permutation(len(held.rows))
     starts = []
     for problem, shares in enumerate(batch.fill):
         low, high = held.boxes(batch, problem, order)
@@ -59,10 +63,10 @@ def _fill(batch: Batch, held: Held) -> list[Sparse]:
     return starts
 
 
-def mended(scanner: Scanner, problems: list[Progress]) -> list[Progress]:
+def mended(operator: Operator, problems: list[Progress]) -> list[Progress]:
     """Any multipliers, clipped into the box and with the heavier side lowered to a sum of zero."""
-    batch, multipliers = scanner.task.batch, [(it.ids, it.beta) for it in problems]
-    problems = gathered(list(scanner.visit("start", partial(_clip, batch, multipliers))))
+    batch, multipliers = operator.batch, [(it.ids, it.beta) for it in problems]
+    problems = gathered(operator, partial(_clip, batch, multipliers))
     for at, progress in enumerate(problems):
         beta = balanced(progress.beta)
         if batch.budget is not None and (size := np.abs(beta).sum()) > batch.budget[at]:
@@ -71,11 +75,11 @@ def mended(scanner: Scanner, problems: list[Progress]) -> list[Progress]:
     return problems
 
 
-def _clip(batch: Batch, multipliers: list[Sparse], held: Held) -> list[Sparse]:
+def _clip(batch: Batch, multipliers: list[Sparse], held: LabelledRows) -> list[Sparse]:
     clipped = []
     for problem, (ids, values) in enumerate(multipliers):
-        here = within(held, ids)
-        low, high = held.boxes(batch, problem, ids[here] - held.labels.first)
+        here = held.within(ids)
+        low, high = held.boxes(batch, problem, ids[here] - held.first)
         beta = values[here]
         for bound in (low, high):  # a scaled multiplier may miss its bound by rounding
             beta = np.where(np.abs(beta - bound) <= 1e-12 * np.abs(beta), bound, beta)

@@ -8,18 +8,18 @@ import sklearn.svm
 from scipy import sparse
 
 import dsvm
-from dsvm.kernels.caches import Columns
-from dsvm.runtime import newton, scan
+from dsvm.kernels.cache import KernelCache
 from dsvm.runtime.shard import Shard
+from dsvm.solver import newton, selection
 from tests.estimators.helpers import blobs
-from tests.solver.scripted import Scripted, assert_optimal, planned, rings, total
+from tests.runtime.scripted import Scripted, as_local, assert_optimal, planned, rings, total
 
 
 def spy(owner, name):
     return mock.patch.object(owner, name, autospec=True, side_effect=getattr(owner, name))
 
 
-def test_rows_sit_out_and_the_certificate_covers_them():
+def test_rows_are_shrunk_and_the_certificate_covers_them():
     X, y = rings(20_000)
     with spy(Shard, "put") as put:
         model = dsvm.SVC(C=10, gamma=0.5).fit(X, y)
@@ -29,16 +29,13 @@ def test_rows_sit_out_and_the_certificate_covers_them():
     assert_optimal(model, X, y)
 
 
-def test_rows_that_wrongly_sat_out_are_found_by_the_certificate():
+def test_rows_that_were_wrongly_shrunk_are_found_by_the_certificate():
     X, y = rings(20_000)
-    survey = scan._survey
-
-    def forgetful(*arguments):
-        needed = survey(*arguments)
-        needed[::2] = False
-        return needed
-
-    with mock.patch.object(scan, "_survey", forgetful):
+    question = selection.question
+    with (
+        mock.patch.object(selection, "question", lambda *it: question(*it)._replace(margin=0.0)),
+        planned(shard_set_bytes=0, first_rows=2000),
+    ):
         model = dsvm.SVC(C=10, gamma=0.5).fit(X, y)
     assert any(record.certified and record.gap > 0.1 for record in model.history_)
     assert_optimal(model, X, y)
@@ -47,17 +44,17 @@ def test_rows_that_wrongly_sat_out_are_found_by_the_certificate():
 def test_far_tiles_are_skipped():
     X, y = rings(12_000, columns=2)
     model = dsvm.SVC(C=10, gamma=200).fit(X, y)
-    with mock.patch("dsvm.kernels.functions._FAR", np.inf):
+    with as_local(False):
         plain = dsvm.SVC(C=10, gamma=200).fit(X, y)
     assert total(model, "entries") < 0.7 * total(plain, "entries")
     assert_optimal(model, X, y)
 
 
-@pytest.mark.parametrize("room", [{}, {"column_bytes": 3_000_000, "gram_bytes": 8_000_000}])
-def test_caches_save_kernel_values_and_may_overflow(room):
+@pytest.mark.parametrize("room", [{}, {"gram_bytes": 8_000_000}])
+def test_the_cache_saves_kernel_values_and_may_overflow(room):
     X, y = rings(5000, columns=120)
-    X[:, 2:] /= 10
-    with planned(column_bytes=0, gram_bytes=0):
+    X[:, 2:], y = X[:, 2:] / 10, y + 2 * (X[:, 0] > 0)
+    with planned(gram_bytes=0):
         plain = dsvm.SVC(C=10, gamma=0.2).fit(X, y)
     with planned(**room):
         model = dsvm.SVC(C=10, gamma=0.2).fit(X, y)
@@ -65,13 +62,14 @@ def test_caches_save_kernel_values_and_may_overflow(room):
     assert_optimal(model, X, y)
 
 
-def test_scans_use_the_working_sets_matrix_once_it_holds_all_rows():
+def test_scans_use_the_cache_for_the_rows_that_it_holds():
     X, y = blobs(6000, classes=4)
     X = np.tile(X, 30)
-    with spy(Columns, "add") as add, mock.patch("dsvm.runtime.swap._FIRST", 3000):
+    with planned(first_rows=3000):
         model = dsvm.SVC(gamma=0.01).fit(X, y)
-    assert model.n_iter_ > 2
-    assert not add.called
+        with mock.patch.object(KernelCache, "values_of", return_value=None):
+            plain = dsvm.SVC(gamma=0.01).fit(X, y)
+    assert total(plain, "entries") - total(model, "entries") > len(X) * len(model.support_)
     assert_optimal(model, X, y)
 
 
@@ -136,16 +134,27 @@ def test_scratch_that_cannot_be_written_is_named(tmp_path, monkeypatch):
 def test_free_rows_that_outgrow_the_working_set_take_turns(kernel):
     X, y = rings(1500, columns=500 if kernel == "linear" else 6)
     transport = Scripted(2)
-    with planned(transport, pool_rows=200, working_rows=200, core_rows=200, chunk_rows=400):
+    with planned(transport, pool_rows=200, working_rows=200, core_rows=200, shard_set_bytes=0):
         model = dsvm.SVC(C=0.01 if kernel == "linear" else 10, gamma=1, kernel=kernel).fit(X, y)
     assert model.history_[-1].free > 200 >= max(record.working_set for record in model.history_)
+    assert_optimal(model, X, y)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+def test_turns_within_a_sharded_working_set_spare_scans(kernel):
+    X, y = rings(1500, columns=500 if kernel == "linear" else 6)
+    model, scans = dsvm.SVC(C=0.01 if kernel == "linear" else 10, gamma=1, kernel=kernel), []
+    for sharded in {"shard_set_bytes": 0}, {}:
+        with planned(Scripted(2), pool_rows=200, working_rows=200, step_rows=200, **sharded):
+            scans.append(model.fit(X, y).n_iter_)
+    assert scans[1] < scans[0] / 3
     assert_optimal(model, X, y)
 
 
 def test_turns_among_rows_that_hardly_interact_take_few_sweeps():
     random = np.random.default_rng(0)
     X, y = random.normal(size=(2000, 400)), random.integers(0, 2, 2000)
-    with planned(pool_rows=250, working_rows=250):
+    with planned(pool_rows=250, working_rows=250, shard_set_bytes=0):
         model = dsvm.SVC(C=10, gamma=0.01).fit(X, y)
     assert model.history_[-1].free == 2000
     assert model.n_iter_ <= 7 * 2000 / 250

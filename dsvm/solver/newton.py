@@ -13,14 +13,10 @@ import numpy as np
 from dsvm.arrays import Array
 from dsvm.kernels.jit import inner, jit
 from dsvm.kernels.rows import Flat, add_row, dot
-from dsvm.runtime.plan import Plan
-from dsvm.runtime.scanner import Scanner
-from dsvm.runtime.shard import Held
-from dsvm.runtime.starts import Sparse, gathered, mended
-from dsvm.runtime.task import Task
-from dsvm.solver.problem import Batch
+from dsvm.solver.operator import Operator
+from dsvm.solver.problem import Batch, LabelledRows, Labels
 from dsvm.solver.progress import Progress
-from dsvm.solver.survey import Labels
+from dsvm.solver.starts import Sparse, gathered, mended
 
 _MOST_COLUMNS = 400  # a pass costs columns^2 for each row on the ramp
 _MOST_PASSES = 300
@@ -28,15 +24,15 @@ _NARROWING = 5.0
 _TRIALS = np.array([0, *(0.25 ** np.arange(7, 0, -1)), 0.5, 1, 2])  # lengths of a step
 
 
-def suits(task: Task, plan: Plan) -> bool:
+def suits(operator: Operator) -> bool:
     """It takes many passes, so rows must be resident. Small, well-scaled sets do not need it."""
-    batch = task.batch
+    batch, scope = operator.batch, operator.scope
     return (
-        task.kernel.name == "linear"
-        and task.width <= _MOST_COLUMNS
+        scope.linear
+        and scope.width <= _MOST_COLUMNS
         and not (batch.hard or batch.finds_epsilon or batch.fill is not None)
-        and plan.resident_share == 1
-        and (plan.rows > 2000 or plan.profile.traits.rounding * batch.high.max() > 1e-2)
+        and scope.resident
+        and (scope.rows > 2000 or scope.traits.rounding * batch.high.max() > 1e-2)
     )
 
 
@@ -85,13 +81,13 @@ def _slopes(
             out[1, t] += along * _ramp(r - out[0, t] * along, low, high, epsilon, h)[0]
 
 
-def _arguments(batch: Batch, point: Point, held: Held) -> tuple[object, ...]:
+def _arguments(batch: Batch, point: Point, held: LabelledRows) -> tuple[object, ...]:
     other = np.zeros_like(point.normal) if point.direction is None else point.direction
     epsilon, vectors = float(batch.epsilon[point.problem]), np.stack([point.normal, other])
     return held.rows.flat, held.labels, batch.table(point.problem), epsilon, point.width, vectors
 
 
-def _pass(batch: Batch, points: list[Point], held: Held) -> list[Array]:
+def _pass(batch: Batch, points: list[Point], held: LabelledRows) -> list[Array]:
     """For each point, the slopes; or the Hessian, with sum(beta x) as one more row."""
     results = []
     for point in points:
@@ -116,7 +112,7 @@ def _pass(batch: Batch, points: list[Point], held: Held) -> list[Array]:
     return results
 
 
-def _multipliers(batch: Batch, points: list[Point], held: Held) -> list[Sparse]:
+def _multipliers(batch: Batch, points: list[Point], held: LabelledRows) -> list[Sparse]:
     starts = []
     for point in points:
         values = np.empty((2, len(held.rows)))
@@ -125,16 +121,15 @@ def _multipliers(batch: Batch, points: list[Point], held: Held) -> list[Sparse]:
     return starts
 
 
-def start(scanner: Scanner, tol: float) -> list[Progress]:
-    batch, width = scanner.task.batch, scanner.task.width
+def start(operator: Operator, tol: float) -> list[Progress]:
+    batch, width = operator.batch, operator.scope.width
     ridge = np.r_[np.ones(width), 0.0]
 
     def over_rows(points: list[Point]) -> list[Array]:
-        results = scanner.visit("start", partial(_pass, batch, points))
-        return [np.sum(parts, axis=0) for parts in zip(*results, strict=True)]
+        return operator.reduce(partial(_pass, batch, points), _added)
 
-    lows, highs = zip(*scanner.visit("start", _targets), strict=True)
-    middle, spread = (max(highs) + min(lows)) / 2, max(highs) - min(lows)
+    highest, negated_lowest = operator.reduce(_targets, _higher)
+    middle, spread = (highest - negated_lowest) / 2, highest + negated_lowest
     first = np.r_[np.zeros(width), middle]
     points = [Point(at, first, max(2.0, spread)) for at in range(len(batch))]
     going = list(range(len(batch)))
@@ -164,10 +159,18 @@ def start(scanner: Scanner, tol: float) -> list[Progress]:
             points[point.problem] = Point(point.problem, point.normal + length * point.direction, h)
         if not going:
             break
-    problems = gathered(list(scanner.visit("start", partial(_multipliers, batch, points))))
-    problems = mended(scanner, problems)
+    problems = gathered(operator, partial(_multipliers, batch, points))
+    problems = mended(operator, problems)
     return [replace(it, w0=point.normal[-1]) for it, point in zip(problems, points, strict=True)]
 
 
-def _targets(held: Held) -> tuple[float, float]:
-    return held.labels.value.min(), held.labels.value.max()
+def _targets(held: LabelledRows) -> Array:
+    return np.array([held.labels.value.max(), -held.labels.value.min()])
+
+
+def _added(some: list[Array], others: list[Array]) -> list[Array]:
+    return [one + other for one, other in zip(some, others, strict=True)]
+
+
+def _higher(some: Array, others: Array) -> Array:
+    return np.maximum(some, others)

@@ -7,11 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dsvm
+from dsvm.estimators import arguments, training
 from dsvm.kernels.functions import Traits
 from dsvm.runtime.budget import parse_bytes, usable
 from dsvm.runtime.plan import Profile, Resources, make_plan
 from dsvm.runtime.source import Shape
-from tests.solver.scripted import assert_optimal, rings
+from dsvm.storage.sources import open_source
+from tests.runtime.scripted import assert_optimal, rings
 
 
 @settings(derandomize=True, deadline=None, database=None)
@@ -38,6 +40,23 @@ def test_a_plan_fits_its_budget_or_names_one_that_does(
     shares = [value for name, value in vars(plan).items() if name.endswith("_bytes")]
     assert min(shares) >= 0
     assert sum(shares) <= usable(budget)
+
+
+@pytest.mark.parametrize("threads", [1, 16])
+def test_the_plan_for_a_thousand_workers_and_a_hundred_million_rows_fits(threads):
+    shape = Shape(10**8, 54, False, 432, 10_000, 10**7, False)
+    profile = Profile(54, True, 12, 152, 486, 144, Traits(local=True))
+    budget = 4_000_000_000
+    plan, few = (
+        make_plan(shape, profile, 1, Resources(budget, it, threads, False)) for it in (1000, 10)
+    )
+    assert sum(value for name, value in vars(plan).items() if name.endswith("_bytes")) <= usable(
+        budget
+    )
+    assert plan.resident_share == 1
+    assert plan.scope(False, [threads] * 1000).working_set_rows >= 10**8 > plan.working_rows > 10**6
+    assert plan.parcel_rows == few.parcel_rows > 100_000
+    assert plan.groups > 128
 
 
 def plan_of(rows, columns, problems=1, stored_rows=1000, budget=700_000_000):
@@ -83,6 +102,10 @@ def test_the_smallest_budget_that_a_refusal_names_trains():
     assert_optimal(dsvm.SVC(gamma=0.5, memory=least).fit(X, y), X, y)
 
 
+def dsvm_plan(model, store):
+    return training.plan(open_source(store), model.model_.parameters, arguments.run_of(model))
+
+
 def traced(model, X, y, store):
     """The peak of a fit from a store."""
     dsvm.ingest(X, store, target=y)
@@ -102,7 +125,7 @@ def test_the_arrays_of_full_working_sets_stay_within_the_budget(kernel, classes,
     X, y = random.standard_normal((6000, 600)), random.integers(0, classes, 6000)
     model = dsvm.SVC(kernel=kernel, C=0.001, memory="160MB", max_iter=2)
     peak = traced(model, X, y, tmp_path / "data")
-    assert len(model.support_) > model.history_[0].working_set
+    assert len(model.support_) > dsvm_plan(model, tmp_path / "data").working_rows
     assert peak <= usable(160_000_000)
 
 

@@ -1,32 +1,13 @@
-"""The rows that a process holds for the working sets, by their numbers in the whole set."""
-
-from typing import Any
+"""Rows that a worker holds, by their numbers in the whole set."""
 
 import numpy as np
 
 from dsvm.arrays import Array
 from dsvm.kernels.rows import Flat, Rows, copy_rows, flat
+from dsvm.solver.ids import among
 
 _MOVED_BYTES = 1 << 20  # rows are copied in pieces, so that no second pool is ever needed
-_MARKED_SPAN = 32  # where one row in so many is named, a mask is faster than a sort
-
-
-def among(ids: Array, known: Array) -> Array:
-    """Which of `ids` are in the sorted array `known`."""
-    if not len(known):
-        return np.zeros(len(ids), bool)
-    return known[np.searchsorted(known, ids).clip(max=len(known) - 1)] == ids
-
-
-def union(arrays: Any) -> Array:
-    """The sorted, distinct ids of several arrays."""
-    ids = np.concatenate([np.empty(0, np.int64), *arrays])
-    if len(ids) and (span := ids.max() + 1) < _MARKED_SPAN * len(ids):
-        marks = np.zeros(span, bool)
-        marks[ids] = True
-        return np.flatnonzero(marks)
-    ids.sort()
-    return ids[np.diff(ids, prepend=-1) != 0]
+_MAPPED_SPAN = 16  # where one row in so many is wanted, a table is faster than a search
 
 
 class Pool:
@@ -44,16 +25,20 @@ class Pool:
     def get(self, ids: Array) -> Rows:
         """A view, valid until `retain` is called."""
         assert self._block is not None
+        if len(ids) and self.ids[-1] < _MAPPED_SPAN * len(ids):
+            slots = np.empty(self.ids[-1] + 1, np.int32)
+            slots[self.ids] = self._slots
+            return Rows(flat(*self._block), slots[ids].astype(np.int64), ids)
         return Rows(flat(*self._block), self._slots[np.searchsorted(self.ids, ids)], ids)
 
     def add(self, rows: Rows) -> None:
-        rows = rows[~self.holds(rows.ids)]
+        rows = rows[~self.holds(rows.ids)]  # `rows` itself has none twice
         self._make_room(rows)
         self._write(rows, len(self.ids))
-        ids = np.concatenate([self.ids, rows.ids])
-        slots = np.concatenate([self._slots, np.arange(len(self.ids), len(ids))])
-        order = np.argsort(ids, kind="stable")
-        self.ids, self._slots = ids[order], slots[order]
+        order = np.argsort(rows.ids)
+        places = np.searchsorted(self.ids, rows.ids[order])
+        self._slots = np.insert(self._slots, places, len(self.ids) + order)
+        self.ids = np.insert(self.ids, places, rows.ids[order])
 
     def retain(self, ids: Array) -> None:
         """Drop every row that is not among the sorted `ids`."""

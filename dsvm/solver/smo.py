@@ -1,4 +1,4 @@
-"""Platt's two-variable steps on a kernel matrix, with second-order choice of the pair.
+"""SMO: Platt's two-variable steps on a kernel matrix, with second-order choice of the pair.
 
 A step raises beta_i and lowers beta_j by the same amount. i has the highest `up`; j promises the
 largest gain, (up_i - down_j)^2 / (K_ii + K_jj - 2 K_ij). A step stops at a bound or at zero.
@@ -20,11 +20,13 @@ from dsvm.kernels.simd import (
     largest,
     load,
     maximum,
+    prefetch,
     store,
 )
-from dsvm.solver.optimality import Rule, offsets
+from dsvm.solver.kkt import Rule, offsets
 
 MOST_ROWS = (1 << PLACE_BITS) - 1  # one more place is the price row's
+_AHEAD = 1024  # values: the processor's own prefetching stops at each page's end
 # The rows of `Core.work`. Where epsilon is found, each side of zero has its own offsets.
 RESIDUAL, DIAGONAL, RISE, FALL, WORK_ROWS = 0, 1, 2, 4, 6
 
@@ -32,7 +34,8 @@ RESIDUAL, DIAGONAL, RISE, FALL, WORK_ROWS = 0, 1, 2, 4, 6
 class Core(NamedTuple):
     """Rows with their kernel matrix. One more row, with a zero kernel, may stand for a price."""
 
-    gram: Array  # (rows + 1) x padded(rows + 1)
+    gram: Array  # lines x padded(rows + 1); line 0 is zeros
+    lines: Array  # of each row, and a last 0. A row without one has its residual kept, but stays.
     work: Array  # WORK_ROWS x padded(rows + 1), of the same type
     beta: Array
     low: Array
@@ -55,8 +58,10 @@ def _move(core: Core, i: int, j: int, step: float, rise: int, floor: float) -> i
     """Update the residuals for a step, and find the highest `up`, if it is above `floor`."""
     gram, work, stride = core.gram, core.work, core.work.shape[1]
     best, minus, level = fill(work, 0), fill(work, -step), fill(work, floor)
+    first, second = core.lines[i] * stride, core.lines[j] * stride
     for at in range(0, len(core.beta) + 1, lanes(work)):
-        change = load(gram, i * stride + at) - load(gram, j * stride + at)
+        prefetch(gram, second + at + _AHEAD)
+        change = load(gram, first + at) - load(gram, second + at)
         residual = fma(change, minus, load(work, at))
         store(work, at, residual)
         best = keep_best(best, residual + load(work, rise * stride + at) - level, at)
@@ -77,11 +82,13 @@ def _partner(core: Core, i: int, up: float, fall: int, flat: float) -> tuple[int
     """The best j for i, and up_i - min(down)."""
     gram, work, stride = core.gram, core.work, core.work.shape[1]
     best = gap = fill(work, 0)
+    line = core.lines[i] * stride
     for at in range(0, len(core.beta) + 1, lanes(work)):
+        prefetch(gram, line + at + _AHEAD)
         slope = maximum(up - (load(work, at) + load(work, fall * stride + at)), 0.0)
         gap = maximum(gap, slope)
         diagonals = load(work, DIAGONAL * stride + at) + work[DIAGONAL, i]
-        curvature = maximum(fma(load(gram, i * stride + at), -2.0, diagonals), flat)
+        curvature = maximum(fma(load(gram, line + at), -2.0, diagonals), flat)
         best = keep_best(best, slope * slope / curvature, at)
     return best_place(best), largest(gap)
 
@@ -105,7 +112,7 @@ def take_steps(
     gram, work, beta, rows = core.gram, core.work, core.beta, len(core.beta)
     flat = 1e-30  # any less curvature is rounding
     for i in range(work.shape[1]):
-        work[DIAGONAL, i] = gram[i, i] if i < rows else 0.0
+        work[DIAGONAL, i] = gram[core.lines[i], i] if i < rows else 0.0
         flat = max(flat, 4 * np.finfo(work.dtype).eps * work[DIAGONAL, i])
         for side in range(2):
             work[RISE + side, i], work[FALL + side, i] = -np.inf, np.inf
@@ -115,7 +122,8 @@ def take_steps(
         if guess[i] != beta[i]:
             _move(core, i, rows, guess[i] - beta[i], RISE, 0.0)
             beta[i] = guess[i]
-        _mark(core, rule, i)
+        if core.lines[i]:
+            _mark(core, rule, i)
 
     spare, turns = rule.spare, 4 if rule.budgeted else 2 if rule.sided else 1
     steps = turn = idle = i = 0
@@ -134,7 +142,7 @@ def take_steps(
                 idle, turn = idle + 1, turn + 1
             found = False
             continue
-        curvature = np.float64(work[DIAGONAL, i]) + work[DIAGONAL, j] - 2.0 * gram[i, j]
+        curvature = np.float64(work[DIAGONAL, i]) + work[DIAGONAL, j] - 2.0 * gram[core.lines[i], j]
         step = slope / max(curvature, flat)
         ceiling = floor = 0.0
         if i < rows:

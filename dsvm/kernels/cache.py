@@ -9,7 +9,6 @@ from dsvm.arrays import Array
 from dsvm.kernels.functions import Kernel
 from dsvm.kernels.jit import jit
 from dsvm.kernels.products import Expansion, matrix, padded, pieces
-from dsvm.kernels.rows import Rows
 from dsvm.kernels.simd import aligned
 from dsvm.kernels.threads import Threads
 
@@ -30,16 +29,15 @@ def _add_rows(
 
 
 def add_rows(
-    values: Array, terms: tuple[Array, Array, Array], out: Array, threads: Threads, first: int = 0
+    values: Array, terms: tuple[Array, Array, Array], out: Array, threads: Threads
 ) -> None:
-    """out[sum] += weight values[row] for the terms' rows, sums and weights, from column `first`."""
+    """out[sum] += weight values[row] for the terms' rows, sums and weights."""
     rows, sums, count = terms[0].astype(np.int64), terms[1].astype(np.int64), out.shape[1]
 
     def add(part: slice) -> None:
-        stop = min(first + part.stop, count)
-        _add_rows(values, rows, sums, terms[2], first + part.start, stop, out)
+        _add_rows(values, rows, sums, terms[2], part.start, min(part.stop, count), out)
 
-    threads.map(add, pieces(count - first, _COPY_WORK / 4 * len(rows), threads))
+    threads.map(add, pieces(count, _COPY_WORK / 4 * len(rows), threads))
 
 
 @jit
@@ -67,36 +65,8 @@ def find(ids: Array, wanted: Array) -> Array:
     return np.where(ids[places] == wanted, places, -1)
 
 
-class Columns:
-    """K(z, rows) of one chunk's rows, for every z that has had a multiplier."""
-
-    def __init__(self) -> None:
-        self.blocks: list[Array] = []
-        self.ids = np.empty(0, np.int64)
-
-    @property
-    def nbytes(self) -> int:
-        return sum(block.nbytes for block in self.blocks)
-
-    def missing(self, rows: Rows) -> Rows:
-        return rows[find(self.ids, rows.ids) < 0]
-
-    def add(self, kernel: Kernel, left: Rows, right: Rows, threads: Threads) -> None:
-        if len(right):
-            self.blocks.append(matrix(kernel, left, right, np.float32, threads))
-            self.ids = np.concatenate([self.ids, right.ids])
-
-    def add_to(self, out: Array, expansion: Expansion, threads: Threads) -> None:
-        terms = expansion.coefficients.tocoo()
-        places = find(self.ids, expansion.rows.ids)[terms.row]
-        for block in self.blocks:
-            here = (places >= 0) & (places < len(block))
-            add_rows(block, (places[here], terms.col[here], terms.data[here]), out, threads)
-            places = places - len(block)
-
-
-class Gram:
-    """The kernel matrix of the rows that have been in a working set, as far as memory allows."""
+class KernelCache:
+    """The kernel matrix of the rows that have been in a sub-problem, as far as memory allows."""
 
     def __init__(self, kernel: Kernel, most_bytes: int) -> None:
         self.kernel = kernel
@@ -133,25 +103,26 @@ class Gram:
             pieces(start, _COPY_WORK * (stop - start), threads),
         )
 
-    def add_to(self, out: Array, ids: Array, expansion: Expansion, threads: Threads) -> bool:
-        """Add the expansion's values at the rows `ids` to `out`, if all its entries are here."""
-        left, right = find(self.ids, ids), find(self.ids, expansion.rows.ids)
-        if min(left.min(), right.min()) < 0:
-            return False
-        terms, sums = expansion.coefficients.tocoo(), np.zeros((len(out), left.max() + 1))
-        add_rows(self.values, (right[terms.row], terms.col, terms.data), sums, threads, left.min())
-        out += sums[:, left]
-        return True
+    def values_of(self, expansion: Expansion, threads: Threads) -> Array | None:
+        """The expansion at each of `ids`, if all its rows are here."""
+        places = find(self.ids, expansion.rows.ids)
+        if places.min() < 0:
+            return None
+        terms = expansion.coefficients.tocoo()
+        sums = np.zeros((terms.shape[1], len(self.ids)))
+        add_rows(self.values, (places[terms.row], terms.col, terms.data), sums, threads)
+        return sums
 
     def _renew(self, keep: Array, more: int, threads: Threads) -> None:
         size = min(self.most, 2 * (len(keep) + more))
         stride = padded(size) + 16  # columns whose stride is a power of two evict each other
         values = aligned(size * stride, np.float32).reshape(size, stride)
-        self.gather(keep, values, threads)
+        self.gather(keep, keep, values, threads)
         self.values, self.ids = values, self.ids[keep]
 
-    def gather(self, places: Array, out: Array, threads: Threads) -> None:
+    def gather(self, rows: Array, columns: Array, out: Array, threads: Threads) -> None:
+        """Copy the values at these places."""
         threads.map(
-            lambda part: _gather(self.values, places[part], places, out[part.start :]),
-            pieces(len(places), _COPY_WORK * len(places), threads),
+            lambda part: _gather(self.values, rows[part], columns, out[part.start :]),
+            pieces(len(rows), _COPY_WORK * len(columns), threads),
         )

@@ -1,46 +1,60 @@
-"""What a scan finds: the extremes, the totals and the worst violators of each problem."""
+"""One pass over residuals: the extremes, the totals and the worst violators of a problem."""
 
+import math
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from dsvm.arrays import Array
 from dsvm.kernels.jit import inner, jit
-from dsvm.kernels.rows import Rows
-from dsvm.solver.optimality import DOWN_MINUS, DOWN_PLUS, UP_MINUS, UP_PLUS, offsets
-from dsvm.solver.pool import among, union
+from dsvm.solver.kkt import DOWN_MINUS, DOWN_PLUS, UP_MINUS, UP_PLUS, offsets
+from dsvm.solver.problem import Labels
 
 FREE, UP, DOWN = range(3)  # the categories of candidates
 CATEGORY, KEY, ID, RESIDUAL, BETA, LOW, HIGH, FIELDS = range(8)  # the columns of a candidate
 (ROWS, VIOLATORS, LINEAR, NORM, PLUS, PLUS_SUM, MINUS, MINUS_SUM, OUTSIDE, TOTALS) = range(10)
-
-
-class Labels(NamedTuple):
-    """See `problem.Labelled`."""
-
-    first: int  # the number of the chunk's first row
-    kind: Array
-    value: Array
-    weight: Array
+EXTREMES = 4
+_FREE_URGENCY = 8  # a free row's claim to the working set, against a violator's
 
 
 class Question(NamedTuple):
-    """What a scan asks about one problem."""
+    """What is asked about one problem. The three widths are distances from violating."""
 
     w0: float  # the best guess; NaN before the first round, which draws rows blindly
     epsilon: float
-    margin: float  # rows further than this from violating may sit out
+    quotas: tuple[int, int, int]  # of each category. Without one, free rows compete with violators.
     seed: int
+    slack: float = 0.0  # rows within it are drawn along with the violators
+    reach: float = -math.inf  # rows within it join the working set
+    margin: float = math.inf  # rows beyond it may be shrunk
 
 
-class Found(NamedTuple):
-    """What the rows seen so far say about one problem. The compiled loop adds to it."""
+class Residuals(NamedTuple):
+    """Rows as one problem sees them."""
 
+    ids: Array
+    labels: Labels
+    table: Array  # see `Batch.table`
+    sums: Array  # K beta
+    beta: Array
+
+
+class Marks(NamedTuple):
+    """For each row. A pass only ever raises them, so several problems can share them."""
+
+    active: Array  # it may not be shrunk
+    urgency: Array  # above zero if it should be in the working set
+
+    @staticmethod
+    def blank(count: int) -> "Marks":
+        return Marks(np.zeros(count, bool), np.zeros(count, np.float32))
+
+
+class _Found(NamedTuple):
     totals: Array
-    worst: Array  # a candidate for each of the four extremes
-    floors: Array  # for each category, the key that a new candidate must beat
-    turns: bool  # free rows have no category of their own: they compete with the violators
+    worst: Array
+    floors: Array
 
 
 @inner
@@ -61,41 +75,26 @@ def _note(out: Array, at: int, category: int, key: float, row: tuple[float, ...]
 
 
 @jit
-def _survey(
-    labels: Labels,
-    table: Array,
-    active: Array,
-    sums: Array,
-    beta: Array,
-    question: Question,
-    found: Found,
-    out: Array,
-    marks: Array,
-) -> int:
-    """Write the candidates to `out` and return their count. sums[k] is K beta at row active[k].
-
-    marks[0, k] is set if that row must stay up to date, and marks[1, k] if it is a candidate.
-    """
-    worst, totals, count = found.worst, found.totals, 0
-    for k in range(len(active)):
-        i = np.uint64(active[k])
-        kind, weight, b = np.uint64(labels.kind[i]), labels.weight[i], beta[i]
+def _inspect(rows: Residuals, question: Question, found: _Found, marks: Marks, out: Array) -> int:
+    """Add to `found`, write the candidates to `out`, and return their count."""
+    worst, totals, labels, table = found.worst, found.totals, rows.labels, rows.table
+    turns, count = question.quotas[FREE] == 0, 0
+    for i in range(np.uint64(len(rows.ids))):
+        kind, weight, b = np.uint64(labels.kind[i]), labels.weight[i], rows.beta[i]
         low = table[1, kind] * weight if weight > 0 else 0.0
         high = table[2, kind] * weight if weight > 0 else 0.0
         if low == high:
             totals[OUTSIDE] += b != 0
             continue
         y = table[0, kind] + labels.value[i]
-        r = y - sums[k]
-        row = (np.float64(labels.first + active[k]), r, b, low, high)
+        r = y - rows.sums[i]
+        row = (np.float64(rows.ids[i]), r, b, low, high)
         totals[ROWS] += 1
         rising, falling = UP_PLUS if b >= 0 else UP_MINUS, DOWN_PLUS if b > 0 else DOWN_MINUS
         if (b < high) & (r > worst[rising, KEY]):
             _note(worst, rising, rising, r, row)
-            marks[1, k] = True
         if (b > low) & (-r > worst[falling, KEY]):
             _note(worst, falling, falling, -r, row)
-            marks[1, k] = True
 
         rise, fall = offsets(b, low, high, question.epsilon)
         up, down = r + rise - question.w0, question.w0 - r - fall
@@ -103,26 +102,29 @@ def _survey(
         free = b != 0 and low < b < high
         if b != 0:
             totals[LINEAR] += y * b
-            totals[NORM] += sums[k] * b
+            totals[NORM] += rows.sums[i] * b
             totals[OUTSIDE] += not low - 1e-12 * abs(b) <= b <= high + 1e-12 * abs(b)
             if free:
-                category, key = category if found.turns else FREE, abs(key) + 1e-9
+                category, key = category if turns else FREE, abs(key) + 1e-9
                 totals[PLUS if b > 0 else MINUS] += 1
                 totals[PLUS_SUM if b > 0 else MINUS_SUM] += r
         if np.isnan(question.w0):
-            heads = _uniform(labels.first + active[k], question.seed + 1) < 0.5
+            heads = _uniform(rows.ids[i], question.seed + 1) < 0.5
             category, key = UP if high > 0 and (low == 0 or heads) else DOWN, 1.0
+        totals[VIOLATORS] += key > 0 and not free
+        marks.active[i] |= key > -question.margin
+        # Strictly the worst rows are often outliers that resemble each other. Drawing them with a
+        # chance in proportion to their violation took 17 rounds on a9a, not 43. Turns want still
+        # more chance: it saved up to a third of their rounds.
+        draw = _uniform(rows.ids[i], question.seed)
+        if key > -question.reach:
+            urgency = (key + question.reach) * (_FREE_URGENCY if free else 1) / draw
+            marks.urgency[i] = max(marks.urgency[i], urgency)
+        key += question.slack
         if key > 0:
-            # Strictly the worst rows are often outliers that resemble each other. Drawing them
-            # with a chance in proportion to their violation took 17 rounds on a9a, not 43.
-            # Turns want still more chance: it saved up to a third of their rounds.
-            totals[VIOLATORS] += not free
-            draw = _uniform(labels.first + active[k], question.seed)
-            key /= draw * np.sqrt(draw) if found.turns else draw
-        marks[0, k] |= key > -question.margin
+            key /= draw * np.sqrt(draw) if turns else draw
         if key > found.floors[category]:
             _note(out, count, category, key, row)
-            marks[1, k] = True
             count += 1
     return count
 
@@ -141,7 +143,7 @@ class Findings:
     quotas: tuple[int, int, int]  # of each category
     floors: Array = field(default_factory=lambda: np.full(3, -np.inf))
     totals: Array = field(default_factory=lambda: np.zeros(TOTALS))
-    worst: Array = field(default_factory=lambda: np.full((4, FIELDS), -np.inf))
+    worst: Array = field(default_factory=lambda: np.full((EXTREMES, FIELDS), -np.inf))
     tables: list[Array] = field(default_factory=lambda: [np.empty((0, FIELDS))])
 
     @property
@@ -152,15 +154,17 @@ class Findings:
     def turns(self) -> bool:
         return self.quotas[FREE] == 0
 
-    def blank(self, share: float) -> "Findings":
-        """For a worker that scans this share of the rows. Its violators may be more than even."""
-        free, *others = self.quotas
-        up, down = (min(quota, int(1.5 * share * quota) + 16) for quota in others)
-        return Findings((free, up, down), self.floors.copy())
+    @staticmethod
+    def of_share(question: Question, share: float, floors: Array | None) -> "Findings":
+        """For this share of the rows. It may have more than its share of the violators."""
+        free, *others = question.quotas
+        up, down = (min(quota, int(1.25 * share * quota) + 16) for quota in others)
+        return Findings((free, up, down), np.full(3, -np.inf) if floors is None else floors.copy())
 
-    def survey(self, *arguments: Any, scratch: Array, marks: Array) -> None:
-        found = Found(self.totals, self.worst, self.floors, self.turns)
-        count = _survey(*arguments, found, scratch, marks)
+    def inspect(self, rows: Residuals, question: Question, marks: Marks, scratch: Array) -> None:
+        """Add these rows. `scratch` is at least rows x FIELDS."""
+        found = _Found(self.totals, self.worst, self.floors)
+        count = _inspect(rows, question, found, marks, scratch)
         if count > sum(self.quotas):
             self.tables.append(scratch[:count])
             self.prune()
@@ -180,7 +184,10 @@ class Findings:
 
     def prune(self) -> Array:
         """Keep each category's quota, in one table."""
-        table = np.concatenate(self.tables)
+        table = np.concatenate(self.tables) if len(self.tables) > 1 else self.tables[0]
+        if len(table) <= min(self.quotas):
+            self.tables = [table]
+            return table
         categories, keys = table[:, CATEGORY].astype(np.int8), table[:, KEY].copy()
         keep = np.ones(len(table), bool)
         for category, quota in enumerate(self.quotas):
@@ -192,38 +199,7 @@ class Findings:
         self.tables = [table.compress(keep, axis=0)]
         return self.tables[0]
 
-    def ids(self) -> Array:
-        ids = np.concatenate([self.prune()[:, ID], self.worst[:, ID]])
+    def ids(self, prune: bool = True) -> Array:
+        tables = [self.prune()] if prune else self.tables
+        ids = np.concatenate([table[:, ID] for table in (*tables, self.worst)])
         return ids[ids >= 0].astype(np.int64)
-
-
-@dataclass
-class Report:
-    """Of some chunks, for the problems that were asked about."""
-
-    findings: dict[int, Findings]
-    rows: list[Rows] = field(default_factory=list)  # of some candidates that the coordinator lacks
-    complete: bool = True  # no row sat out
-    missed: list[int] = field(default_factory=list)  # chunks whose sums must first be rebuilt
-
-    def merge(self, other: "Report", most_rows: int) -> None:
-        for problem, findings in other.findings.items():
-            self.findings[problem].merge(findings)
-        self.complete &= other.complete
-        for rows in other.rows:
-            self.hold(rows, most_rows)
-
-    def hold(self, rows: Rows, most_rows: int) -> None:
-        self.rows.append(rows)
-        if sum(map(len, self.rows)) > 1.5 * most_rows:
-            self.prune(most_rows)
-
-    def prune(self, most_rows: int) -> None:
-        """Drop the rows that are no longer candidates, and any surplus: it can be fetched."""
-        wanted = union(findings.ids() for findings in self.findings.values())
-        for number, rows in enumerate(self.rows):
-            kept = rows[among(rows.ids, wanted)][:most_rows]
-            # A view would keep its block alive, which is free only if that is a resident chunk.
-            self.rows[number] = kept.copy() if rows.whole and not kept.whole else kept
-            most_rows -= len(kept)
-        self.rows = [rows for rows in self.rows if len(rows)]

@@ -1,0 +1,156 @@
+"""`Executor.map` on Dask: independent items as ordinary tasks, which Dask places and repeats."""
+
+import logging
+import uuid
+import warnings
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+from dask import delayed
+from distributed import Client, Event, KilledWorker, get_client, get_worker
+from distributed.client import FutureCancelledError
+
+from dsvm.errors import ClusterError, DsvmError, StorageError
+from dsvm.runtime.executor import Function, stop_if
+
+T = TypeVar("T")
+
+log = logging.getLogger("dsvm")
+
+_TASKS_A_THREAD = 3  # submitted ahead, so that no worker waits for a round trip
+
+
+@dataclass
+class _Shared:
+    value: Any
+
+
+@dataclass(frozen=True)
+class _Unequipped:
+    """The answer of a worker that lacks what is shared: it came late, or was restarted."""
+
+    worker: str
+
+
+_KEPT: WeakValueDictionary[str, _Shared] = WeakValueDictionary()  # on a worker, by job
+
+
+def mapped(
+    client: Client, function: Function[T], items: Iterable[Any], shared: Any
+) -> Generator[T, None, None]:
+    if not client.nthreads():
+        log.warning("The cluster has no workers yet. Waiting for one.")
+    job = _Map(client, function, shared)
+    try:
+        if isinstance(items, list) and any(hasattr(item, "dask") for item in items):
+            job.submit_graph(items)
+        else:
+            for item in items:
+                job.submit(item)
+                while len(job.pending) > job.window:
+                    yield job.oldest()
+        while job.pending:
+            yield job.oldest()
+    except (KilledWorker, FutureCancelledError) as error:
+        raise ClusterError(
+            f"The cluster could not finish a task ({error}). Check that it is up, and that its "
+            "workers have memory enough; then run the same command again."
+        ) from error
+    except (KeyboardInterrupt, GeneratorExit):
+        if job.pending and client.status == "running":
+            job.ended.set()
+        raise
+    except Exception:
+        job.ended.set()
+        client.gather([future for _, future in job.pending], errors="skip")
+        job.ended.clear()
+        raise
+    finally:
+        job.release()
+
+
+class _Map:
+    """Dask drops a worker's copy of a shared input whenever that worker falls idle, and sends it
+    again. So each worker keeps it under a key of its own, and tasks find it in `_KEPT`.
+    """
+
+    def __init__(self, client: Client, function: Function[Any], shared: Any) -> None:
+        self._client, self._name = client, f"dsvm-{uuid.uuid4().hex}"
+        self._run = partial(_run, function, self._name)
+        self._kind = getattr(function, "func", function).__name__.strip("_")
+        self._kept: dict[str, Any] = {}
+        self._submitted = 0
+        self.pending: deque[tuple[Any, Any]] = deque()
+        self.ended = Event(self._name, client)
+        # Scattered data would be lost with its workers. A task's result is made again.
+        self._shared = self._call("shared", partial(_Shared, shared))
+        self._count_workers()
+
+    def submit(self, item: Any) -> None:
+        self._submitted += 1
+        early = self._submitted <= self.window  # these may overtake `_keep_on`
+        self.pending.append((item, self._task(item, self._shared if early else None)))
+
+    def submit_graph(self, items: list[Any]) -> None:
+        """All at once, since they may have tasks in common."""
+        task = delayed(self._run, name=f"dsvm-{self._kind}")
+        calls = [task(item, self._shared) for item in items]
+        self.pending.extend(zip(items, self._client.compute(calls), strict=True))
+
+    def oldest(self) -> Any:
+        item, future = self.pending[0]
+        while isinstance(result := future.result(), _Unequipped):
+            self._count_workers()
+            future = self._task(item, self._keep_on(result.worker))
+        self.pending.popleft()
+        if isinstance(result, DsvmError):
+            raise result
+        return result
+
+    def release(self) -> None:
+        for future in (self._shared, *self._kept.values(), *(each for _, each in self.pending)):
+            future.release()
+
+    def _count_workers(self) -> None:
+        threads = self._client.nthreads()
+        self.window = _TASKS_A_THREAD * max(1, sum(threads.values()))
+        for address in threads:
+            self._keep_on(address)
+
+    def _keep_on(self, address: str) -> Any:
+        if address not in self._kept:
+            where = {"workers": [address], "allow_other_workers": True}
+            self._kept[address] = self._call("shared", _keep, self._name, self._shared, **where)
+        return self._kept[address]
+
+    def _task(self, item: Any, shared: Any) -> Any:
+        # Inside a partial, Dask neither searches an item for collections nor hashes it.
+        return self._call(self._kind, partial(self._run, item), shared)
+
+    def _call(self, kind: str, function: Callable[..., Any], *inputs: Any, **where: Any) -> Any:
+        key = f"dsvm-{kind}-{uuid.uuid4().hex}"
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self._client.submit(function, *inputs, key=key, **where)
+
+
+def _keep(job: str, shared: _Shared) -> _Shared:
+    return _KEPT.setdefault(job, shared)
+
+
+def _run(function: Function[T], job: str, item: Any, shared: _Shared | None) -> Any:
+    shared = _KEPT.get(job) if shared is None else _keep(job, shared)
+    if shared is None:
+        return _Unequipped(get_worker().address)
+    watch = partial(stop_if, Event(job, get_client()))
+    try:
+        watch()
+        return function(shared.value, item, watch)
+    except StorageError as error:
+        return StorageError(f"On the worker {get_worker().address}: {error}")
+    except DsvmError as error:
+        return error  # raising it would print a traceback in the worker's log

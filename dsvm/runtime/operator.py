@@ -1,0 +1,260 @@
+"""The kernel operator, with its rows, residuals and working set sharded over a job's workers."""
+
+import heapq
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial, reduce
+from operator import add
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from dsvm.arrays import Array, Block
+from dsvm.kernels.products import Expansion
+from dsvm.kernels.rows import Rows
+from dsvm.runtime import requests
+from dsvm.runtime.job import Job, Places
+from dsvm.runtime.journal import Journal
+from dsvm.runtime.plan import Plan
+from dsvm.runtime.publisher import Publisher
+from dsvm.runtime.report import Report
+from dsvm.runtime.scan import Change, Inquiry, ScanChunks, ScanShare, Select
+from dsvm.runtime.snapshots import Pass
+from dsvm.runtime.task import Task
+from dsvm.runtime.worker import Request
+from dsvm.solver.ids import NONE, Table, union
+from dsvm.solver.operator import Group, Scan, Scope
+from dsvm.solver.problem import LabelledRows
+from dsvm.solver.progress import Progress, changes, multipliers
+from dsvm.solver.subproblem import Order, Outcome
+from dsvm.solver.violators import Findings, Question
+
+T = TypeVar("T")
+
+_RATE = 3e10  # multiply-adds a second on one thread: only to size calls
+_NO_CHANGE = Table(NONE, None)
+
+
+class ShardedOperator:
+    """Meets `solver.operator.Operator`. Whatever a lost worker held is rebuilt from the store."""
+
+    def __init__(self, job: Job, task: Task, plan: Plan, journal: Journal) -> None:
+        job.begin(task, plan)
+        self.job, self.task, self.plan, self.journal = job, task, plan, journal
+        self.batch, self._linear = task.batch, task.kernel.name == "linear"
+        self._publisher = Publisher(job, plan, self._liked)
+        self._stamps = itertools.count(1)
+        self._w: tuple[Sequence[Progress], Any] | None = None  # the last normals, and whose
+        self._exact = False
+        # The multipliers that the chunks' sums stand for, and the working set's; and their stamps.
+        self._scanned: Sequence[Progress] = ()
+        self._selected: Sequence[Progress] = ()
+        self._scan_stamp = self._set_stamp = 0
+        self._asked: list[int] = []
+        self._found: dict[int, Findings] = {}
+        self._coupled = 0, 0  # the last `couple`, and its number of groups
+
+    @property
+    def scope(self) -> Scope:
+        threads = [it.capacity.threads for it in self.job.members.values()]
+        return self.plan.scope(self._linear, threads)
+
+    def scan(
+        self, problems: Sequence[Progress], questions: Mapping[int, Question], exact: bool
+    ) -> Scan:
+        problems, asked = tuple(problems), list(questions)
+        scan = self.journal.scan(questions, exact)
+        stamp, exact = next(self._stamps), scan.exact
+        updates, carried = [], None
+        if self._scanned and exact == self._exact and not self._linear:
+            updates = self._in_parts(
+                self._scan_stamp, stamp, changes(problems, self._scanned), exact
+            )
+            same = all(a.beta is b.beta for a, b in zip(problems, self._selected, strict=True))
+            carried = self._set_stamp if same and self._set_stamp != self._scan_stamp else None
+        self._scanned = self._selected = problems
+        self._scan_stamp = self._set_stamp = stamp
+        self._exact, self._asked, self._found = exact, asked, scan.findings
+        beta = multipliers([problems[at] for at in asked])
+        while waiting := set(range(self.plan.chunks)) - scan.done:
+            for change in updates or (updates := self._rebuild(stamp)):
+                request = ScanChunks(change, None, stamp, asked, carried)
+                waiting -= self._apply(request, waiting, scan, dict(questions), beta)
+            updates, carried = [], None
+        return Scan(scan.findings, exact, scan.complete)
+
+    def _apply(
+        self,
+        request: ScanChunks,
+        chunks: set[int],
+        scan: Pass,
+        questions: dict[int, Question],
+        beta: Table,
+    ) -> set[int]:
+        """One change on these chunks, and after the last, the inquiry. Returns those it missed."""
+        change, missed = request.change, set()
+        last = change.after == request.scan
+
+        def call(places: Places) -> Report:
+            if not last:
+                shares = {name: ScanShare(own, []) for name, own in places.items()}
+                return self._publisher.call(request, shares, change.table.ids)
+            floors = {at: findings.floors for at, findings in scan.findings.items()}
+            share = 1 / min(len(self.job.members), self.plan.chunks)
+            inquiry = Inquiry(questions, share, self._publisher.wants_offers(), floors)
+            bounds = self.job.placement.bounds
+            shares = {
+                name: ScanShare(own, [beta.between(*bounds(it.number)) for it in own])
+                for name, own in places.items()
+            }
+            asking = ScanChunks(change, inquiry, request.scan, request.asked, request.carried)
+            return self._publisher.call(asking, shares, change.table.ids, _entering(questions))
+
+        work = len(change.table.ids) * (self.plan.profile.length + 16) * (1 + change.exact)
+        for numbers, report in self.job.over_chunks(call, chunks, work / _RATE):
+            missed.update(report.missed)
+            if last:
+                scan.add(report.findings, report.complete, set(numbers) - missed)
+                self.journal.save_if_due()
+        return missed
+
+    def _rebuild(self, stamp: int) -> list[Change]:
+        """What takes sums from zero to the multipliers of this scan."""
+        problems = self._scanned
+        if self._linear:
+            return [Change(None, stamp, _NO_CHANGE, self._exact, self.normals(problems))]
+        asked = set(self._asked)
+        wanted = [it if at in asked else Progress() for at, it in enumerate(problems)]
+        return self._in_parts(None, stamp, multipliers(wanted), self._exact)
+
+    def _in_parts(self, before: int | None, after: int, table: Table, exact: bool) -> list[Change]:
+        """As many changes as it takes for the rows of each to fit the pools."""
+        size = self.plan.pool_rows
+        cuts = [slice(at, at + size) for at in range(0, max(1, len(table.ids)), size)]
+        stamps = [next(self._stamps) for _ in cuts[1:]]
+        steps = zip([before, *stamps], [*stamps, after], cuts, strict=True)
+        return [Change(start, end, table.cut(cut), exact) for start, end, cut in steps]
+
+    def select(
+        self, problems: Sequence[Progress], questions: Mapping[int, Question]
+    ) -> dict[int, Findings]:
+        new, old = ([each[at] for at in self._asked] for each in (problems, self._selected))
+        change = Change(self._set_stamp, next(self._stamps), changes(new, old), self._exact)
+        beta = np.stack([progress.at(change.table.ids) for progress in new])
+        self._selected, self._set_stamp, self._found = tuple(problems), change.after, {}
+
+        def attempt() -> Report:
+            owners = [name for name, owned in self.job.placement.owned.items() if owned]
+            inquiry = Inquiry(dict(questions), 1 / len(owners), self._publisher.wants_offers())
+            request = Select(change, beta, inquiry)
+            shares = dict.fromkeys(owners, True)
+            return self._publisher.call(request, shares, change.table.ids, _entering(questions))
+
+        self._found = self.job.persist(attempt).findings
+        for at, findings in self._found.items():
+            findings.quotas = questions[at].quotas
+        return self._found
+
+    def optimise(self, orders: Sequence[Order]) -> list[Outcome]:
+        needs, sizes = union(order.rows.ids for order in orders), [len(it.rows) for it in orders]
+        outcomes = self._spread(requests.Optimise(), orders, sizes, needs)
+        return [outcomes[at] for at in range(len(orders))]
+
+    def arrange(self, ids: Array, cell: int, seeds: Sequence[int]) -> list[Array]:
+        found = self._spread(requests.Arrange(ids, cell), seeds, [1] * len(seeds), ids)
+        return [found[at] for at in range(len(seeds))]
+
+    def couple(self, groups: Sequence[Group], dtype: Any, negligible: float) -> Array:
+        moved = [group.steps.any(axis=0) for group in groups]
+        pairs = list(zip(groups, moved, strict=True))
+        table = requests.Moved(
+            np.concatenate([group.ids[which] for group, which in pairs]),
+            np.concatenate([group.steps[:, which].T for group, which in pairs], dtype=dtype),
+            np.cumsum([0, *map(np.count_nonzero, moved)]),
+        )
+        self._coupled = next(self._stamps), len(groups)
+        lines = self._spread(
+            requests.Couple(self._coupled[0], table, negligible),
+            [(group.ids, which) for group, which in pairs],
+            [len(group.ids) for group in groups],
+            union(group.ids for group in groups),
+        )
+        return np.concatenate([lines[at] for at in range(len(groups))])
+
+    def multiply(self, weights: Array) -> list[Array] | None:
+        (serial, count), job = self._coupled, self.job
+        request = requests.Multiply(serial, weights)
+        found = job.persist(lambda: job.call(request, dict.fromkeys(job.members, True)))
+        return [found[at] for at in range(count)] if len(found) == count else None
+
+    def reduce(
+        self,
+        function: Callable[[LabelledRows], T],
+        merge: Callable[[T, T], T],
+        chunks: Iterable[int] | None = None,
+    ) -> T:
+        call = partial(self.job.call, requests.Visit(function, merge))
+        return reduce(merge, (result for _, result in self.job.over_chunks(call, chunks)))
+
+    def normals(self, problems: Sequence[Progress]) -> Any:
+        """w = sum(beta x) of each problem, for the linear kernel."""
+        old, normals = self._w or ([Progress()] * len(problems), None)
+        table = changes(problems, old)
+        if len(table.ids) and self.job.persist(lambda: self._publisher.holds(table.ids)):
+            change = self._on_root(requests.OnRoot("sum", partial(_sum, table.values)), table.ids)
+        elif len(table.ids) or normals is None:
+            chunks = np.unique(table.ids // self.plan.chunk_rows).tolist() or [0]
+            change = self.reduce(partial(requests.sum_rows, table), add, chunks)
+        else:
+            return normals
+        self._w = tuple(problems), change if normals is None else normals + change
+        return self._w[1]
+
+    def rows(self, ids: Array) -> Block:
+        """The prepared rows with these sorted ids."""
+        size, request = self.plan.parcel_rows, requests.OnRoot("fetch", Rows.block)
+        blocks = [
+            self._on_root(request, ids[at : at + size], ids) for at in range(0, len(ids), size)
+        ]
+        return (
+            sparse.vstack(blocks, "csr") if sparse.issparse(blocks[0]) else np.concatenate(blocks)
+        )
+
+    def _on_root(self, request: Request, ids: Array, needs: Array | None = None) -> Any:
+        needs = ids if needs is None else needs
+        return self.job.persist(lambda: self._publisher.call(request, {self.job.root: ids}, needs))
+
+    def _spread(
+        self, request: Request, items: Sequence[Any], sizes: Sequence[int], needs: Array
+    ) -> dict[int, Any]:
+        """Share items among the workers, by their speed. Returns a result for each item."""
+
+        def attempt() -> dict[int, Any]:
+            speeds = self.job.placement.speeds()
+            shares: dict[str, dict[int, Any]] = {}
+            if len(items) <= len(speeds) and max(speeds.values()) < 2 * min(speeds.values()):
+                # By rank: the root has the rows already, and a cache sees the same ones again.
+                shares = {name: {at: items[at]} for name, at in zip(speeds, range(len(items)))}  # noqa: B905
+                return self._publisher.call(request, shares, needs)
+            mean = sum(sizes) / len(sizes)
+            ends = [(mean / speed, rank, name) for rank, (name, speed) in enumerate(speeds.items())]
+            heapq.heapify(ends)
+            for at in np.argsort(sizes, kind="stable")[::-1].tolist():
+                end, rank, name = ends[0]
+                shares.setdefault(name, {})[at] = items[at]
+                heapq.heapreplace(ends, (end + sizes[at] / speeds[name], rank, name))
+            return self._publisher.call(request, shares, needs)
+
+        return self.job.persist(attempt)
+
+    def _liked(self) -> tuple[Array, Array]:
+        return Report(self._found).candidates(), union(it.ids for it in self._selected)
+
+
+def _entering(questions: Mapping[int, Question]) -> int:
+    return sum(sum(question.quotas[1:]) for question in questions.values())
+
+
+def _sum(coefficients: Any, rows: Rows) -> Any:
+    return Expansion(rows, coefficients).normals()

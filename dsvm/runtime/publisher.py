@@ -1,0 +1,117 @@
+"""Gets rows to the workers that need them, without passing them through the coordinator.
+
+Rows go from their owner up to the root's pool, and from there down to all other pools, once. The
+coordinator only keeps the books.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from dsvm.arrays import Array
+from dsvm.runtime.job import Job, Member, Stock
+from dsvm.runtime.plan import Plan
+from dsvm.runtime.report import Report
+from dsvm.runtime.requests import Fetch, Publish
+from dsvm.runtime.worker import Request
+from dsvm.solver.ids import NONE, among, union
+
+# Rows that are worth keeping if the pools are full: candidates, and support vectors.
+Liked = Callable[[], tuple[Array, Array]]
+
+
+class Publisher:
+    """Its methods are for use within `Job.persist`."""
+
+    def __init__(self, job: Job, plan: Plan, liked: Liked) -> None:
+        self.job, self.plan, self._liked = job, plan, liked
+        self._held = NONE  # by the root
+        self._published = NONE  # held by all
+        self._offered = 0
+        self._evicted = Stock()  # what the workers have yet to be told
+        self._epoch = job.epoch
+        self._root: Member | None = None
+
+    def holds(self, ids: Array) -> bool:
+        self._follow()
+        return bool(among(ids, self._held).all())
+
+    def wants_offers(self) -> bool:
+        """Candidates bring their rows again and again. Once that has cost half of what all rows
+        would, the root takes all, if it has the room.
+        """
+        self._follow()
+        rows = self.plan.rows
+        if self.plan.pool_rows == rows and len(self._held) < rows < 2 * self._offered:
+            self._hold(np.arange(rows))
+        return len(self._held) < rows
+
+    def call(self, request: Request, shares: Mapping[str, Any], needs: Array, room: int = 0) -> Any:
+        """`Job.call` with the sorted rows `needs` in the pools, and room for more on the root."""
+        self._follow()
+        self._make_room(needs, min(room, self.plan.parcel_rows))
+        self._hold(needs)
+        if not shares.keys() - {self.job.root}:
+            return self._call(request, shares)
+        new, parcel = needs[~among(needs, self._published)], self.plan.parcel_rows
+        while len(new) > parcel:
+            self._call(Publish(), {}, new[:parcel])
+            new = new[parcel:]
+        return self._call(request, shares, new)
+
+    def _call(self, request: Request, shares: Mapping[str, Any], publish: Array = NONE) -> Any:
+        stock = self._evicted._replace(publish=publish if len(publish) else None)
+        result = self.job.call(request, shares, stock)
+        self._evicted = Stock()
+        if len(publish):
+            self._published = union([self._published, publish])
+        if isinstance(result, Report) and len(result.stocked):
+            self._held = union([self._held, result.stocked])
+            self._offered += len(result.stocked) * (len(self.job.members) > 1)
+        return result
+
+    def _follow(self) -> None:
+        """After a loss or an arrival, no pool but the root's is known."""
+        root = self.job.members[self.job.root]
+        if self._epoch != self.job.epoch or self._root is not root:
+            self._held, self._published = self._held if self._root is root else NONE, NONE
+            if self._root is not None:
+                self._evicted = Stock(self._held, NONE)
+            self._epoch, self._root = self.job.epoch, root
+
+    def _make_room(self, needs: Array, room: int) -> None:
+        capacity = self.plan.pool_rows
+        missing = np.count_nonzero(~among(needs, self._held))
+        if capacity == self.plan.rows or len(self._held) + missing + room <= capacity:
+            return
+        keep = needs[among(needs, self._held)]
+        for ids, spare in zip(self._liked(), (0, room + capacity // 8), strict=True):
+            ids = ids[among(ids, self._held) & ~among(ids, keep)]
+            keep = union([keep, ids[: max(0, capacity - missing - len(keep) - spare)]])
+        if len(keep) < len(self._held):
+            self._held, self._published = keep, self._published[among(self._published, keep)]
+            self._evicted = Stock(keep, self._published)
+
+    def _hold(self, ids: Array) -> None:
+        while len(missing := ids[~among(ids, self._held)]):
+            self._fetch(missing)
+
+    def _fetch(self, ids: Array) -> None:
+        """One parcel of the sorted `ids`, from whole chunks where that is possible."""
+        job, room = self.job, self.plan.parcel_rows
+        chunks, firsts = np.unique(ids // self.plan.chunk_rows, return_index=True)
+        wanted = dict(zip(chunks.tolist(), np.split(ids, firsts[1:]), strict=True))
+        queue = sorted(
+            (rank, name, number)
+            for name, owned in job.placement.owned.items()
+            for rank, number in enumerate(sorted(owned & wanted.keys()))
+        )
+        shares: dict[str, list[Any]] = defaultdict(list)
+        for _, name, number in queue[: job.carried_chunks if job.carries_rows else None]:
+            if shares and len(wanted[number]) > room:
+                break
+            shares[name].append((job.place(name, number), wanted[number][:room]))
+            room -= len(wanted[number])
+        self._call(Fetch(), shares)

@@ -1,0 +1,36 @@
+"""How a caller steers a fit: its limits, its callback and its checkpoints."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from dsvm.arrays import Array
+from dsvm.solver.records import Round
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """All that a stopped fit needs to go on: JSON fields and named arrays."""
+
+    fields: dict[str, Any]
+    arrays: dict[str, Array]
+
+
+class Checkpointer(Protocol):
+    """Where the snapshots of one fit are kept."""
+
+    def load(self) -> Snapshot | None: ...
+
+    def due(self) -> bool: ...
+
+    def save(self, snapshot: Snapshot) -> bool:
+        """Returns whether it was written."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    tol: float = 1e-3
+    max_rounds: int | None = None
+    deadline: float | None = None  # on the clock of time.monotonic
+    callback: Callable[[Round], object] | None = None
+    checkpointer: Checkpointer | None = None

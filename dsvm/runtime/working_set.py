@@ -1,0 +1,119 @@
+"""One shard's part of the working set: the rows that are kept up to date between two scans."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dsvm.arrays import Array
+from dsvm.kernels.rows import Rows
+from dsvm.runtime.plan import Plan
+from dsvm.runtime.pool import Pool
+from dsvm.solver.ids import among
+from dsvm.solver.problem import Labels
+
+_KEPT = 0.8  # of a full set, so that it is not thinned for every chunk
+
+
+class Members(NamedTuple):
+    """The last axis of each array runs over the rows."""
+
+    ids: Array
+    urgency: Array
+    sums: Array  # K beta, problems x rows
+    beta: Array
+    kind: Array
+    value: Array
+    weight: Array
+
+    @property
+    def labels(self) -> Labels:
+        return Labels(self.kind, self.value, self.weight)
+
+    def take(self, which: Array) -> "Members":
+        return Members(*(it.take(which, axis=-1) for it in self))
+
+
+class Carried(NamedTuple):
+    """Sums that the steps have already brought up to date, and that a scan need not compute."""
+
+    ids: Array  # sorted
+    problems: list[int]
+    sums: Array
+
+
+class WorkingSet:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self.pool = Pool(0)
+        self.problems: list[int] = []
+        self.stamp: int | None = None  # of the multipliers that the sums stand for
+        self.carried: Carried | None = None
+        self._scan: int | None = None
+        self._chunks: set[int] = set()
+        self._parts: list[Members] = []
+        self._floor = 0.0
+        self._sealed: tuple[Rows, Array] | None = None
+
+    def begin(self, scan: int, problems: list[int], carried: int | None) -> None:
+        """Start afresh for this scan, unless that is done. Sums stamped `carried` still hold."""
+        if scan == self._scan:
+            return
+        self.carried = None
+        if carried is not None and carried == self.stamp and len(self):
+            members, (_, order) = self.members, self._seal()
+            self.carried = Carried(members.ids[order], self.problems, members.sums[:, order])
+        self._scan = self.stamp = scan
+        self.problems, self._parts, self._floor, self._sealed = problems, [], 0.0, None
+        self._chunks.clear()
+        self.pool.retain(self.pool.ids[:0])
+        if (capacity := self._plan.shard_rows(len(problems))) != self.pool.capacity:
+            self.pool = Pool(capacity)
+
+    def __len__(self) -> int:
+        return len(self.pool.ids)
+
+    def lacks(self, chunk: int) -> bool:
+        return chunk not in self._chunks and self.stamp == self._scan and self.pool.capacity > 0
+
+    def wanted(self, urgency: Array) -> Array:
+        """The places of the rows that may join. Less urgent members make room for them."""
+        places = np.flatnonzero(urgency > self._floor)
+        if len(self) + len(places) <= self.pool.capacity:
+            return places
+        every = np.concatenate([urgency[places], *(it.urgency for it in self._parts)])
+        cut = len(every) - int(_KEPT * self.pool.capacity) - 1
+        self._floor = np.partition(every, cut)[cut]
+        if self._parts:
+            self._parts = [self.members.take(np.flatnonzero(self.members.urgency > self._floor))]
+            self.pool.retain(np.sort(self.members.ids))
+        self._sealed = None
+        return np.flatnonzero(urgency > self._floor)
+
+    def admit(self, chunk: int, rows: Rows, members: Members) -> None:
+        self._chunks.add(chunk)
+        if len(rows):
+            self.pool.add(rows)
+            self._parts.append(members)
+            self._sealed = None
+
+    @property
+    def members(self) -> Members:
+        if len(self._parts) > 1:
+            columns = zip(*self._parts, strict=True)
+            self._parts = [Members(*(np.concatenate(it, axis=-1) for it in columns))]
+        return self._parts[0]
+
+    @property
+    def rows(self) -> Rows:
+        """In the order of `members`."""
+        return self._seal()[0]
+
+    def places(self, ids: Array) -> tuple[Array, Array]:
+        """Which of these rows are members, and where those lie in `members`."""
+        here = among(ids, self.pool.ids)
+        return here, self._seal()[1][np.searchsorted(self.pool.ids, ids[here])]
+
+    def _seal(self) -> tuple[Rows, Array]:
+        if self._sealed is None:
+            self._sealed = self.pool.get(self.members.ids), np.argsort(self.members.ids)
+        return self._sealed

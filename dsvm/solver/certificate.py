@@ -1,0 +1,86 @@
+"""What a scan proves, and when a fit ends."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dsvm.kernels.functions import Traits
+from dsvm.solver import precision, violators
+from dsvm.solver.kkt import Rule, found_epsilon, midpoint, standing
+from dsvm.solver.progress import PATIENT_ROUNDS, Progress
+from dsvm.solver.records import Reason
+from dsvm.solver.violators import Findings
+
+_HEADWAY = 0.7  # a gap that falls to this share of its best is not stalled
+
+
+def inspected(progress: Progress, findings: Findings, rule: Rule) -> Progress:
+    """With the gap, w0 and counts of the rows that were inspected.
+
+    w0 is the mean of `up` over the free rows; without any, the middle of its interval.
+    """
+    totals, extremes = findings.totals.tolist(), findings.extremes
+    now = standing(extremes, rule)
+    w0, epsilon = now.w0, now.epsilon
+    plus, minus = totals[violators.PLUS], totals[violators.MINUS]
+    plus_sum, minus_sum = totals[violators.PLUS_SUM], totals[violators.MINUS_SUM]
+    if rule.finds_epsilon:
+        upper = plus_sum / plus if plus else midpoint(*extremes[:2])
+        lower = minus_sum / minus if minus else midpoint(*extremes[2:])
+        epsilon = found_epsilon(rule, upper, lower)
+        w0 = (upper + lower) / 2 if epsilon else w0
+    if plus + minus and not (rule.finds_epsilon and epsilon):
+        w0 = (plus_sum + minus_sum - epsilon * (plus - minus)) / (plus + minus)
+    return replace(
+        progress,
+        w0=float(w0),
+        epsilon=float(epsilon),
+        gap=now.gap,
+        free=int(plus + minus),
+        violators=int(totals[violators.VIOLATORS]),
+    )
+
+
+def scanned(
+    progress: Progress, findings: Findings, rule: Rule, traits: Traits, exact: bool, complete: bool
+) -> Progress:
+    """After a scan. It certifies the gap if it was in float64 over all rows.
+
+    A certified gap includes what float64's own rounding may hide.
+    """
+    new, totals = inspected(progress, findings, rule), findings.totals.tolist()
+    certified = exact and complete
+    if certified:
+        doubt = precision.doubt(progress.beta, new.w0, traits)
+        # No step can close a gap that is mostly rounding.
+        idle = PATIENT_ROUNDS + 1 if new.gap < doubt else new.idle_rounds
+        new = replace(new, gap=new.gap + doubt, idle_rounds=idle)
+    if complete:
+        norm, spent = totals[violators.NORM], rule.epsilon * float(np.abs(progress.beta).sum())
+        objective = totals[violators.LINEAR] - spent - norm / 2
+        rows, outside = int(totals[violators.ROWS]), int(totals[violators.OUTSIDE])
+        new = replace(new, objective=objective, norm=norm, rows=rows, outside=outside)
+    assured = new.objective - (0.0 if exact else precision.objective_error(progress.beta, traits))
+    new = replace(
+        new,
+        certified=certified,
+        assured=assured if certified else max(assured, progress.assured),
+        first_gap=new.gap if progress.first_gap == math.inf else progress.first_gap,
+    )
+    if new.gap < _HEADWAY * progress.best_gap and len(progress.ids):
+        new = replace(new, best_gap=new.gap, idle_steps=0, idle_rounds=0)
+    return new
+
+
+def is_proven(progress: Progress, tol: float) -> bool:
+    return progress.certified and progress.gap <= tol
+
+
+def reason(problems: Sequence[Progress], tol: float) -> Reason:
+    """Why a fit that was not out of time has ended."""
+    unproven = [it for it in problems if not is_proven(it, tol)]
+    if not unproven:
+        return "converged"
+    return "stalled" if all(it.stalled for it in unproven) else "max_iter"

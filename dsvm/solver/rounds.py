@@ -1,0 +1,213 @@
+"""The algorithm: scan, swap, optimise; and certify when the gap looks closed.
+
+The problems of a batch advance together, so that one read and one tile serve them all.
+"""
+
+import math
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, replace
+
+from dsvm.errors import InputError
+from dsvm.solver import certificate, newton, precision, selection, starts
+from dsvm.solver.kkt import Rule
+from dsvm.solver.operator import Operator, Scope
+from dsvm.solver.parallel_step import ParallelSteps
+from dsvm.solver.progress import Progress
+from dsvm.solver.subproblem import Order, SubProblem
+from dsvm.solver.violators import ROWS, Findings, Question
+
+_WHOLE_GAP = 0.1  # a working set that is one sub-problem is solved to this share of the gap
+_ROUND_GAP = 0.2  # one that is solved in steps, to this
+_STEP_GAP = 0.2  # and each step, to this share of the working set's
+_LAST_GAP = 0.5  # of tol, and no further: the rows outside need the rest
+_MOST_STEPS = 50  # in a round
+_LEAST_STEPS = 3  # rows that fill no more sub-problems than this are not worth steps
+_NOISY = 0.3  # of the gap: float32 serves until its rounding is this large
+
+
+@dataclass
+class Effort:
+    """Of one round."""
+
+    swapped: int = 0  # rows that entered sub-problems
+    working_set: int = 0
+    parallel_steps: int = 0
+
+
+def start(operator: Operator, tol: float, guess: list[Progress] | None = None) -> list[Progress]:
+    """Feasible multipliers: the guess, mended, unless something better is known."""
+    if operator.batch.fill is not None:
+        return starts.filled(operator)
+    if newton.suits(operator):
+        return newton.start(operator, tol)
+    return starts.mended(operator, guess) if guess else [Progress()] * len(operator.batch)
+
+
+class Rounds:
+    """Moves `problems` in place. They are feasible at every moment, and L never falls."""
+
+    def __init__(
+        self, operator: Operator, problems: list[Progress], tol: float, done: int = 0
+    ) -> None:
+        self.operator, self.problems, self.tol = operator, problems, tol
+        self._parallel = ParallelSteps(operator)
+        self._seed = done * _MOST_STEPS
+        self._findings: dict[int, Findings] = {}
+        self._in_steps = False  # whether the last scan left a working set behind the operator
+        self._gaps: dict[int, float] = {}  # as of the last look at the working set
+
+    @property
+    def scope(self) -> Scope:
+        return self.operator.scope
+
+    def run(self, most: float = math.inf) -> Iterator[Effort | None]:
+        """Yields after each round, and None whenever multipliers have moved within one."""
+        unproven = [
+            at for at, it in enumerate(self.problems) if not certificate.is_proven(it, self.tol)
+        ]
+        if not unproven:
+            return
+        scope, going, done = self.scope, unproven, 0
+        single = math.isfinite(scope.traits.rounding) and not scope.linear
+        exact = self._scan(going, exact=not single or scope.rows <= selection.SMALL or not most)
+        while done < most:
+            going = [at for at in going if self._is_open(self.problems[at], exact)]
+            if exact and not going:
+                break
+            effort, done = Effort(), done + 1
+            settled = not going or (yield from self._optimise(going, effort))
+            if not exact and (settled or done == most or any(map(self._is_noisy, going))):
+                exact, going = True, unproven
+            self._scan(going, exact)
+            yield effort
+        if not done:
+            yield Effort()
+
+    def _scan(self, asked: list[int], exact: bool) -> bool:
+        """Returns whether the scan was exact: one that was under way may have been."""
+        self._in_steps = self._wants_steps(asked)
+        gaps = {at: self._gaps.get(at, self.problems[at].gap) for at in asked}
+        self._findings, exact, complete = self.operator.scan(
+            self.problems, self._questions(gaps), exact
+        )
+        for at, findings in self._findings.items():
+            progress = certificate.scanned(
+                self.problems[at], findings, self._rule(at), self.scope.traits, exact, complete
+            )
+            if progress.outside:
+                raise InputError(
+                    f"{progress.outside} multipliers lie outside their bounds on this data: it has "
+                    "other labels or weights than the data that they were fitted on."
+                )
+            self.problems[at] = progress
+        self._gaps = {at: self.problems[at].gap for at in asked}
+        return exact
+
+    def _wants_steps(self, asked: list[int]) -> bool:
+        """Whether working sets stay sharded and are solved in steps, or each is one sub-problem.
+
+        Steps share the products among all shards. Nothing is gained if the shards have problems
+        enough of their own, if groups do the work, or if products cost little anyway.
+        """
+        scope = self.scope
+        if scope.working_set_rows <= max(scope.step_rows, scope.sub_problem_rows // 8):
+            return False
+        if any(selection.takes_turns(self.problems[at], scope) for at in asked):
+            return scope.working_set_rows > scope.sub_problem_rows
+        cheap = scope.linear or (scope.cached and scope.shards == 1)
+        busy = len(asked) >= 2 * scope.shards or scope.traits.local
+        return scope.rows > _LEAST_STEPS * scope.step_rows and not (cheap or busy)
+
+    def _optimise(self, going: list[int], effort: Effort) -> Generator[None, None, bool]:
+        """Solve each working set to a share of its gap. Returns whether each held all rows."""
+        least = _LAST_GAP * self.tol
+        targets = {at: max(_ROUND_GAP * self._gaps[at], least) for at in going}
+        sizes = {at: max(len(self.problems[at].ids), 2 * self.scope.first_rows) for at in going}
+        limits = {at: len(self.problems[at].ids) + sizes[at] for at in going}
+        for _ in range(_MOST_STEPS):
+            orders = {at: self._order(at, least) for at in going}
+            held = sum(len(it.rows) for it in orders.values())
+            effort.swapped += held - sum(int(it.rows.free.sum()) for it in orders.values())
+            effort.working_set = max(effort.working_set, held)
+            yield from self._solve(orders, effort)
+            if all(len(it.rows) == self.problems[at].rows for at, it in orders.items()):
+                return len(orders) == len(targets)
+            if not self._in_steps:
+                break
+            self._select(going, effort)
+            # A round also ends when the support vectors have doubled: the other rows are far out
+            # of date by then, and users want news.
+            going = [
+                at
+                for at in going
+                if self._gaps[at] > targets[at]
+                and len(self.problems[at].ids) < limits[at]
+                and not self.problems[at].idle_rounds
+            ]
+            if not going:
+                break
+        return False
+
+    def _order(self, at: int, least: float) -> Order:
+        progress = self.problems[at]
+        rows = selection.swap(progress, self._findings[at], self._rule(at), self.scope)
+        share = _STEP_GAP if self._in_steps else _WHOLE_GAP
+        target = share * self._gaps[at] if len(rows) < progress.rows else 0.0
+        return Order(rows, max(target, least), self._seed)
+
+    def _solve(self, orders: dict[int, Order], effort: Effort) -> Iterator[None]:
+        """Each sub-problem in one process, side by side; or in groups, one after another."""
+        split = [at for at, it in orders.items() if self._parallel.suits(at, it.rows, len(orders))]
+        whole = {at: it for at, it in orders.items() if at not in split}
+        for at in split:
+            rows = orders[at].rows
+            for after, steps in self._parallel.run(at, orders[at]):
+                self._accept(at, rows, after, steps)
+                rows, effort.parallel_steps = after, effort.parallel_steps + 1
+                yield
+            if not self._parallel.suits(at, rows, len(orders)):  # the groups proved coupled
+                whole[at] = replace(orders[at], rows=rows)
+        if whole:
+            outcomes = self.operator.optimise(list(whole.values()))
+            for (at, order), (beta, residual, steps, _) in zip(
+                whole.items(), outcomes, strict=True
+            ):
+                self._accept(at, order.rows, order.rows.moved(beta[0], residual[0]), steps)
+            yield
+
+    def _accept(self, at: int, before: SubProblem, after: SubProblem, steps: int) -> None:
+        self.problems[at] = self.problems[at].moved(before, after, steps)
+
+    def _select(self, going: list[int], effort: Effort) -> None:
+        """Apply the last changes to the working sets, and find their violators."""
+        questions = self._questions({at: self._gaps[at] for at in going})
+        self._findings = self.operator.select(self.problems, questions)
+        held = 0
+        for at, findings in self._findings.items():
+            progress = self.problems[at]
+            seen = certificate.inspected(progress, findings, self._rule(at))
+            self._gaps[at], held = seen.gap, held + int(findings.totals[ROWS])
+            if seen.gap:  # else the set may be empty
+                self.problems[at] = replace(seen, gap=progress.gap)
+        effort.working_set = max(effort.working_set, held)
+
+    def _questions(self, gaps: dict[int, float]) -> dict[int, Question]:
+        self._seed += 1
+        return {
+            at: selection.question(
+                self.problems[at], self._rule(at), self.scope, self._in_steps, gap, self._seed
+            )
+            for at, gap in gaps.items()
+        }
+
+    def _rule(self, at: int) -> Rule:
+        return self.problems[at].rule(self.operator.batch, at)
+
+    def _is_noisy(self, at: int) -> bool:
+        progress = self.problems[at]
+        noise = precision.noise(progress.beta, self.scope.traits)
+        return not noise < max(self.tol, _NOISY * progress.gap)
+
+    def _is_open(self, progress: Progress, exact: bool) -> bool:
+        floor = 0.0 if exact else precision.noise(progress.beta, self.scope.traits)
+        return progress.gap > max(self.tol, floor) and not progress.stalled

@@ -1,0 +1,86 @@
+"""Who is in the next sub-problem: the free rows stay, and the others give way to violators."""
+
+import math
+
+import numpy as np
+
+from dsvm.solver import violators
+from dsvm.solver.kkt import Rule
+from dsvm.solver.operator import Scope
+from dsvm.solver.progress import Progress
+from dsvm.solver.subproblem import SubProblem
+from dsvm.solver.violators import EXTREMES, Findings, Question, best
+
+SMALL = 2048  # so few rows are one sub-problem, in float64 from the start
+_GROWTH = 2  # times the support vectors may enter a whole working set
+# Rows that nearly violate are next, so more enter than violate: some for each violator, some for
+# each free row, and some in any case.
+_PER_VIOLATOR, _PER_FREE, _ALWAYS = 1.5, 0.2, 512
+_FREE_SHARE = 0.75  # of the largest sub-problem; more free rows take turns
+# Violators all push the same way, so among them alone few can move. Drawn along with the rows that
+# are within this share of the gap from violating, flights100k took 48 steps to a gap of 1, not 145.
+SLACK = 0.1
+_REACH = 0.3  # of the gap that a round begins with: rows further off stay out of the working set
+# Shrinking: a row is left out if it is further from violating than these shares of the gap and of
+# the first gap.
+_MARGIN, _MARGIN_FIRST = 0.5, 0.05
+
+
+def takes_turns(progress: Progress, scope: Scope) -> bool:
+    """Whether the free rows have outgrown a sub-problem."""
+    room = scope.sub_problem_rows
+    return room < scope.rows and progress.free > int(_FREE_SHARE * (room - EXTREMES))
+
+
+def quotas(progress: Progress, scope: Scope, in_steps: bool) -> tuple[int, int, int]:
+    """How many free rows, rows that would rise and rows that would fall are wanted.
+
+    Unless the working set is solved in steps, the quota grows with the support vectors. With a
+    fixed one, problems that have most of them at the bound take hundreds of scans.
+    """
+    room = scope.sub_problem_rows
+    if room == scope.rows <= min(SMALL, scope.first_rows):
+        return room, room, room
+    room -= EXTREMES
+    if takes_turns(progress, scope):  # a sub-problem keeps its sum, so as many must fall as rise
+        return 0, room // 2, room // 2
+    entering = scope.step_rows if in_steps else max(scope.first_rows, _GROWTH * len(progress.ids))
+    if scope.sub_problem_rows == scope.rows:
+        return scope.rows, entering // 2, entering // 2
+    entering = min(entering, room - progress.free)
+    return int(_FREE_SHARE * room), entering // 2, entering // 2
+
+
+def question(
+    progress: Progress, rule: Rule, scope: Scope, in_steps: bool, gap: float, seed: int
+) -> Question:
+    """`gap` is the best guess of what the answer will show."""
+    wanted = quotas(progress, scope, in_steps)
+    epsilon = progress.epsilon if rule.finds_epsilon else rule.epsilon
+    if not len(progress.ids):
+        return Question(math.nan, epsilon, wanted, seed, reach=0.0 if in_steps else -math.inf)
+    crowded = in_steps and progress.violators > wanted[1] + wanted[2] and wanted[0] > 0
+    slack = SLACK * gap if crowded else 0.0
+    reach = min(_REACH * gap, 1e30) if in_steps else -math.inf
+    margin = _MARGIN * progress.gap + _MARGIN_FIRST * progress.first_gap
+    if progress.best_gap == math.inf:  # the first gap says nothing of how far residuals move
+        margin = math.inf
+    return Question(progress.w0, epsilon, wanted, seed, slack, reach, max(margin, reach))
+
+
+def swap(progress: Progress, findings: Findings, rule: Rule, scope: Scope) -> SubProblem:
+    """The free rows, the worst pair, and the best of the other candidates."""
+    table = findings.prune()
+    free, up, down = (table[table[:, violators.CATEGORY] == it] for it in range(3))
+    cramped = scope.sub_problem_rows < scope.rows
+    if progress.rows > SMALL or cramped:
+        entering = int(_PER_VIOLATOR * progress.violators + _PER_FREE * len(free)) + _ALWAYS
+        if cramped:
+            room = scope.sub_problem_rows - len(free) - EXTREMES
+            entering = room if findings.turns else min(entering, room)
+        up = best(up, max(entering // 2, entering - len(down)))
+        down = best(down, entering - len(up))
+    table = np.concatenate([free, up, down, findings.worst[findings.worst[:, violators.ID] >= 0]])
+    ids, places = np.unique(table[:, violators.ID].astype(np.int64), return_index=True)
+    columns = violators.BETA, violators.RESIDUAL, violators.LOW, violators.HIGH
+    return SubProblem(ids, *(table[places, column] for column in columns), rule=rule)  # type: ignore[misc]

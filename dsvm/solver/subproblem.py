@@ -1,0 +1,78 @@
+"""Some rows of one problem, which may move while all others are held fixed."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dsvm.arrays import Array
+from dsvm.solver.kkt import Rule, Standing, find_extremes, is_free, standing
+
+
+@dataclass(frozen=True)
+class SubProblem:
+    """Arrays have one value for each row. The rows' own values are behind the operator."""
+
+    ids: Array
+    beta: Array
+    residual: Array
+    low: Array
+    high: Array
+    rule: Rule
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, which: Any) -> "SubProblem":
+        columns = self.ids, self.beta, self.residual, self.low, self.high
+        return SubProblem(*(column[which] for column in columns), rule=self.rule)  # type: ignore[misc]
+
+    @property
+    def free(self) -> Array:
+        return is_free(self.beta, self.low, self.high)
+
+    def standing(self) -> Standing:
+        extremes = np.empty(4)
+        find_extremes(self.beta, self.low, self.high, self.residual, extremes)
+        return standing(extremes, self.rule)
+
+    def moved(self, beta: Array, residual: Array) -> "SubProblem":
+        rule = self.rule
+        if rule.budgeted:
+            size = np.abs(self.beta).sum()
+            spare = rule.spare + size - np.abs(beta).sum()
+            rule = rule._replace(spare=float(spare) if spare > 1e-11 * size else 0.0)
+        return replace(self, beta=beta, residual=residual, rule=rule)
+
+    def gain(self, after: "SubProblem") -> float:
+        """The rise of L from here to `after`. L is quadratic, so the trapezoid rule is exact."""
+        slope = (self.residual + after.residual) / 2 - after.standing().w0
+        spent = np.abs(after.beta) - np.abs(self.beta)
+        return float(np.sum((after.beta - self.beta) * slope - self.rule.epsilon * spent))
+
+
+class Price(NamedTuple):
+    """With w0 and epsilon given, a sub-problem keeps no sum: it pays for changing them."""
+
+    w0: float
+    epsilon: float
+
+
+@dataclass(frozen=True)
+class Order:
+    """Optimise `rows` to the gap `target`. With prices, once at each."""
+
+    rows: SubProblem
+    target: float
+    seed: int
+    prices: tuple[Price, ...] = ()
+    sweeps: float = 40  # the cores may cover the rows this many times
+
+
+class Outcome(NamedTuple):
+    """Where an order ended. `beta` and `residual` have a line for each price, or just one."""
+
+    beta: Array
+    residual: Array
+    steps: int  # of SMO
+    layout: Array | None = None  # with prices: an order of the rows that keeps nearby ones together

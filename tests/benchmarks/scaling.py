@@ -1,0 +1,135 @@
+"""How far workers help: fits from Zarr on one-thread workers, on the critical-path clock.
+
+    DSVM_DATA=... python -m tests.benchmarks.scaling [PROBLEM ...] [--workers 1 2 16] [--plot FILE]
+
+The coordinator is a fresh process for each fit, apart from the scheduler. A small fit first loads
+the code on all workers. Results are added to a JSON file, from which table and plot are made.
+"""
+
+import argparse
+import json
+import logging
+import tempfile
+import time
+import warnings
+from collections import Counter
+from pathlib import Path
+
+from distributed import Client
+
+import dsvm
+from tests import clusters, problems
+from tests.benchmarks.clock import critical_path
+from tests.benchmarks.speed import in_fresh_process
+from tests.benchmarks.watch import hardware, header, row
+
+PROBLEMS = "flights100k", "delay100k", "flights100k-nu", "flights", "covtype"
+LATENCY, BANDWIDTH = 1e-3, 125e6  # of the modelled network: each way, and bytes a second
+_WARM_ROWS = 3000  # for each worker, so that all take part
+
+
+def fit(address, params, store, warm_store):
+    kind = dsvm.NuSVC if "nu" in params else dsvm.SVR if "epsilon" in params else dsvm.SVC
+    traffic, handler = [Counter()], logging.Handler()
+    handler.emit = lambda record: record.msg.startswith("Traffic") and traffic.append(record.args)
+    logging.getLogger("dsvm").addHandler(handler)
+    logging.getLogger("dsvm").setLevel("DEBUG")
+    with Client(address) as client, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cheap = {"nu": 0.02} if "nu" in params else {}
+        kind(client=client, max_iter=1, tol=1.9, **params | cheap).fit(warm_store)
+        with critical_path() as clock:
+            start = time.perf_counter()
+            model = kind(client=client, **params).fit(store)
+            wall = time.perf_counter() - start
+    assert model.converged_
+    return {
+        "seconds": clock.seconds,
+        "wall": wall,
+        "objective": model.objective_,
+        "scans": model.n_iter_ + 1,
+        "support": len(model.support_),
+        "free": model.history_[-1].free,
+        "entries": sum(it.entries for it in model.history_),
+        "worker_seconds": sum(it.worker_seconds for it in model.history_),
+        **traffic[-1],
+    }
+
+
+def measure(names, counts, results, file):
+    with tempfile.TemporaryDirectory() as folder:
+        for name in names:
+            problem = problems.load(name)
+            dsvm.ingest(problem.X, f"{folder}/{name}", target=problem.y)
+        for count in counts:
+            with clusters.start(count) as client:
+                for name in names:
+                    problem, warm = problems.load(name), f"{folder}/warm"
+                    few = problem.first(max(13_000, _WARM_ROWS * count))
+                    dsvm.ingest(few.X, warm, target=few.y)
+                    arguments = client.scheduler.address, problem.params, f"{folder}/{name}", warm
+                    found, peak = in_fresh_process(fit, *arguments)
+                    results.setdefault(name, {})[str(count)] = found | {"peak": peak}
+                    file.write_text(json.dumps(results, indent=1))
+
+
+def on_network(run):
+    """Computed: no message overlaps any work, and each worker's peers share its one link."""
+    return run["seconds"] + 2 * LATENCY * run["hops"] + run["in a row"] / BANDWIDTH
+
+
+def table(results):
+    times = "Seconds", "Speed-up", "On the network", "Objective", "Scans"
+    counts = "Calls", "Round trips", "Coordinator, MB", "Its peak, MB", "Between workers, MB"
+    header("Problem", "Workers", *times, *counts)
+    for name, runs in results.items():
+        for count in sorted(runs, key=int):
+            run, one = runs[count], runs.get("1", runs[count])
+            assert abs(run["objective"] / one["objective"] - 1) < 1e-5
+            row(
+                name,
+                count,
+                f"{run['seconds']:.1f}",
+                *(f"{one['seconds'] / it:.1f}" for it in (run["seconds"], on_network(run))),
+                f"{run['objective']:.7g}",
+                *(run[it] for it in ("scans", "calls", "hops")),
+                *(f"{run.get(it, 0) / 1e6:.0f}" for it in ("coordinator", "peak", "peers")),
+            )
+
+
+def plot(results, file):
+    from matplotlib.figure import Figure
+
+    figure = Figure((6.4, 4), layout="constrained")
+    axes = figure.subplots()
+    for name, runs in results.items():
+        counts = sorted(map(int, runs))
+        times = [runs[str(count)]["seconds"] for count in counts]
+        axes.plot(counts, [times[0] / it for it in times], "o-", label=name)
+    every = sorted({int(count) for runs in results.values() for count in runs})
+    axes.set(xscale="log", xlabel="Workers", ylabel="Speed-up on the critical path", ylim=0)
+    axes.set_xticks(every, every)
+    axes.minorticks_off()
+    axes.grid(alpha=0.3)
+    axes.legend()
+    figure.savefig(file, dpi=110)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("problems", nargs="*", default=PROBLEMS)
+    parser.add_argument("--workers", nargs="*", type=int, default=[1, 2, 4, 16, 32])
+    parser.add_argument("--results", type=Path, default=Path("build/scaling.json"))
+    parser.add_argument("--plot", type=Path, default=Path("build/scaling.png"))
+    given = parser.parse_args()
+    given.results.parent.mkdir(exist_ok=True)
+    results = json.loads(given.results.read_text()) if given.results.exists() else {}
+    print(hardware())
+    if given.workers:
+        measure(given.problems, given.workers, results, given.results)
+    table(results)
+    plot(results, given.plot)
+
+
+if __name__ == "__main__":
+    main()

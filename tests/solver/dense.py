@@ -1,0 +1,119 @@
+"""The kernel operator on one dense matrix, with no workers: all that the solver needs."""
+
+import math
+
+import numpy as np
+from sklearn.metrics.pairwise import rbf_kernel
+
+from dsvm.kernels.functions import Traits
+from dsvm.kernels.products import padded
+from dsvm.kernels.rows import Rows
+from dsvm.kernels.simd import aligned
+from dsvm.kernels.threads import Threads
+from dsvm.solver.decomposition import optimise
+from dsvm.solver.kkt import Rule
+from dsvm.solver.operator import Scan, Scope
+from dsvm.solver.problem import Batch, LabelledRows, Labels
+from dsvm.solver.subproblem import SubProblem
+from dsvm.solver.violators import FIELDS, Findings, Marks, Residuals
+from tests.runtime.scripted import rings
+
+
+class DenseMatrix:
+    def __init__(self, K, traits=Traits(2.0**-24), most=10_000):  # noqa: B008
+        self.K, self.traits, self.most, self.layout = K, traits, most, np.arange(len(K))
+        self.built = np.empty((0, 0))
+
+    def most_rows(self, dtype):
+        return self.most
+
+    def lines(self, rows, columns, dtype, kept=0):
+        shape = 1 + kept + len(rows), padded(len(columns) + 1)
+        out = aligned(math.prod(shape), dtype).reshape(shape)
+        out[:] = 0
+        if kept:
+            out[: 1 + kept] = self.built[: 1 + kept]
+        out[1 + kept :, : len(columns)] = self.K[np.ix_(rows, columns)]
+        self.built = out
+        return out
+
+    def product(self, places, steps, dtype):
+        return steps @ self.K[places]
+
+    def overflow(self):
+        return OverflowError()
+
+
+class DenseOperator:
+    def __init__(self, X, K, batch, kind, value=0.0, local=False, **sizes):
+        count = len(K)
+        self.X, self.K, self.batch, self.calls = X, K, batch, []
+        self.labels = Labels(kind.astype(np.int64), value + np.zeros(count), np.ones(count))
+        whole = dict.fromkeys(["sub_problem_rows", "core_rows", "working_set_rows"], count)
+        whole |= dict.fromkeys(["first_rows", "step_rows", "group_rows"], count)
+        traits = Traits(2.0**-24, local)
+        self.scope = Scope(count, 2, traits, False, True, False, 1, **{"groups": 1} | whole | sizes)
+
+    def inspect(self, problems, questions, ids):
+        found, marks = {}, Marks.blank(len(ids))
+        for at, question in questions.items():
+            beta = problems[at].at(np.arange(len(self.K)))
+            labels, sums = self.labels.take(ids), (self.K @ beta)[ids]
+            rows = Residuals(ids, labels, self.batch.table(at), sums, beta[ids])
+            found[at] = Findings(question.quotas)
+            found[at].inspect(rows, question, marks, np.empty((len(ids), FIELDS)))
+        return found, marks
+
+    def scan(self, problems, questions, exact):
+        self.calls.append("certify" if exact else "scan")
+        found, marks = self.inspect(problems, questions, np.arange(len(self.K)))
+        self.working_set = np.flatnonzero(marks.urgency)
+        return Scan(found, exact, complete=True)
+
+    def select(self, problems, questions):
+        self.calls.append("select")
+        return self.inspect(problems, questions, self.working_set)[0]
+
+    def optimise(self, orders):
+        self.calls.append("optimise")
+        blocks = (self.K[np.ix_(it.rows.ids, it.rows.ids)] for it in orders)
+        matrices = (DenseMatrix(it, self.scope.traits, self.scope.core_rows) for it in blocks)
+        return [optimise(*it, Threads()) for it in zip(orders, matrices, strict=True)]
+
+    def arrange(self, ids, cell, seeds):
+        directions = (np.random.default_rng(it).normal(size=self.X.shape[1]) for it in seeds)
+        return [np.argsort(self.X[ids] @ it) for it in directions]
+
+    def couple(self, groups, dtype, negligible):
+        self.calls.append("couple")
+        self.effects = [
+            np.vstack([(b is not a) * b.steps @ self.K[np.ix_(b.ids, a.ids)] for b in groups])
+            for a in groups
+        ]
+        return np.vstack([a.steps @ it.T for a, it in zip(groups, self.effects, strict=True)])
+
+    def multiply(self, weights):
+        return [weights @ it for it in self.effects]
+
+    def reduce(self, function, merge):
+        return function(LabelledRows(Rows.of(self.X), self.labels))
+
+
+def two_classes(rows, gamma=0.5, C=10.0, **sizes):
+    """The operator of an SVC, and the targets."""
+    X, y = rings(rows, columns=2)
+    batch = Batch(np.array([[-1.0, 1]]), np.array([[-C, 0]]), np.array([[0, C]]), np.zeros(1))
+    return DenseOperator(X, rbf_kernel(X, gamma=gamma), batch, y, **sizes), 2.0 * y - 1
+
+
+def at_zero(t, C=10.0):
+    """All rows of an SVC as one sub-problem."""
+    low, high = C * t.clip(max=0), C * t.clip(min=0)
+    return SubProblem(np.arange(len(t)), 0 * t, t, low, high, Rule(0.0))
+
+
+def true_gap(K, t, beta, C=10.0):
+    residual = t - K @ beta
+    assert np.all((beta * t >= 0) & (beta * t <= C))
+    assert abs(beta.sum()) < 1e-9
+    return residual[beta < C * (t > 0)].max() - residual[beta > -C * (t < 0)].min()
