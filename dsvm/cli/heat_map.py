@@ -6,7 +6,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from dsvm.cli.console import console, print_table, shown
-from dsvm.workflows.tuning.search import ERRORS, Findings
+from dsvm.workflows.tuning.search import ERRORS, SearchResult
 from dsvm.workflows.tuning.trials import Trial
 
 _BEST_LISTED = 15
@@ -14,7 +14,7 @@ _SHADES = " ░▒▓█"  # they carry the map where there is no colour
 _COLOURS = ("#440154", "#3b528b", "#21918c", "#5ec962", "#fde725")  # viridis
 
 
-def print_trials(findings: Findings) -> None:
+def print_trials(findings: SearchResult) -> None:
     trials = findings.trials
     headings = [*trials[0].candidate.values, "rows", findings.metric, "deviation", ""]
     rows = (
@@ -32,7 +32,7 @@ def print_trials(findings: Findings) -> None:
     print()
 
 
-def print_heat_map(findings: Findings) -> None:
+def print_heat_map(findings: SearchResult) -> None:
     """C down and gamma across. With several values of epsilon, a cell shows its best."""
     costs, gammas, _ = findings.grid.axes
     cells = {trial.candidate[:2]: trial for trial in reversed(findings.trials)}

@@ -5,7 +5,6 @@ the rest of dsvm inside those functions, so that `dsvm --help` loads no numerica
 """
 
 import io
-import signal
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -16,6 +15,7 @@ from dsvm import __version__
 from dsvm.cli.console import FAILED, logging_to_stderr, say
 from dsvm.cli.repeats import CommandWithoutRepeats
 from dsvm.errors import DsvmError
+from dsvm.signals import terminable
 
 COMMANDS = [
     "ingest",
@@ -64,13 +64,9 @@ def main(arguments: list[str] | None = None) -> None:
     """Run the command line. It always ends in `SystemExit`."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # as on stderr: "café" may not fit its encoding
         sys.stdout.reconfigure(errors="backslashreplace")
-    # A batch system's SIGTERM takes the path of Ctrl-C, which stops the local workers too.
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with logging_to_stderr():
+        with terminable(), logging_to_stderr():
             app(arguments, prog_name="dsvm")
     except DsvmError as error:
         say(f"Error: {error}")
         sys.exit(FAILED)
-    finally:
-        signal.signal(signal.SIGTERM, before)

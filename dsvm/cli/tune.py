@@ -12,7 +12,7 @@ from dsvm.cli.console import NOT_CONVERGED, say
 from dsvm.cli.fitting import conclude, fitting
 
 if TYPE_CHECKING:
-    from dsvm.workflows.tuning.search import Findings
+    from dsvm.workflows.tuning.search import SearchResult
 
 _LINE_SECONDS = 5
 _Metric = Literal[
@@ -110,7 +110,7 @@ def _progress() -> Callable[[int, int, int], None]:
     return show
 
 
-def _report(findings: "Findings", as_json: bool) -> dict[str, Any]:
+def _report(findings: "SearchResult", as_json: bool) -> dict[str, Any]:
     """Prints the table and the heat map, or returns the table for JSON."""
     from dsvm.cli.heat_map import print_heat_map, print_trials
 

@@ -1,8 +1,6 @@
 """Where a job runs: on a Dask client's workers, or on threads in this process."""
 
-import signal
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -13,10 +11,7 @@ from dsvm.runtime.budget import budget_within, default_memory
 from dsvm.runtime.executor import Executor, ThreadExecutor
 from dsvm.runtime.job import Job
 from dsvm.runtime.source import Source
-
-
-class Terminated(KeyboardInterrupt):
-    """SIGTERM came. Like Ctrl-C, it stops a fit, which first writes its checkpoint."""
+from dsvm.signals import terminable
 
 
 def choose_client(client: Any, lazy: bool) -> Any:
@@ -52,7 +47,7 @@ def executor_on(client: Any, memory: int | None = None, threads: int | None = No
 def open_job(source: Source, client: Any = None, memory: int | None = None) -> Iterator[Job]:
     executor = executor_on(client, memory)
     try:
-        with _terminable(), one_blas_thread():
+        with terminable(), one_blas_thread():
             yield Job(source, executor)
     finally:
         executor.release()
@@ -63,21 +58,3 @@ def _own_worker() -> Any:
         with suppress(ValueError):
             return sys.modules["distributed"].get_worker()
     return None
-
-
-@contextmanager
-def _terminable() -> Iterator[None]:
-    def terminate(*_: object) -> None:
-        # SLURM and wrappers send a second one at once, which must not cut the checkpoint short.
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        raise Terminated
-
-    main = threading.current_thread() is threading.main_thread()
-    if not main or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
-        yield
-        return
-    signal.signal(signal.SIGTERM, terminate)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)

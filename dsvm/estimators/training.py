@@ -136,7 +136,7 @@ def shortfall(model: Model) -> str | None:
         "max_iter": "It reached max_iter: allow more rounds.",
         "max_time": "It reached max_time: allow more time, or go on from a checkpoint.",
         "stalled": "The gap no longer fell. Scale the columns (scale='standard', --scale "
-        "standard) and any large targets, or lower C.",
+        "standard) and any large targets, lower C, or raise tol.",
     }[solution.reason]
     if model.lacks_calibration:
         advice += " Until then, the model gives no probabilities."

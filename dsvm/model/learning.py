@@ -10,7 +10,7 @@ from dsvm.arrays import Array
 from dsvm.errors import InputError
 from dsvm.model.gaps import column_name, rows_with_gaps
 from dsvm.model.schema import Schema
-from dsvm.model.statistics import Moments, Sample, Summary, occupied, united
+from dsvm.model.statistics import ColumnStatistics, Moments, Sample, occupied, united
 from dsvm.runtime.budget import INTERPRETER, format_bytes, usable
 from dsvm.runtime.source import Chunk, Fold, Shape
 
@@ -40,8 +40,8 @@ def check_room(shape: Shape, budget: int) -> None:
         )
 
 
-def summarise(schema: Schema, fold: Fold, missing: str | None) -> Summary:
-    summary = fold(partial(_measure, schema, missing), Summary.merge)
+def summarise(schema: Schema, fold: Fold, missing: str | None) -> ColumnStatistics:
+    summary = fold(partial(_measure, schema, missing), ColumnStatistics.merge)
     if summary.rows == 0:
         raise InputError(
             "Every row has a gap or the weight zero, so none is left. Pass --missing median, or "
@@ -52,7 +52,7 @@ def summarise(schema: Schema, fold: Fold, missing: str | None) -> Summary:
     return summary
 
 
-def _measure(schema: Schema, missing: str | None, chunk: Chunk) -> Summary:
+def _measure(schema: Schema, missing: str | None, chunk: Chunk) -> ColumnStatistics:
     X = chunk.X
     gaps = rows_with_gaps(X, chunk.start, schema, allowed=missing is not None)
     used = np.ones(X.shape[0], bool) if chunk.weight is None else chunk.weight != 0
@@ -63,15 +63,15 @@ def _measure(schema: Schema, missing: str | None, chunk: Chunk) -> Summary:
     columns, narrow = occupied(X)
     moments = Moments.of(narrow)
     if missing is None:
-        return Summary(len(rows), columns, moments, None, {})
+        return ColumnStatistics(len(rows), columns, moments, None, {})
     tallies = {}
     for at, count in category_counts(schema).items():
         codes = X[:, [at]].toarray() if sparse.issparse(X) else X[:, at]
         tallies[at] = np.bincount(codes[codes >= 0].astype(np.intp), minlength=count)
-    return Summary(len(rows), columns, moments, Sample.of(X, chunk.start + rows), tallies)
+    return ColumnStatistics(len(rows), columns, moments, Sample.of(X, chunk.start + rows), tallies)
 
 
-def fills(summary: Summary) -> Array:
+def fills(summary: ColumnStatistics) -> Array:
     """Each column's median, or its commonest category; its mean if the sample has only gaps."""
     assert summary.sample is not None
     fill = summary.sample.medians()
@@ -83,7 +83,7 @@ def fills(summary: Summary) -> Array:
 
 
 def scaling(
-    schema: Schema, summary: Summary, fill: Array | None, scale: str, is_sparse: bool
+    schema: Schema, summary: ColumnStatistics, fill: Array | None, scale: str, is_sparse: bool
 ) -> tuple[Array | None, Array]:
     """`centre` and `factor` of `(x - centre) * factor`. Sparse data has no centre."""
     moments, columns = summary.moments, summary.columns

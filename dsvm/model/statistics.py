@@ -159,17 +159,17 @@ def _hash(numbers: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Summary:
+class ColumnStatistics:
     rows: int
     columns: Array  # those that `moments` is of: the others hold only zeros
     moments: Moments
     sample: Sample | None
     tallies: dict[int, Array]  # for each column of categories, how often each one occurs
 
-    def merge(self, other: "Summary") -> "Summary":
+    def merge(self, other: "ColumnStatistics") -> "ColumnStatistics":
         columns, ours, theirs = united(self.columns, other.columns)
         moments = self.moments.among_zeros(ours, len(columns), self.rows)
-        return Summary(
+        return ColumnStatistics(
             self.rows + other.rows,
             columns,
             moments.merge(other.moments.among_zeros(theirs, len(columns), other.rows)),

@@ -29,6 +29,7 @@ Places = dict[str, tuple[Place, ...]]
 log = logging.getLogger("dsvm")
 
 TASK_SECONDS = 3.0  # progress is saved, and chunks change hands, between calls
+PROGRESS_SECONDS = 10.0  # between two lines about a pass that only reads
 _READ_RATE = 3e8  # bytes a second: only to size calls
 _MOST_LOSSES = 12  # in a row, with nothing done between them, for each worker
 _CARRIED = 1 / 16  # of the budget: rows of this process that one call may bring to the workers
@@ -103,8 +104,17 @@ class Job:
         self.end()
         shape = self.source.shape
         self.placement = Placement(shape.rows, reading_rows(shape, self.resources(1)))
-        passed = self.over_chunks(partial(self.call, Measure(measure, merge)))
-        return reduce(merge, (result for _, result in passed))
+
+        def results() -> Iterator[T]:
+            done, say_at = 0, time.monotonic() + PROGRESS_SECONDS
+            for chunks, result in self.over_chunks(partial(self.call, Measure(measure, merge))):
+                done += len(chunks)
+                if time.monotonic() >= say_at and done < self.placement.count:
+                    say_at = time.monotonic() + PROGRESS_SECONDS
+                    log.info("Read %s of %s chunks.", f"{done:,}", f"{self.placement.count:,}")
+                yield result
+
+        return reduce(merge, results())
 
     def begin(self, task: Task, plan: Plan) -> None:
         """From now on, requests are about this task."""

@@ -74,7 +74,7 @@ class Placement:
 
     def take(self, waiting: set[int], most: Mapping[str, int]) -> dict[str, list[int]]:
         """Up to `most` waiting chunks for each worker: its own, else an overworked one's."""
-        queues = {name: sorted(waiting & self.owned[name]) for name in most}
+        queues = {name: sorted(self.owned[name] & waiting) for name in most}
         for name in [name for name in most if not queues[name]]:
             giver = max(queues, key=lambda it: len(queues[it]) / most[it])
             if len(queues[giver]) < _BACKLOG * max(most[giver], most[name]):

@@ -16,6 +16,7 @@ from dsvm.solver.smo import MOST_ROWS
 
 _CHUNK_BYTES = 32 << 20  # of a streamed chunk: larger ones read no faster
 _CHUNK_ROWS = 1 << 18
+_LEAST_READING = 100_000_000  # a survey may take this, so that the plan can name a budget that does
 _LEAST_ROWS = 128  # of a core and a sub-problem; a chunk may have a quarter
 # For each row of a sub-problem: candidates, multipliers, steps, their effects, and messages.
 _ENTRY_BYTES = 500
@@ -209,7 +210,16 @@ def reading_rows(shape: Shape, resources: Resources) -> int:
     """The chunk of a pass that only reads, such as the one that learns the scaling."""
     row_bytes = 3 * shape.row_bytes + 8 * shape.columns * (not shape.sparse) + 200
     room = usable(resources.budget) - 2 * shape.read_bytes
-    return chunk_rows(shape, resources, row_bytes, max(room / 4, _LEAST_ROWS * row_bytes))
+    if (least := 2 * (shape.read_bytes + row_bytes)) > max(
+        usable(resources.budget), _LEAST_READING
+    ):
+        raise InputError(
+            f"A memory budget of {format_bytes(resources.budget)} is too small to read this data: "
+            f"one row and one stored chunk take {format_bytes(least)} beside the interpreter. "
+            "Raise it, or rechunk into blocks of whole rows of a few MB, as dsvm.ingest does."
+        )
+    floor = min(_LEAST_ROWS * row_bytes, _LEAST_READING / 4)
+    return chunk_rows(shape, resources, row_bytes, max(room / 4, floor))
 
 
 def make_plan(shape: Shape, profile: Profile, problems: int, resources: Resources) -> Plan:

@@ -31,11 +31,12 @@ _ROOM = 0.2  # for violators beside the free rows, as a share of those
 # A sub-problem is a single core if it has no more than this many rows beside the free ones. Lines
 # of its matrix are then built on demand, at least so many at a time.
 _WHOLE, _LINES = 4608, 384
+_AT_ONCE = 1700  # rows whose whole matrix costs less than building it in pieces
 # The worst violators alone zigzag. With this share of random free rows, noisy classes took a third
 # of the rounds.
 _ANCHORS = 0.5
 _CORE_GAP = 0.1  # a core is solved to this share of the sub-problem's gap
-_LINES_GAP = 0.3
+_LINES_GAP = 0.3  # to this while violators wait for their lines
 _CELL_GAP = 0.05  # and a cell to this
 _NEAR = 0.5  # of the gap: rows that are further from violating stay out of the cells
 NEGLIGIBLE = 0.1  # of the target: what skipped tiles may add up to
@@ -118,13 +119,13 @@ class _Decomposition:
             free, chosen = self.ends[0].free, self._extremes(wants)
             frees = int(np.count_nonzero(free))
             built = self.lines[:-1] > 0
-            if count <= min(most, 2 * CORE - 384):
+            if count <= min(most, _AT_ONCE):
                 yield _Choice(np.arange(count), max(target, 1e-3 * gap), np.flatnonzero(~built))
             elif built.any() or count <= min(most, frees + _WHOLE):
                 chosen |= free | built
                 wants[:, chosen] = -np.inf
-                violators = np.count_nonzero(wants > 0)
-                more = min(max(_LINES, violators // 6), 2 * violators + 16, count - chosen.sum())
+                violators, left = int(np.sum(wants > 0)), int(np.sum(~chosen))
+                more = min(max(_LINES, violators // 6), 2 * violators + 16, left)
                 self._add(chosen, wants, more)
                 tol = max(target, (_LINES_GAP if violators > more else _CORE_GAP) * gap)
                 yield _Choice(np.arange(count), tol, np.flatnonzero(chosen & ~built))

@@ -37,7 +37,7 @@ def suits(operator: Operator) -> bool:
 
 
 @dataclass(frozen=True)
-class Point:
+class Iterate:
     problem: int
     normal: Array  # w, then w0
     width: float  # h
@@ -81,13 +81,13 @@ def _slopes(
             out[1, t] += along * _ramp(r - out[0, t] * along, low, high, epsilon, h)[0]
 
 
-def _arguments(batch: Batch, point: Point, held: LabelledRows) -> tuple[object, ...]:
+def _arguments(batch: Batch, point: Iterate, held: LabelledRows) -> tuple[object, ...]:
     other = np.zeros_like(point.normal) if point.direction is None else point.direction
     epsilon, vectors = float(batch.epsilon[point.problem]), np.stack([point.normal, other])
     return held.rows.flat, held.labels, batch.table(point.problem), epsilon, point.width, vectors
 
 
-def _pass(batch: Batch, points: list[Point], held: LabelledRows) -> list[Array]:
+def _pass(batch: Batch, points: list[Iterate], held: LabelledRows) -> list[Array]:
     """For each point, the slopes; or the Hessian, with sum(beta x) as one more row."""
     results = []
     for point in points:
@@ -112,7 +112,7 @@ def _pass(batch: Batch, points: list[Point], held: LabelledRows) -> list[Array]:
     return results
 
 
-def _multipliers(batch: Batch, points: list[Point], held: LabelledRows) -> list[Sparse]:
+def _multipliers(batch: Batch, points: list[Iterate], held: LabelledRows) -> list[Sparse]:
     starts = []
     for point in points:
         values = np.empty((2, len(held.rows)))
@@ -125,13 +125,13 @@ def start(operator: Operator, tol: float) -> list[Progress]:
     batch, width = operator.batch, operator.scope.width
     ridge = np.r_[np.ones(width), 0.0]
 
-    def over_rows(points: list[Point]) -> list[Array]:
+    def over_rows(points: list[Iterate]) -> list[Array]:
         return operator.reduce(partial(_pass, batch, points), _added)
 
     highest, negated_lowest = operator.reduce(_targets, _higher)
     middle, spread = (highest - negated_lowest) / 2, highest + negated_lowest
     first = np.r_[np.zeros(width), middle]
-    points = [Point(at, first, max(2.0, spread)) for at in range(len(batch))]
+    points = [Iterate(at, first, max(2.0, spread)) for at in range(len(batch))]
     going = list(range(len(batch)))
     for _ in range(_MOST_PASSES // 2):
         aimed = []
@@ -156,7 +156,9 @@ def start(operator: Operator, tol: float) -> list[Progress]:
                 going.remove(point.problem)
             elif settled:
                 h = max(h / _NARROWING, tol / 2)
-            points[point.problem] = Point(point.problem, point.normal + length * point.direction, h)
+            points[point.problem] = Iterate(
+                point.problem, point.normal + length * point.direction, h
+            )
         if not going:
             break
     problems = gathered(operator, partial(_multipliers, batch, points))

@@ -17,7 +17,7 @@ from dsvm.solver.subproblem import Order, SubProblem
 from dsvm.solver.violators import ROWS, Findings, Question
 
 _WHOLE_GAP = 0.1  # a working set that is one sub-problem is solved to this share of the gap
-_ROUND_GAP = 0.2  # one that is solved in steps, to this
+_ROUND_GAP = 0.2  # one that is solved in steps, to this share of its widest
 _STEP_GAP = 0.2  # and each step, to this share of the working set's
 _LAST_GAP = 0.5  # of tol, and no further: the rows outside need the rest
 _MOST_STEPS = 50  # in a round
@@ -135,6 +135,7 @@ class Rounds:
             if not self._in_steps:
                 break
             self._select(going, effort)
+            targets |= {at: max(targets[at], _ROUND_GAP * self._gaps[at]) for at in going}
             # A round also ends when the support vectors have doubled: the other rows are far out
             # of date by then, and users want news.
             going = [

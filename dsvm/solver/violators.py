@@ -51,7 +51,7 @@ class Marks(NamedTuple):
         return Marks(np.zeros(count, bool), np.zeros(count, np.float32))
 
 
-class _Found(NamedTuple):
+class _Tallies(NamedTuple):
     totals: Array
     worst: Array
     floors: Array
@@ -75,7 +75,7 @@ def _note(out: Array, at: int, category: int, key: float, row: tuple[float, ...]
 
 
 @jit
-def _inspect(rows: Residuals, question: Question, found: _Found, marks: Marks, out: Array) -> int:
+def _inspect(rows: Residuals, question: Question, found: _Tallies, marks: Marks, out: Array) -> int:
     """Add to `found`, write the candidates to `out`, and return their count."""
     worst, totals, labels, table = found.worst, found.totals, rows.labels, rows.table
     turns, count = question.quotas[FREE] == 0, 0
@@ -163,7 +163,7 @@ class Findings:
 
     def inspect(self, rows: Residuals, question: Question, marks: Marks, scratch: Array) -> None:
         """Add these rows. `scratch` is at least rows x FIELDS."""
-        found = _Found(self.totals, self.worst, self.floors)
+        found = _Tallies(self.totals, self.worst, self.floors)
         count = _inspect(rows, question, found, marks, scratch)
         if count > sum(self.quotas):
             self.tables.append(scratch[:count])

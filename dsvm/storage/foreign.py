@@ -19,7 +19,7 @@ from dsvm.arrays import Array
 from dsvm.errors import InputError, StorageError
 from dsvm.storage.in_memory import Held
 from dsvm.storage.location import Location
-from dsvm.storage.rows import Rows, as_block
+from dsvm.storage.rows import RowSource, as_block
 
 # Zarr decodes the chunks of one request side by side, so a request is kept this small.
 REQUEST_BYTES = 2**22
@@ -73,7 +73,7 @@ def local_location(node: Any) -> Location | None:
     return Location(node.store.root / node.path) if isinstance(node.store, LocalStore) else None
 
 
-def member(group: Any, name: str, location: Location | None, *, needed: bool) -> Rows | None:
+def member(group: Any, name: str, location: Location | None, *, needed: bool) -> RowSource | None:
     where = location or Location(f"zarr://{group.path}")
     # Consolidated metadata is a copy, which nothing renews when an array is resized or added.
     own = replace(group.metadata, consolidated_metadata=None)
@@ -90,7 +90,7 @@ def member(group: Any, name: str, location: Location | None, *, needed: bool) ->
     )
 
 
-def zarr_rows(array: Any, location: Location | None) -> Rows:
+def zarr_rows(array: Any, location: Location | None) -> RowSource:
     """By its own metadata: an open array may have come from a group's stale, consolidated copy."""
     where, version = location or Location(f"zarr://{array.path}"), array.metadata.zarr_format
     reopen = partial(zarr.open_array, array.store_path, mode="r", zarr_format=version)
@@ -109,11 +109,11 @@ def _check_size(shape: tuple[int, ...], location: Location | None) -> None:
             )
 
 
-def _rows(array: Any, location: Location | None) -> Rows:
+def _rows(array: Any, location: Location | None) -> RowSource:
     _check_size(array.shape, location)
     dtype = np.dtype(array.dtype)
     request = _request_shape(array.shape, array.chunks, dtype)
-    return Rows(
+    return RowSource(
         array.shape,
         dtype,
         partial(_ZarrWindow, location or array, array.metadata.zarr_format, array.shape, request),

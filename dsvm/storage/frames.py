@@ -20,7 +20,7 @@ from dsvm.model.schema import Column, Schema, new_categories
 from dsvm.storage.dataset import working_type
 from dsvm.storage.readers.cells import DATE_LIKE, NUMBER_LIKE
 from dsvm.storage.readers.options import PLAIN_NUMBER, ReadOptions
-from dsvm.storage.rows import Rows
+from dsvm.storage.rows import RowSource
 
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean"}
 _DATES = {"date", "datetime", "datetime64"}
@@ -43,7 +43,7 @@ class _Found:
 
 
 @dataclass(frozen=True)
-class Survey:
+class FrameSurvey:
     """What one frame, or one partition of a frame, holds."""
 
     rows: int
@@ -52,7 +52,7 @@ class Survey:
     dtype: np.dtype
 
 
-def survey(frame: Any) -> Survey:
+def survey(frame: Any) -> FrameSurvey:
     columns = tuple(_column(str(name), cells) for name, cells in frame.items())
     narrow = all(
         (found is not None and found.column.kind == "category" and not found.numeric)
@@ -60,10 +60,10 @@ def survey(frame: Any) -> Survey:
         for found, dtype in zip(columns, frame.dtypes, strict=True)
     )
     size = int(frame.memory_usage(deep=True).sum())
-    return Survey(len(frame), size, columns, np.dtype(np.float32 if narrow else np.float64))
+    return FrameSurvey(len(frame), size, columns, np.dtype(np.float32 if narrow else np.float64))
 
 
-def schema_of(labels: Sequence[Any], surveys: Sequence[Survey]) -> Schema:
+def schema_of(labels: Sequence[Any], surveys: Sequence[FrameSurvey]) -> Schema:
     """A frame of numbers whose columns are only numbered counts as an array."""
     columns = tuple(
         _merged(str(label), [found for each in surveys if (found := each.columns[at])])
@@ -74,11 +74,11 @@ def schema_of(labels: Sequence[Any], surveys: Sequence[Survey]) -> Schema:
     return Schema(len(columns), None if plain and not named else columns)
 
 
-def frame_rows(frame: Any) -> Rows:
+def frame_rows(frame: Any) -> RowSource:
     found = survey(frame)
     schema = schema_of(frame.columns, [found])
     window = partial(_window, frame, schema)
-    return Rows(frame.shape, found.dtype, window, read_bytes=COLUMN_BYTES, schema=schema)
+    return RowSource(frame.shape, found.dtype, window, read_bytes=COLUMN_BYTES, schema=schema)
 
 
 def encode(schema: Schema, frame: Any, dtype: np.dtype | None) -> Array:

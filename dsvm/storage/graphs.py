@@ -26,7 +26,7 @@ from dsvm.arrays import Block
 from dsvm.errors import InputError
 from dsvm.storage.digests import digest
 from dsvm.storage.persisted import Persisted
-from dsvm.storage.rows import Rows, as_block
+from dsvm.storage.rows import RowSource, as_block
 
 COPIES = 3  # of a row of blocks at once: a task's input, its result, and the converted rows
 KEPT_BYTES = 2**22  # of results that all blocks depend on, carried by every window
@@ -34,9 +34,9 @@ KEPT_BYTES = 2**22  # of results that all blocks depend on, carried by every win
 Convert = Callable[[Any, np.dtype | None], Block]
 
 
-def dask_array_rows(array: Any) -> Rows:
+def dask_array_rows(array: Any) -> RowSource:
     if array.ndim not in (1, 2):
-        return Rows(array.shape, array.dtype, _Graph([], None).window([], (), as_block))
+        return RowSource(array.shape, array.dtype, _Graph([], None).window([], (), as_block))
     blocks = array.to_delayed(optimize_graph=False).reshape(array.numblocks[0], -1)
     graph = _Graph([[block.key for block in row] for row in blocks], array)
     heights, widths = array.chunks[0], array.chunks[1] if array.ndim == 2 else (1,)
@@ -55,10 +55,12 @@ def dask_array_rows(array: Any) -> Rows:
         largest = max(heights) * sum(widths) * array.dtype.itemsize
     shape = (sum(heights), sum(widths))[: array.ndim]
     window, largest = graph.window(heights, seen, _convert_block), largest + graph.shared_bytes
-    return Rows(shape, array.dtype, window, entries, _step(heights), COPIES * largest, lazy=True)
+    return RowSource(
+        shape, array.dtype, window, entries, _step(heights), COPIES * largest, lazy=True
+    )
 
 
-def dask_frame_rows(frame: Any) -> Rows:
+def dask_frame_rows(frame: Any) -> RowSource:
     """A data frame or a series. One pass finds its partitions' lengths and its categories."""
     from dsvm.storage import frames
 
@@ -69,13 +71,15 @@ def dask_frame_rows(frame: Any) -> Rows:
         heights = [size.rows for size in sizes]
         dtype = frame.dtype if isinstance(frame.dtype, np.dtype) else np.dtype(object)
         window, read_bytes = graph.window(heights, sizes, as_block), COPIES * 8 * max(heights)
-        return Rows((sum(heights),), dtype, window, None, _step(heights), read_bytes, lazy=True)
+        return RowSource(
+            (sum(heights),), dtype, window, None, _step(heights), read_bytes, lazy=True
+        )
     surveys, sizes = graph.compute(
         *([*map(dask.delayed(look), partitions)] for look in (frames.survey, _measure))
     )
     schema, heights = frames.schema_of(frame.columns, surveys), [each.rows for each in surveys]
     largest = max(max(each.bytes, 8 * each.rows * schema.width) for each in surveys)
-    return Rows(
+    return RowSource(
         (sum(heights), schema.width),
         np.result_type(*{each.dtype for each in surveys}),
         graph.window(heights, sizes, partial(frames.encode, schema)),
@@ -116,7 +120,7 @@ def _convert_block(block: Any, dtype: np.dtype | None) -> Block:
 
 @dataclass(frozen=True)
 class _Stripe:
-    """Rows `start` to `stop` of one row of blocks, which is `height` high."""
+    """RowSource `start` to `stop` of one row of blocks, which is `height` high."""
 
     keys: list[Key]
     tasks: dict[Key, Any]

@@ -10,12 +10,12 @@ from scipy import sparse
 from dsvm.arrays import Block
 from dsvm.errors import InputError
 from dsvm.storage.dataset import working_type
-from dsvm.storage.rows import Rows, as_block, csr_view
+from dsvm.storage.rows import RowSource, as_block, csr_view
 
 
 @dataclass(frozen=True)
 class Held:
-    """Rows in this process. A view pickles as its own values, without the array behind it."""
+    """RowSource in this process. A view pickles as its own values, without the array behind it."""
 
     values: Block
 
@@ -23,7 +23,7 @@ class Held:
         return as_block(self.values, dtype)
 
 
-def array_rows(data: Any, name: str) -> Rows:
+def array_rows(data: Any, name: str) -> RowSource:
     try:
         array = data if isinstance(data, np.ma.MaskedArray) else np.asarray(data)
     except ValueError as error:
@@ -32,13 +32,15 @@ def array_rows(data: Any, name: str) -> Rows:
         ) from error
     as_is = array.dtype == working_type(array.dtype) and array.flags.c_contiguous
     masked = isinstance(array, np.ma.MaskedArray)
-    return Rows(array.shape, array.dtype, partial(_slice, array), in_memory=as_is and not masked)
+    return RowSource(
+        array.shape, array.dtype, partial(_slice, array), in_memory=as_is and not masked
+    )
 
 
-def sparse_rows(data: Block) -> Rows:
+def sparse_rows(data: Block) -> RowSource:
     """Only CSR can be cut into rows cheaply, so another format is converted once."""
     if data.ndim != 2:
-        return Rows(data.shape, data.dtype, partial(_slice, data), data.nnz)
+        return RowSource(data.shape, data.dtype, partial(_slice, data), data.nnz)
     matrix = sparse.csr_array(data)
     as_is = (
         matrix.dtype == working_type(matrix.dtype)
@@ -46,7 +48,7 @@ def sparse_rows(data: Block) -> Rows:
         and matrix.has_canonical_format
     )
     window = partial(_slice_csr, matrix)
-    return Rows(matrix.shape, matrix.dtype, window, matrix.nnz, in_memory=bool(as_is))
+    return RowSource(matrix.shape, matrix.dtype, window, matrix.nnz, in_memory=bool(as_is))
 
 
 def _slice(array: Block, start: int, stop: int) -> Held:

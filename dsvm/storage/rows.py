@@ -21,7 +21,7 @@ class Window(Protocol):
 
 
 @dataclass(frozen=True)
-class Rows:
+class RowSource:
     """The sizes mean what they do in `Shape`."""
 
     shape: tuple[int, ...]

@@ -20,7 +20,7 @@ from dsvm.storage.dataset import Dataset, working_type
 from dsvm.storage.in_memory import array_rows, sparse_rows
 from dsvm.storage.location import Location
 from dsvm.storage.manifest import kind_at
-from dsvm.storage.rows import Rows, Window
+from dsvm.storage.rows import RowSource, Window
 
 Options = Mapping[str, Any] | None
 
@@ -97,7 +97,7 @@ def _is_zarr(data: Any) -> bool:
 
 def _open_features(
     X: Any, options: Options, x_name: str, y_name: str | None
-) -> tuple[DataSource, Rows | None]:
+) -> tuple[DataSource, RowSource | None]:
     """X, and the labels that lie beside it in a foreign group."""
     if not (_is_path(X) or _is_zarr(X)):
         return _Features(_open_rows(X, "X", options)), None
@@ -124,7 +124,7 @@ def _locate(data: Any, options: Options) -> Location | None:
     return local_location(data)
 
 
-def _open_rows(data: Any, name: str, options: Options) -> Rows:
+def _open_rows(data: Any, name: str, options: Options) -> RowSource:
     if _is_a(data, "xarray", "DataArray"):
         data = data.data
     if _is_path(data) or _is_zarr(data):
@@ -152,7 +152,7 @@ def _open_rows(data: Any, name: str, options: Options) -> Rows:
     return sparse_rows(data) if sparse.issparse(data) else array_rows(data, name)
 
 
-def _check_features(X: Rows) -> None:
+def _check_features(X: RowSource) -> None:
     if len(X.shape) != 2:
         advice = "X.reshape(-1, 1) makes one column, and X.reshape(1, -1) one row"
         raise InputError(
@@ -173,7 +173,7 @@ def _check_features(X: Rows) -> None:
             raise InputError(f"X has no {what}: its shape is {X.shape}. Check the input.")
 
 
-def _check_column(column: Rows | None, name: str, rows: int) -> None:
+def _check_column(column: RowSource | None, name: str, rows: int) -> None:
     if column is None:
         return
     if column.entries is not None:
@@ -195,7 +195,7 @@ class _Features:
     identity = None
     has_labels = False
 
-    def __init__(self, X: Rows) -> None:
+    def __init__(self, X: RowSource) -> None:
         _check_features(X)
         rows, columns = X.shape
         self._X, self.lazy, self.dtype = X, X.lazy, working_type(X.dtype)
@@ -226,7 +226,7 @@ class _Labelled:
     identity = None
 
     def __init__(
-        self, features: DataSource, y: Rows | None, weight: Rows | None, schema: Schema
+        self, features: DataSource, y: RowSource | None, weight: RowSource | None, schema: Schema
     ) -> None:
         self._features, self._columns = features, (y, weight)
         given = [column for column in self._columns if column is not None]

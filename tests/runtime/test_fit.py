@@ -1,5 +1,7 @@
 """Random problems give the optimum however they are cut up."""
 
+import warnings
+
 import numpy as np
 import pytest
 import sklearn.svm
@@ -144,3 +146,18 @@ def test_classes_in_several_batches_give_the_same_model():
         batched = dsvm.SVC(gamma=0.3, tol=1e-6).fit(X, y)
     np.testing.assert_allclose(batched.decision_function(X), whole.decision_function(X), atol=1e-4)
     assert batched.history_[0].gaps[-1] is None
+
+
+@pytest.mark.parametrize("tol", [1e-7, 1e-12, 1e-15])
+def test_a_tol_near_float64s_rounding_is_met_or_said_to_be_out_of_reach(tol):
+    X, y = blobs(300, seed=1)
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        model = dsvm.SVC(kernel="linear", C=100, tol=tol).fit(10 * X, y)
+    X, t, beta = 10 * X.astype(np.longdouble), 2.0 * y - 1, np.zeros(300, np.longdouble)
+    beta[model.support_] = model.dual_coef_[0]
+    residual = t - X @ (X.T @ beta)
+    gap = residual[beta < 100 * (t > 0)].max() - residual[beta > -100 * (t < 0)].min()
+    assert gap <= model.kkt_gap_
+    assert model.converged_ == (model.kkt_gap_ <= tol) == (tol == 1e-7)
+    assert model.converged_ or "raise tol" in str(warned[0].message)

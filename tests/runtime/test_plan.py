@@ -1,5 +1,6 @@
 import re
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import dsvm
 from dsvm.estimators import arguments, training
 from dsvm.kernels.functions import Traits
 from dsvm.runtime.budget import parse_bytes, usable
-from dsvm.runtime.plan import Profile, Resources, make_plan
+from dsvm.runtime.plan import Profile, Resources, make_plan, reading_rows
 from dsvm.runtime.source import Shape
 from dsvm.storage.sources import open_source
 from tests.runtime.scripted import assert_optimal, rings
@@ -137,3 +138,19 @@ def test_the_arrays_of_a_streamed_fit_stay_within_the_budget(kernel, tmp_path):
     model = dsvm.SVC(kernel=kernel, gamma=0.005, memory="200MB")
     assert traced(model, X, y, tmp_path / "data") <= usable(200_000_000) < X.nbytes
     assert_optimal(model, X, y)
+
+
+def test_the_survey_of_very_wide_rows_keeps_the_budget_or_is_refused():
+    shape = Shape(10**6, 10**6, False, 4 * 10**6, 10**4, 8 * 10**7, False)
+    assert reading_rows(shape, Resources(10**9, 2, 1, False)) * 20 * 10**6 < usable(10**9) / 2
+    with pytest.raises(dsvm.InputError, match="too small to read"):
+        reading_rows(replace(shape, read_bytes=10**9), Resources(10**9, 2, 1, False))
+
+
+def test_a_long_survey_says_how_far_it_is(monkeypatch, caplog):
+    monkeypatch.setattr("dsvm.runtime.job.PROGRESS_SECONDS", 0)
+    monkeypatch.setattr("dsvm.runtime.job.TASK_SECONDS", 0)
+    caplog.set_level("INFO", "dsvm")
+    X, y = rings(40_000, noise=0.1)
+    dsvm.SVC(memory="40MB", tol=1).fit(X, y)
+    assert re.search(r"Read 1 of \d+ chunks", caplog.text)

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import dsvm
 from dsvm.runtime import snapshots
 from dsvm.storage.checkpoints import Checkpoints
 from dsvm.storage.location import Location
+from dsvm.storage.manifest import Writer
 from tests.estimators.helpers import blobs
 from tests.runtime.scripted import Scripted, assert_optimal, planned, rings
 
@@ -116,3 +118,23 @@ def test_a_checkpoint_of_format_1_is_resumed(tmp_path):
     assert rounds[0].number == 2
     assert len(list((tmp_path / "kept").iterdir())) == 1
     assert_optimal(model, X, y)
+
+
+def test_an_exception_in_the_callback_leaves_a_checkpoint(tmp_path):
+    model, rounds = dsvm.SVC(C=10, gamma=0.5, checkpoint=tmp_path), []
+    with pytest.raises(ZeroDivisionError):
+        model.set_params(callback=lambda record: 1 / (record.number - 2)).fit(X, y)
+    assert_optimal(model.set_params(callback=rounds.append).fit(X, y), X, y)
+    assert rounds[0].number == 3
+
+
+def test_a_second_sigterm_does_not_cut_the_checkpoint_short(tmp_path):
+    def terminate(*arguments):
+        signal.raise_signal(signal.SIGTERM)
+        return commit(*arguments)
+
+    model, commit, rounds = dsvm.SVC(C=10, gamma=0.5, checkpoint=tmp_path), Writer.commit, []
+    with mock.patch.object(Writer, "commit", terminate), pytest.raises(KeyboardInterrupt):
+        model.set_params(callback=terminate).fit(X, y)
+    assert_optimal(model.set_params(callback=rounds.append).fit(X, y), X, y)
+    assert rounds[0].number == 2

@@ -12,7 +12,7 @@ from dsvm.storage.readers.options import MAX_COLUMNS, ReadOptions
 
 
 @dataclass(frozen=True)
-class Batch:
+class CellBatch:
     """Consecutive rows of a table, as the input has them: text, or Arrow's own types."""
 
     table: pa.Table

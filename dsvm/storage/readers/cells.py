@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from dsvm.arrays import Array
 from dsvm.errors import InputError
-from dsvm.storage.readers.batch import Batch
+from dsvm.storage.readers.batch import CellBatch
 from dsvm.storage.readers.options import PLAIN_NUMBER
 
 # Also "1,200", "$5", "(3)" and "12 kg": better refused by name than taken for categories.
@@ -31,7 +31,7 @@ DATE_FORMATS = ["ISO8601", *(day + time for day in _DAYS for time in _TIMES)]
 
 @dataclass(frozen=True)
 class Cells:
-    batch: Batch
+    batch: CellBatch
     at: int
 
     @property

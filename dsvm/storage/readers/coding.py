@@ -18,7 +18,7 @@ from dsvm.model.alignment import MAX_CATEGORIES
 from dsvm.model.names import quoted
 from dsvm.model.schema import Column, Schema, new_categories
 from dsvm.runtime.source import Chunk
-from dsvm.storage.readers.batch import Batch, Names
+from dsvm.storage.readers.batch import CellBatch, Names
 from dsvm.storage.readers.cells import Cells
 
 Labels = Literal["number", "float", "boolean", "text"]  # a "number" is an integer if it is whole
@@ -72,7 +72,7 @@ class TableCoder:
     def columns(self) -> tuple[Column, ...]:
         return self.schema.columns or ()
 
-    def encode(self, batch: Batch, start: int) -> Chunk:
+    def encode(self, batch: CellBatch, start: int) -> Chunk:
         names = self._names(batch)
         columns = np.empty((self.schema.width, len(batch)))
         for out, (column, cells) in zip(columns, self._features(batch, names), strict=True):
@@ -87,7 +87,7 @@ class TableCoder:
         aside = {column.name: _read_aside(cells_of(column.name), column) for column in self.aside}
         return Chunk(start, narrowed(columns.T), y, weights, aside)
 
-    def widen(self, batch: Batch) -> Self:
+    def widen(self, batch: CellBatch) -> Self:
         return self._with(
             cells.distinct(column.categories)[0] if column.kind == "category" else ()
             for column, cells in self._features(batch, self._names(batch))
@@ -112,7 +112,7 @@ class TableCoder:
             )
         return replace(self, schema=replace(self.schema, columns=columns))
 
-    def _names(self, batch: Batch) -> Names:
+    def _names(self, batch: CellBatch) -> Names:
         names = Names(batch.table.column_names, batch.origin)
         if not self.lenient:
             known = [column.name for column in (*self.columns, *self.aside)]
@@ -125,7 +125,7 @@ class TableCoder:
                 )
         return names
 
-    def _features(self, batch: Batch, names: Names) -> Iterator[tuple[Column, Cells]]:
+    def _features(self, batch: CellBatch, names: Names) -> Iterator[tuple[Column, Cells]]:
         places = names.find([column.name for column in self.columns])
         return ((c, Cells(batch, at)) for c, at in zip(self.columns, places, strict=True))
 

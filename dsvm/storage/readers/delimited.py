@@ -12,7 +12,7 @@ from pyarrow import csv as arrow_csv
 
 from dsvm.arrays import Array
 from dsvm.errors import InputError
-from dsvm.storage.readers.batch import Batch
+from dsvm.storage.readers.batch import CellBatch
 from dsvm.storage.readers.dialect import Dialect, split_lines, squeezed
 from dsvm.storage.readers.files import File
 from dsvm.storage.readers.options import MAX_LINE_BYTES
@@ -34,7 +34,7 @@ class DelimitedPiece:
     def key(self) -> str:
         return f"{self.file.key} {self.dialect} {self.start} {self.stop}"
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[CellBatch]:
         pending = b""  # a block that ended inside a quoted cell
         for offset, lines in self.file.blocks(self.file.options.batch_bytes, self.start, self.stop):
             offset, block = offset - len(pending), pending + lines
@@ -93,7 +93,7 @@ class DelimitedPiece:
         """The same lines, with one separator between cells."""
         return squeezed(block.decode()).encode() if self.dialect.aligned else block
 
-    def _batch(self, table: pa.Table, offset: int, block: bytes) -> Batch:
+    def _batch(self, table: pa.Table, offset: int, block: bytes) -> CellBatch:
         kept = np.arange(len(table)) if self.keep_empty else _rows_with_content(table)
         if len(kept) < len(table):
             table = table.take(kept)
@@ -106,7 +106,7 @@ class DelimitedPiece:
                     "and is empty above. Mend the line, or name the column in the header."
                 )
         table = table.select([at for at, name in enumerate(names) if name])
-        return Batch(
+        return CellBatch(
             table.rename_columns(list(filter(None, names))),
             self.file.name,
             where,

@@ -14,7 +14,7 @@ from dsvm.model.alignment import MAX_CATEGORIES
 from dsvm.model.names import quoted
 from dsvm.model.schema import Column, Schema
 from dsvm.runtime.source import Chunk
-from dsvm.storage.readers.batch import Batch, Names
+from dsvm.storage.readers.batch import CellBatch, Names
 from dsvm.storage.readers.cells import DATE_LIKE, NUMBER_LIKE, Cells, is_date, reads_as_date
 from dsvm.storage.readers.coding import Labels, TableCoder, labels_of, not_features
 from dsvm.storage.readers.options import Roles
@@ -25,7 +25,7 @@ FEW_VALUES = 50  # a column with no more different values is never taken for ids
 ID_NAME = r"(?i:(.*[\W_])?(id|uid)|index|row_?(number|num)?|unnamed: 0)|.*[a-z](Id|ID)"
 
 
-def plan_table(sample: Sequence[Batch], roles: Roles) -> TableCoder:
+def plan_table(sample: Sequence[CellBatch], roles: Roles) -> TableCoder:
     first = sample[0]
     seen = [Names(batch.table.column_names, batch.origin) for batch in sample]
     names = seen[0]

@@ -10,7 +10,7 @@ import numpy as np
 from dsvm.errors import InputError
 from dsvm.model.schema import Column, Schema
 from dsvm.runtime.source import Chunk
-from dsvm.storage.readers.batch import Batch, Names
+from dsvm.storage.readers.batch import CellBatch, Names
 from dsvm.storage.readers.cells import Cells
 from dsvm.storage.readers.coding import Coder, Labels, TableCoder, labels_of
 from dsvm.storage.readers.kinds import label_kind
@@ -64,7 +64,7 @@ def _sparse_coder(
 
 
 def _table_coder(
-    batch: Batch, schema: Schema, aside: Sequence[str], need_target: bool, labels: Labels | None
+    batch: CellBatch, schema: Schema, aside: Sequence[str], need_target: bool, labels: Labels | None
 ) -> TableCoder:
     names = Names(batch.table.column_names, batch.origin)
     if schema.columns is None or not batch.named:

@@ -9,7 +9,7 @@ import numpy as np
 
 from dsvm.errors import InputError
 from dsvm.storage.dataset import Dataset
-from dsvm.storage.readers.batch import Batch, Piece
+from dsvm.storage.readers.batch import CellBatch, Piece
 from dsvm.storage.readers.coding import Coder
 from dsvm.storage.readers.delimited import DelimitedPiece
 from dsvm.storage.readers.kinds import plan_append, plan_table
@@ -68,6 +68,6 @@ def _uncut(piece: Piece) -> Piece:
 
 
 def _sample(batch: Any) -> Any:
-    if isinstance(batch, Batch):
+    if isinstance(batch, CellBatch):
         return replace(batch, table=batch.table.slice(0, SAMPLED_ROWS))
     return batch

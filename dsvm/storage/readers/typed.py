@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dsvm.errors import InputError
-from dsvm.storage.readers.batch import Batch
+from dsvm.storage.readers.batch import CellBatch
 from dsvm.storage.readers.files import File
 from dsvm.storage.readers.options import ReadOptions
 
@@ -26,7 +26,7 @@ class ParquetPiece:
     def key(self) -> str:
         return f"{self.file.key} {self.groups}"
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[CellBatch]:
         options, start = self.file.options, self.start
         with _open_parquet(self.file) as parquet:
             schema = parquet.schema_arrow
@@ -76,7 +76,7 @@ class FramePiece:
     start: int = 0
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[CellBatch]:
         names = [str(name).strip() for name in self.frame.columns]
         rows = _batch_rows(self.options, len(names))
         for start in range(0, len(self.frame), rows):
@@ -97,9 +97,9 @@ def _batch_rows(options: ReadOptions, columns: int) -> int:
     return max(1, options.batch_bytes // (8 * max(columns, 1)))
 
 
-def _batch(table: pa.Table, origin: str, first: int, options: ReadOptions) -> Batch:
+def _batch(table: pa.Table, origin: str, first: int, options: ReadOptions) -> CellBatch:
     where = partial(_where, origin, first)
-    return Batch(table, origin, where, options, options.decimal or ".", typed=True)
+    return CellBatch(table, origin, where, options, options.decimal or ".", typed=True)
 
 
 def _where(origin: str, first: int, row: int) -> str:

@@ -87,7 +87,9 @@ class Path:
         model = model.using(model.budget, 1)
         own = np.arange(model.problems).reshape(len(self.folds), -1)
         lots = stage.splitting.test[[*self.folds]]
-        held_out = _HeldOut(labeller, lots, [*map(model.only, own)], metric in _RANKING_METRICS)
+        held_out = _HeldOutScores(
+            labeller, lots, [*map(model.only, own)], metric in _RANKING_METRICS
+        )
         sums = job.fold(held_out, _merge)
         return {fold: it.metrics()[metric] for fold, it in zip(self.folds, sums, strict=True)}
 
@@ -100,7 +102,7 @@ def _start(previous: Model, C: float) -> Any:
 
 
 @dataclass(frozen=True)
-class _HeldOut:
+class _HeldOutScores:
     """The sums of each fold's model over the rows that it was not trained on."""
 
     labeller: Labeller

@@ -21,7 +21,7 @@ from dsvm.workflows.metrics import Errors
 from dsvm.workflows.tuning.grid import Candidate, Grid
 from dsvm.workflows.tuning.ledger import Ledger
 from dsvm.workflows.tuning.paths import Rules
-from dsvm.workflows.tuning.splits import Column, Splitting
+from dsvm.workflows.tuning.splits import SplitColumn, Splitting
 from dsvm.workflows.tuning.stages import Stage, subsample
 from dsvm.workflows.tuning.trials import Progress, Trial, Trials
 
@@ -52,7 +52,7 @@ class Search:
 
 
 @dataclass(frozen=True)
-class Findings:
+class SearchResult:
     metric: str
     grid: Grid
     trials: list[Trial]  # each candidate's last one, the best first
@@ -60,7 +60,7 @@ class Findings:
 
 def tune(
     source: DataSource, parameters: Parameters, run: Run, search: Search
-) -> tuple[Findings, Model]:
+) -> tuple[SearchResult, Model]:
     """The search, and its best candidate fitted to all rows. `run.max_seconds` is for both."""
     deadline = None if run.max_seconds is None else time.time() + run.max_seconds
     findings = _search(source, parameters, run, search, deadline)
@@ -82,7 +82,7 @@ def metric_for(parameters: Parameters, metric: str | None) -> str:
 
 def _search(
     source: DataSource, parameters: Parameters, run: Run, search: Search, deadline: float | None
-) -> Findings:
+) -> SearchResult:
     metric, seed = metric_for(parameters, search.metric), parameters.random_state or 0
     check_source(source, parameters, run.budget)
     with open_job(source, run.client, run.memory) as job:
@@ -119,14 +119,16 @@ def _search(
         candidates = [other for other in grid.bolder(best) if other not in final]
     ranked = _ranked((last | final).values(), metric)
     _advise(ranked[0], grid, setup, metric)
-    return Findings(metric, grid, ranked)
+    return SearchResult(metric, grid, ranked)
 
 
 def _splitting(setup: Setup, fold: Fold, search: Search, seed: int) -> Splitting:
     if search.group is not None:
-        return Splitting.by_group(fold, Column.find(setup.source, search.group), search.folds, seed)
+        return Splitting.by_group(
+            fold, SplitColumn.find(setup.source, search.group), search.folds, seed
+        )
     if search.time is not None:
-        return Splitting.by_time(fold, Column.find(setup.source, search.time), search.folds)
+        return Splitting.by_time(fold, SplitColumn.find(setup.source, search.time), search.folds)
     return Splitting.stratified(fold, setup.labeller, search.folds, seed)
 
 

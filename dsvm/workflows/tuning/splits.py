@@ -30,25 +30,25 @@ class Splitting:
         return cls(folds, folds.keep, np.arange(count))
 
     @classmethod
-    def by_group(cls, fold: Fold, column: "Column", count: int, seed: int) -> "Splitting":
+    def by_group(cls, fold: Fold, column: "SplitColumn", count: int, seed: int) -> "Splitting":
         """No group is on both sides of a fold."""
         first = fold(partial(_first_groups, column, seed), _merge_groups)
         if len(first) < count:
             raise InputError(
-                f'Column "{column.name}" has {len(first)} groups, too few for {count} folds. '
+                f'SplitColumn "{column.name}" has {len(first)} groups, too few for {count} folds. '
                 "Lower --folds, or choose another column."
             )
         split = partial(_group_lots, column, seed, first, count)
         return cls(split, ~np.eye(count, dtype=bool), np.arange(count))
 
     @classmethod
-    def by_time(cls, fold: Fold, column: "Column", count: int) -> "Splitting":
+    def by_time(cls, fold: Fold, column: "SplitColumn", count: int) -> "Splitting":
         """Each fold trains on the past and is scored on the period that follows it."""
         _, times = fold(partial(_sample_times, column), _merge_times)
         ends = np.quantile(times, np.arange(1, count + 1) / (count + 1), method="lower")
         if len(np.unique([*ends, times.max()])) <= count:
             raise InputError(
-                f'Column "{column.name}" has too few different times for {count} folds, which '
+                f'SplitColumn "{column.name}" has too few different times for {count} folds, which '
                 f"need {count + 1} periods of like size. Lower --folds, or choose another column."
             )
         split = partial(_time_lots, column, ends)
@@ -67,14 +67,14 @@ class Splitting:
 
 
 @dataclass(frozen=True)
-class Column:
+class SplitColumn:
     """A column that was set aside, or else the feature at `place`."""
 
     name: str
     place: int | None
 
     @classmethod
-    def find(cls, source: DataSource, name: str) -> "Column":
+    def find(cls, source: DataSource, name: str) -> "SplitColumn":
         if name in source.part(0, 1).read().aside:
             return cls(name, None)
         if name in (names := source.schema.names or []):
@@ -94,13 +94,13 @@ def chances(chunk: Chunk, seed: int) -> Array:
     return mixed(mixed(mixed(numbers) + np.uint64(seed)) + np.uint64(1)) / 2.0**64
 
 
-def _group_hashes(column: Column, seed: int, chunk: Chunk) -> Array:
+def _group_hashes(column: SplitColumn, seed: int, chunk: Chunk) -> Array:
     from pandas.util import hash_array
 
     return mixed(hash_array(column(chunk)) + np.uint64(seed))
 
 
-def _first_groups(column: Column, seed: int, chunk: Chunk) -> Array:
+def _first_groups(column: SplitColumn, seed: int, chunk: Chunk) -> Array:
     return np.unique(_group_hashes(column, seed, chunk))[:_DEALT_GROUPS]
 
 
@@ -108,14 +108,14 @@ def _merge_groups(some: Array, others: Array) -> Array:
     return np.union1d(some, others)[:_DEALT_GROUPS]
 
 
-def _group_lots(column: Column, seed: int, first: Array, count: int, chunk: Chunk) -> Array:
+def _group_lots(column: SplitColumn, seed: int, first: Array, count: int, chunk: Chunk) -> Array:
     """The groups with the lowest hashes are dealt in turn; the hash places the rest."""
     hashes = _group_hashes(column, seed, chunk)
     by_chance = (hashes % np.uint64(count)).astype(np.intp)
     return np.where(hashes <= first[-1], np.searchsorted(first, hashes) % count, by_chance)
 
 
-def _times(column: Column, chunk: Chunk) -> Array:
+def _times(column: SplitColumn, chunk: Chunk) -> Array:
     values = column(chunk)
     try:
         if values.dtype.kind == "M":
@@ -125,7 +125,7 @@ def _times(column: Column, chunk: Chunk) -> Array:
             times = times.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(
-            f'Column "{column.name}" holds neither dates nor numbers ({error}). Choose another '
+            f'SplitColumn "{column.name}" holds neither dates nor numbers ({error}). Choose another '
             "column, or ingest it with --date-format."
         ) from None
     if np.isnan(times).any():
@@ -136,7 +136,7 @@ def _times(column: Column, chunk: Chunk) -> Array:
     return times
 
 
-def _sample_times(column: Column, chunk: Chunk) -> Array:
+def _sample_times(column: SplitColumn, chunk: Chunk) -> Array:
     return _merge_times(np.array([chances(chunk, 0), _times(column, chunk)]), np.empty((2, 0)))
 
 
@@ -145,5 +145,5 @@ def _merge_times(some: Array, others: Array) -> Array:
     return both[:, np.argsort(both[0])[:_TIME_SAMPLE]]
 
 
-def _time_lots(column: Column, ends: Array, chunk: Chunk) -> Array:
+def _time_lots(column: SplitColumn, ends: Array, chunk: Chunk) -> Array:
     return np.searchsorted(ends, _times(column, chunk))
