@@ -120,7 +120,7 @@ def _convert_block(block: Any, dtype: np.dtype | None) -> Block:
 
 @dataclass(frozen=True)
 class _Stripe:
-    """RowSource `start` to `stop` of one row of blocks, which is `height` high."""
+    """Rows `start` to `stop` of one row of blocks, which is `height` high."""
 
     keys: list[Key]
     tasks: dict[Key, Any]

@@ -15,7 +15,7 @@ from dsvm.storage.rows import RowSource, as_block, csr_view
 
 @dataclass(frozen=True)
 class Held:
-    """RowSource in this process. A view pickles as its own values, without the array behind it."""
+    """Rows in this process. A view pickles as its own values, without the array behind it."""
 
     values: Block
 

@@ -9,22 +9,33 @@ the code on all workers. Results are added to a JSON file, from which table and 
 import argparse
 import json
 import logging
+import multiprocessing
+import re
 import tempfile
 import time
 import warnings
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import dask
 from distributed import Client
 
 import dsvm
 from tests import clusters, problems
 from tests.benchmarks.clock import critical_path
-from tests.benchmarks.speed import in_fresh_process
 from tests.benchmarks.watch import hardware, header, row
 
 PROBLEMS = "flights100k", "delay100k", "flights100k-nu", "flights", "covtype"
 LATENCY, BANDWIDTH = 1e-3, 125e6  # of the modelled network: each way, and bytes a second
+# An idle worker's own housekeeping takes 4% of a core, which 32 of them on two cores would feel.
+_CALM = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "5s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.worker.memory.monitor-interval": "2s",
+}
 _WARM_ROWS = 3000  # for each worker, so that all take part
 
 
@@ -46,6 +57,7 @@ def fit(address, params, store, warm_store):
     return {
         "seconds": clock.seconds,
         "wall": wall,
+        "peak": 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]),
         "objective": model.objective_,
         "scans": model.n_iter_ + 1,
         "support": len(model.support_),
@@ -62,14 +74,15 @@ def measure(names, counts, results, file):
             problem = problems.load(name)
             dsvm.ingest(problem.X, f"{folder}/{name}", target=problem.y)
         for count in counts:
-            with clusters.start(count) as client:
+            with dask.config.set(_CALM), clusters.start(count) as client:
                 for name in names:
                     problem, warm = problems.load(name), f"{folder}/warm"
                     few = problem.first(max(13_000, _WARM_ROWS * count))
                     dsvm.ingest(few.X, warm, target=few.y)
                     arguments = client.scheduler.address, problem.params, f"{folder}/{name}", warm
-                    found, peak = in_fresh_process(fit, *arguments)
-                    results.setdefault(name, {})[str(count)] = found | {"peak": peak}
+                    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                        found = pool.submit(fit, *arguments).result()
+                    results.setdefault(name, {})[str(count)] = found
                     file.write_text(json.dumps(results, indent=1))
 
 

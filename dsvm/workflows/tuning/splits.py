@@ -35,7 +35,7 @@ class Splitting:
         first = fold(partial(_first_groups, column, seed), _merge_groups)
         if len(first) < count:
             raise InputError(
-                f'SplitColumn "{column.name}" has {len(first)} groups, too few for {count} folds. '
+                f'Column "{column.name}" has {len(first)} groups, too few for {count} folds. '
                 "Lower --folds, or choose another column."
             )
         split = partial(_group_lots, column, seed, first, count)
@@ -48,7 +48,7 @@ class Splitting:
         ends = np.quantile(times, np.arange(1, count + 1) / (count + 1), method="lower")
         if len(np.unique([*ends, times.max()])) <= count:
             raise InputError(
-                f'SplitColumn "{column.name}" has too few different times for {count} folds, which '
+                f'Column "{column.name}" has too few different times for {count} folds, which '
                 f"need {count + 1} periods of like size. Lower --folds, or choose another column."
             )
         split = partial(_time_lots, column, ends)
@@ -125,7 +125,7 @@ def _times(column: SplitColumn, chunk: Chunk) -> Array:
             times = times.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(
-            f'SplitColumn "{column.name}" holds neither dates nor numbers ({error}). Choose another '
+            f'Column "{column.name}" holds neither dates nor numbers ({error}). Choose another '
             "column, or ingest it with --date-format."
         ) from None
     if np.isnan(times).any():
