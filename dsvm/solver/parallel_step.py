@@ -21,14 +21,15 @@ from dsvm.solver.operator import Group, Operator
 from dsvm.solver.subproblem import Order, Outcome, Price, SubProblem
 
 _MOST_STEPS = 8  # for one sub-problem
-# Rows on the borders keep the gap up long after the gains have gone. So a step that gains less than
-# this share of all so far is the last: on covtype100k and 16 workers that took 26 steps, not 39.
+# Rows on the borders keep the gap up long after the gains have gone. So while scans still widen the
+# gap by this factor, a step that gains less than this share of all so far is the last.
+_WIDENED = 2.0
 _SPENT = 0.1
 _GROUP_GAP = 0.05  # a group is solved to this share of the gap: the others' steps undo more
 _GROUP_SWEEPS = 2
 _FIRST_SPREAD, _LEAST_SPREAD = 0.04, 0.01  # of the prices, as a share of the gap
 _AROUND = np.array([[1.0, 0.0], [-1.0, 0.0]]), np.array([[0.0, 1.4], [1.2, -0.7], [-1.2, -0.7]])
-_POOR = 0.7  # a last step that leaves more of the gap is followed by a solve of the worst rows
+_POOR = 0.7  # if such a step also leaves this much of the gap, the worst rows are solved together
 _WORST_ROWS = 4096
 _COUPLED = 0.3  # groups that keep less than this share of their own gains are too many
 # Mixing G groups takes about G^3 x 1e-8 s, and a group 3e-5 s for each row.
@@ -52,6 +53,7 @@ class ParallelSteps:
     def __init__(self, operator: Operator) -> None:
         self.operator = operator
         self._groups: dict[int, int] = {}
+        self._gaps: dict[int, float] = {}  # that the last steps left
         self._layouts: list[Array] = []  # of the present sub-problem, for its next steps
 
     def suits(self, problem: int, rows: SubProblem, problems: int) -> bool:
@@ -70,6 +72,7 @@ class ParallelSteps:
         self._layouts, gained = [], 0.0
         now, around = rows.standing(), _AROUND[rows.rule.finds_epsilon]
         centre, spread = _mean_price(rows), _FIRST_SPREAD * now.gap
+        hasty = now.gap > _WIDENED * self._gaps.get(problem, 0.0)
         for _ in range(_MOST_STEPS):
             seed, gap = int(random.integers(2**31)), now.gap
             members = self._partition(problem, rows, centre, seed)
@@ -97,8 +100,9 @@ class ParallelSteps:
                 (end,) = self.operator.optimise([Order(rows, order.target, seed, sweeps=sweeps)])
                 rows, steps = rows.moved(end.beta[0], end.residual[0]), steps + end.steps
                 now = rows.standing()
+            self._gaps[problem] = now.gap
             yield rows, steps
-            if now.gap <= order.target or not going or spent:
+            if now.gap <= order.target or not going or (spent and hasty):
                 return
             shift = spread * np.clip(_balance(mixed.sums) @ around, -4, 4)
             centre = centre + shift
