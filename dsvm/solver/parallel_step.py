@@ -23,13 +23,13 @@ from dsvm.solver.subproblem import Order, Outcome, Price, SubProblem
 _MOST_STEPS = 8  # for one sub-problem
 # Rows on the borders keep the gap up long after the gains have gone. So while scans still widen the
 # gap by this factor, a step that gains less than this share of all so far is the last.
-_WIDENED = 2.0
-_SPENT = 0.1
-_GROUP_GAP = 0.05  # a group is solved to this share of the gap: the others' steps undo more
+_WIDENED, _SPENT = 2.0, 0.05
+_MANY = 4  # groups; with fewer, a step costs more than a solve of the worst rows
+_GROUP_GAP = 0.03  # a group is solved to this share of the gap: the others' steps undo more
 _GROUP_SWEEPS = 2
-_FIRST_SPREAD, _LEAST_SPREAD = 0.04, 0.01  # of the prices, as a share of the gap
+_FIRST_SPREAD, _LEAST_SPREAD = 0.1, 0.02  # of the prices, as a share of the gap
 _AROUND = np.array([[1.0, 0.0], [-1.0, 0.0]]), np.array([[0.0, 1.4], [1.2, -0.7], [-1.2, -0.7]])
-_POOR = 0.7  # if such a step also leaves this much of the gap, the worst rows are solved together
+_POOR = 0.7  # a step that leaves more of the gap may be followed by a solve of the worst rows
 _WORST_ROWS = 4096
 _COUPLED = 0.3  # groups that keep less than this share of their own gains are too many
 # Mixing G groups takes about G^3 x 1e-8 s, and a group 3e-5 s for each row.
@@ -93,8 +93,8 @@ class ParallelSteps:
                 )
             now = rows.standing()
             going = self.suits(problem, rows, 1)
-            spent = gain <= _SPENT * gained
-            if going and spent and now.gap > max(order.target, _POOR * gap):
+            many, spent = len(members) >= _MANY, gain <= _SPENT * gained
+            if going and (spent or not many) and now.gap > max(order.target, _POOR * gap):
                 # Convergence rests on this: the worst rows, wherever they lie, are solved together.
                 sweeps = min(_WORST_ROWS, self.operator.scope.core_rows) / len(rows)
                 (end,) = self.operator.optimise([Order(rows, order.target, seed, sweeps=sweeps)])
@@ -102,7 +102,7 @@ class ParallelSteps:
                 now = rows.standing()
             self._gaps[problem] = now.gap
             yield rows, steps
-            if now.gap <= order.target or not going or (spent and hasty):
+            if now.gap <= order.target or not going or (many and spent and hasty):
                 return
             shift = spread * np.clip(_balance(mixed.sums) @ around, -4, 4)
             centre = centre + shift
