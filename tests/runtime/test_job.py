@@ -22,7 +22,7 @@ def fit(executor, way=IN_STEPS, **options):
         return dsvm.SVC(**{"C": 10, "gamma": 8 if local else 0.5} | options).fit(X, y)
 
 
-@pytest.mark.parametrize("victims", ["one", "root", "all"])
+@pytest.mark.parametrize("victims", ["one", pytest.param("root", marks=pytest.mark.slow), "all"])
 @pytest.mark.parametrize(
     "task", ["measure", "scan", "select", "partition", "optimise", "cross", "mix", "certify"]
 )

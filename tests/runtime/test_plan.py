@@ -131,6 +131,7 @@ def test_the_arrays_of_full_working_sets_stay_within_the_budget(kernel, classes,
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
+@pytest.mark.slow
 def test_the_arrays_of_a_streamed_fit_stay_within_the_budget(kernel, tmp_path):
     random = np.random.default_rng(0)
     X, y = random.standard_normal((400_000, 50), np.float32), random.random(400_000) < 0.5
