@@ -21,10 +21,9 @@ from dsvm.solver.operator import Group, Operator
 from dsvm.solver.subproblem import Order, Outcome, Price, SubProblem
 
 _MOST_STEPS = 8  # for one sub-problem
-# Rows on the borders keep the gap up long after the gains have gone. So while scans still widen the
-# gap by this factor, a step that gains less than this share of all so far is the last.
-_WIDENED, _SPENT = 2.0, 0.05
-_MANY = 4  # groups; with fewer, a step costs more than a solve of the worst rows
+# Among this many groups, the worst rows are solved together only once a step gains less than this
+# share of all so far: that solve is serial, and costs more than a step.
+_MANY, _SPENT = 4, 0.05
 _GROUP_GAP = 0.03  # a group is solved to this share of the gap: the others' steps undo more
 _GROUP_SWEEPS = 2
 _FIRST_SPREAD, _LEAST_SPREAD = 0.1, 0.02  # of the prices, as a share of the gap
@@ -53,7 +52,6 @@ class ParallelSteps:
     def __init__(self, operator: Operator) -> None:
         self.operator = operator
         self._groups: dict[int, int] = {}
-        self._gaps: dict[int, float] = {}  # that the last steps left
         self._layouts: list[Array] = []  # of the present sub-problem, for its next steps
 
     def suits(self, problem: int, rows: SubProblem, problems: int) -> bool:
@@ -72,7 +70,6 @@ class ParallelSteps:
         self._layouts, gained = [], 0.0
         now, around = rows.standing(), _AROUND[rows.rule.finds_epsilon]
         centre, spread = _mean_price(rows), _FIRST_SPREAD * now.gap
-        hasty = now.gap > _WIDENED * self._gaps.get(problem, 0.0)
         for _ in range(_MOST_STEPS):
             seed, gap = int(random.integers(2**31)), now.gap
             members = self._partition(problem, rows, centre, seed)
@@ -93,16 +90,15 @@ class ParallelSteps:
                 )
             now = rows.standing()
             going = self.suits(problem, rows, 1)
-            many, spent = len(members) >= _MANY, gain <= _SPENT * gained
-            if going and (spent or not many) and now.gap > max(order.target, _POOR * gap):
+            due = len(members) < _MANY or gain <= _SPENT * gained
+            if going and due and now.gap > max(order.target, _POOR * gap):
                 # Convergence rests on this: the worst rows, wherever they lie, are solved together.
                 sweeps = min(_WORST_ROWS, self.operator.scope.core_rows) / len(rows)
                 (end,) = self.operator.optimise([Order(rows, order.target, seed, sweeps=sweeps)])
                 rows, steps = rows.moved(end.beta[0], end.residual[0]), steps + end.steps
                 now = rows.standing()
-            self._gaps[problem] = now.gap
             yield rows, steps
-            if now.gap <= order.target or not going or (many and spent and hasty):
+            if now.gap <= order.target or not going:
                 return
             shift = spread * np.clip(_balance(mixed.sums) @ around, -4, 4)
             centre = centre + shift
