@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from dsvm.arrays import Array
-from dsvm.kernels import tiles
+from dsvm.kernels import single, tiles
 from dsvm.kernels.cells import cell_order
 from dsvm.kernels.functions import BOXED_WIDTH, COMPILED, Kernel
 from dsvm.kernels.rows import Rows
@@ -282,6 +282,11 @@ class Evaluator:
         if not np.isfinite(values).all():
             raise self.kernel.overflow()
         return values
+
+    def add_one(self, left: Rows, sums: Array) -> None:
+        """Adds the values at a single row, for a non-linear compiled kernel in float64."""
+        for packed, terms in self._kept or self._packed():
+            single.add_values(left.flat, left.index[0], packed, terms, np.zeros(left.width), sums)
 
     def _add_tiles(
         self, left: Rows, boxes: Array, packed: Packed, terms: Terms, out: Array, piece: slice

@@ -30,7 +30,9 @@ class Expansions:
         rows, order = Rows.of(X), None
         sums = np.zeros((self._coefficients.shape[1], len(rows)))
         for evaluator, local in self._resident or self._segments():
-            if local and len(rows) > TILE_ROWS:
+            if len(rows) == 1 and self._kernel.compiled:
+                evaluator.add_one(rows, sums.ravel())
+            elif local and len(rows) > TILE_ROWS:
                 order = cell_order(rows, TILE_ROWS) if order is None else order
                 sums[:, order] += evaluator(rows[order], threads)
             else:

@@ -1,5 +1,7 @@
 """What follows from a model's decision values (rows x problems): labels, scores, claims, slack."""
 
+from functools import lru_cache
+
 import numpy as np
 from scipy import sparse
 
@@ -45,8 +47,14 @@ def votes(model: Model, decisions: Array) -> Array:
 def _sides(model: Model) -> sparse.csr_array:
     """Classes x pairs: +1 for a pair's first class, -1 for its second."""
     assert model.classes is not None
-    places = np.concatenate(pairs(len(model.classes))), np.tile(np.arange(model.problems), 2)
-    return sparse.csr_array((np.repeat(np.array([1, -1], np.float32), model.problems), places))
+    return _sides_of(len(model.classes))
+
+
+@lru_cache(8)  # building it takes longer than predicting a row
+def _sides_of(classes: int) -> sparse.csr_array:
+    first, second = pairs(classes)
+    places = np.concatenate([first, second]), np.tile(np.arange(len(first)), 2)
+    return sparse.csr_array((np.repeat(np.array([1, -1], np.float32), len(first)), places))
 
 
 def claims(model: Model, decisions: Array) -> Array:

@@ -166,16 +166,20 @@ class Preparation:
     def _categories(self) -> dict[int, int]:
         return learning.category_counts(self.schema)
 
+    @cached_property
+    def _places(self) -> tuple[Array, Array]:
+        """Where each stored column begins in a prepared row, and the stored columns of numbers."""
+        widths = np.ones(self.schema.width, np.intp)
+        widths[list(self._categories)] = list(self._categories.values())
+        return np.cumsum(widths) - widths, np.delete(np.arange(len(widths)), [*self._categories])
+
     def _makes_dense(self, is_sparse: bool) -> bool:
         """Only a preparation that was learnt on dense rows can do that."""
         return is_sparse and (self.centre is not None or bool(self._categories))
 
     def _dense(self, X: Array, has_gaps: bool) -> Array:
         out = np.zeros((len(X), self.width), X.dtype)
-        widths = np.ones(X.shape[1], np.intp)
-        widths[list(self._categories)] = list(self._categories.values())
-        firsts = np.cumsum(widths) - widths
-        numbers = np.delete(np.arange(X.shape[1]), list(self._categories))
+        firsts, numbers = self._places
         for rows in slabs(out):
             slab = X[rows].astype(np.float64)
             if has_gaps and self.fill is not None:

@@ -75,7 +75,7 @@ def schema_of(labels: Sequence[Any], surveys: Sequence[FrameSurvey]) -> Schema:
 
 
 def frame_rows(frame: Any) -> RowSource:
-    found = survey(frame)
+    found = _of_numbers(frame) or survey(frame)
     schema = schema_of(frame.columns, [found])
     window = partial(_window, frame, schema)
     return RowSource(frame.shape, found.dtype, window, read_bytes=COLUMN_BYTES, schema=schema)
@@ -198,3 +198,13 @@ def _values(column: Column, cells: Any) -> Array:
 def _fits_float32(dtype: Any) -> bool:
     own = getattr(dtype, "numpy_dtype", dtype)
     return isinstance(own, np.dtype) and own.kind in "biuf" and working_type(own) == np.float32
+
+
+def _of_numbers(frame: Any) -> FrameSurvey | None:
+    """A whole frame of NumPy's numbers needs no look at its cells, which would slow one row."""
+    types = frame.dtypes.tolist()
+    if not all(isinstance(own, np.dtype) and own.kind in "biuf" for own in set(types)):
+        return None
+    dtype = np.dtype(np.float32 if all(map(_fits_float32, set(types))) else np.float64)
+    size = len(frame) * sum(own.itemsize for own in types)
+    return FrameSurvey(len(frame), size, (None,) * len(types), dtype)

@@ -56,6 +56,8 @@ def _slice(array: Block, start: int, stop: int) -> Held:
 
 
 def _slice_csr(matrix: Block, start: int, stop: int) -> Held:
+    if (start, stop) == (0, matrix.shape[0]):
+        return Held(matrix)
     indptr = matrix.indptr[start : stop + 1]
     entries = slice(indptr[0], indptr[-1])
     arrays = matrix.data[entries], matrix.indices[entries], indptr - indptr[0]

@@ -44,6 +44,8 @@ def as_block(values: Block, dtype: np.dtype | None) -> Block:
         matrix = canonical(values)
         index = sparse.get_index_dtype(maxval=max(matrix.nnz, *matrix.shape))
         arrays = (matrix.data, dtype), (matrix.indices, index), (matrix.indptr, index)
+        if all(array.dtype == kind and array.flags.c_contiguous for array, kind in arrays):
+            return matrix
         return csr_view(*(np.ascontiguousarray(*pair) for pair in arrays), width=matrix.shape[1])
     try:
         if isinstance(values, np.ma.MaskedArray):
