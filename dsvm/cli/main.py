@@ -25,6 +25,7 @@ COMMANDS = [
     "evaluate",
     "verify",
     "inspect",
+    "compress",
     "export",
     "report",
 ]

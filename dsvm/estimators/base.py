@@ -19,10 +19,12 @@ from dsvm.cluster.jobs import choose_client
 from dsvm.cluster.prediction import map_blocks, map_chunks, of_decisions, threads_here
 from dsvm.errors import InputError
 from dsvm.estimators import arguments
+from dsvm.estimators.compression import compress_on
 from dsvm.estimators.credentials import hidden
 from dsvm.estimators.partitions import warning_by_partition
 from dsvm.estimators.training import CHECKPOINT_SECONDS, shortfall, train
 from dsvm.model import outputs
+from dsvm.model.compression.record import Compression
 from dsvm.model.fitted import Model
 from dsvm.model.layout import layout_of
 from dsvm.model.parameters import KernelFunction, Parameters
@@ -92,6 +94,19 @@ class SupportVectorMachine(BaseEstimator):
         With more than two classes there is a column for each problem.
         """
         return np.concatenate(self._collect(_slack, self._to_predict(), self._open(X, y)))
+
+    def compress(self, X: Any, vectors: int = 1000) -> Self:
+        """A new estimator with at most so many vectors, which imitates this one on rows like X.
+
+        X is any input that `fit` takes, and needs no labels. `compression_` says what was lost.
+        """
+        model = self._to_save().using(arguments.bytes_of(self.memory), threads_here())
+        arguments.check_width(X, model, type(self).__name__)
+        source = open_source(X, storage_options=self.storage_options, x_name=self.x_name)
+        small = copy(self)
+        small.client = self.client
+        small.model_ = compress_on(model, vectors, source, self.client)
+        return small
 
     def save(self, path: Path, storage_options: Mapping[str, Any] | None = None) -> None:
         """Write the model as a Zarr store, whole or not at all. `dsvm.load` reads it."""
@@ -230,6 +245,10 @@ class SupportVectorMachine(BaseEstimator):
     @property
     def certified_(self) -> bool:
         return bool(self._fitted().solution.certified)
+
+    @property
+    def compression_(self) -> Compression | None:
+        return self._fitted().compression
 
     @property
     def fit_status_(self) -> int:

@@ -88,7 +88,7 @@ def plan(source: DataSource, parameters: Parameters, run: Run) -> Plan:
 def warm_start(previous: Model, setup: Setup) -> Any:
     """A start for the solver; None if the old model's problems are others."""
     old, new, classes = previous.parameters, setup.parameters, setup.labeller.classes
-    if (old.task, previous.names) != (new.task, setup.task().names):
+    if previous.compression or (old.task, previous.names) != (new.task, setup.task().names):
         return None
     if not np.array_equal(previous.classes, classes):  # type: ignore[arg-type]
         return None

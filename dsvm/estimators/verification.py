@@ -50,6 +50,11 @@ def verify(
     """Raises InputError if the data cannot be the model's: other columns or classes, too few rows,
     or a box that the multipliers leave. Rows that were appended since are judged with the rest.
     """
+    if model.compression:
+        raise InputError(
+            "The model is compressed: it is an approximation, and has no certificate to verify. "
+            "Verify the exact model; `dsvm inspect` shows what this one loses."
+        )
     parameters, tol = model.parameters, tol or model.parameters.tol
     check_source(source, parameters)
     _check_shape(model, source)

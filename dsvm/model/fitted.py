@@ -1,8 +1,8 @@
 """A fitted model, and its decision values. `outputs` turns those into labels and the rest."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from dsvm.kernels.products import project
 from dsvm.kernels.rows import Rows
 from dsvm.kernels.threads import Threads, usable_cores
 from dsvm.model.classes import problem_names
+from dsvm.model.compression.record import Compression
 from dsvm.model.expansions import Expansions
 from dsvm.model.parameters import Parameters
 from dsvm.model.preparation import Preparation
@@ -44,6 +45,7 @@ class Model:
     sigmoids: Array | None = None  # problems x 2: P(positive) = 1 / (1 + exp(a f + b))
     memory: int | None = None  # the budget for prediction; None is this machine's default
     threads: int | None = None  # for prediction; None is every usable core
+    compression: Compression | None = None  # of a model that only imitates an exact one
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -108,7 +110,13 @@ class Model:
 
     def using(self, memory: int | None, threads: int | None = None) -> "Model":
         same = (memory, threads) == (self.memory, self.threads)
-        return self if same else replace(self, memory=memory, threads=threads)
+        return self if same else self._variant(memory, threads)
+
+    @cached_property
+    def _variant(self) -> Callable[[int | None, int | None], "Model"]:
+        """The last one is kept, or each prediction would pack the vectors again."""
+        bare = replace(self)  # a reference to `self` would be a cycle, and delay its release
+        return lru_cache(1)(lambda memory, threads: replace(bare, memory=memory, threads=threads))
 
     def only(self, problems: Sequence[int] | Array) -> "Model":
         """These problems, with just the support vectors that they use."""

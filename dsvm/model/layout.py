@@ -21,21 +21,26 @@ class Layout:
     intercepts: Array  # one for each problem
 
 
-def layout_of(model: Model) -> Layout:
-    """Signs are scikit-learn's: with two classes the second is positive, in a pair the first."""
+def layout_of(model: Model, for_libsvm: bool = False) -> Layout:
+    """Signs are scikit-learn's: with two classes the second is positive, in a pair the first.
+
+    The vectors of a compressed one-vs-one model belong to no class. They are laid out as under
+    one-vs-rest; but `for_libsvm`, a vector comes once for each class on whose side it counts.
+    """
     beta = model.solution.beta.tocoo()
     problem, vector, count = beta.row, beta.col, beta.shape[1]
     values, intercepts = beta.data / model.divisors[problem], model.intercepts
-    if model.classes is None or model.scheme == "ovr":
+    shared = model.compression and model.scheme == "ovo" and not for_libsvm
+    if model.classes is None or model.scheme == "ovr" or shared:
         table = sparse.csr_array((values, (problem, vector)), shape=beta.shape)
         return Layout(np.arange(count), np.diff(table.indptr), table, intercepts)
     classes = len(model.classes)
     plus, minus = pairs(classes)[:: -1 if classes == 2 else 1]
     own = np.where(values > 0, plus[problem], minus[problem])
     other = plus[problem] + minus[problem] - own
-    kinds = np.zeros(count, np.intp)
-    kinds[vector] = own
-    order = np.argsort(kinds, kind="stable")
-    places = other - (other > own), np.argsort(order)[vector]
-    table = sparse.csr_array((values, places), shape=(classes - 1, count))
+    unused = np.setdiff1d(np.arange(count), vector)  # they go with the first class
+    entries, columns = np.unique(np.append(own * count + vector, unused), return_inverse=True)
+    kinds, order = np.divmod(entries, max(count, 1))
+    places = other - (other > own), columns[: len(vector)]
+    table = sparse.csr_array((values, places), shape=(classes - 1, len(order)))
     return Layout(order, np.bincount(kinds, minlength=classes), table, intercepts)

@@ -7,7 +7,7 @@ from dsvm.arrays import Array
 from dsvm.model.classes import pairs
 
 _NEWTON_STEPS = 100
-_SURE = 1e-7  # no pair's probability comes nearer to 0 or 1, so that coupling has one solution
+SURE = 1e-7  # no pair's probability comes nearer to 0 or 1, so that coupling has one solution
 _COUPLED_VALUES = 2**19  # of the matrices that are solved at once: 4 MB
 
 
@@ -47,7 +47,7 @@ def from_decisions(decisions: Array, sigmoids: Array, classes: int, scheme: str 
         return expit(np.hstack([-odds, odds]))
     if scheme == "ovr":
         return softmax(log_expit(odds), axis=1)
-    won = expit(odds).clip(_SURE, 1 - _SURE)
+    won = expit(odds).clip(SURE, 1 - SURE)
     out, step = np.empty((len(won), classes)), max(1, _COUPLED_VALUES // classes**2)
     for start in range(0, len(won), step):
         out[start : start + step] = _couple(won[start : start + step], classes)

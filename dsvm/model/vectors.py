@@ -67,9 +67,21 @@ class Vectors:
     def streamed(self) -> bool:
         return isinstance(self.rows, Stream)
 
+    @property
+    def sparse(self) -> bool:
+        return sparse.issparse(self.rows[:0])
+
+    @property
+    def resident_bytes(self) -> float:
+        return _COPIES * self.count * self.row_bytes
+
+    def working_bytes(self, memory: int) -> float:
+        """What prediction holds of them: all, or a segment."""
+        return self.resident_bytes if self.fit(memory) else _COPIES * self.segment * self.row_bytes
+
     def fit(self, memory: int) -> bool:
         """Whether they may stay in memory, ready for prediction."""
-        return _COPIES * self.count * self.row_bytes <= usable(memory) / 2
+        return self.resident_bytes <= usable(memory) / 2
 
     def segments(self) -> Iterator[tuple[slice, Block]]:
         for start in range(0, self.count, self.segment):

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from dsvm.arrays import Array, Block
 
 # Why a fit ended. "stalled": the gap stopped falling short of `tol`, as on unscaled columns.
-Reason = Literal["converged", "max_iter", "max_time", "stalled"]
+Reason = Literal["converged", "max_iter", "max_time", "stalled", "compressed"]
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from dsvm import __version__
 from dsvm.arrays import Array
 from dsvm.errors import InputError, StorageError
 from dsvm.kernels.functions import Kernel
+from dsvm.model.compression.record import Compression
 from dsvm.model.fitted import PER_PROBLEM, Model
 from dsvm.model.parameters import CALLABLE, KernelFunction, Parameters
 from dsvm.model.preparation import Preparation
@@ -20,7 +21,7 @@ from dsvm.storage.location import Location
 from dsvm.storage.manifest import Manifest, Writer
 
 KIND = "model"
-VERSION = 1
+VERSION = 2  # the latest; a model that needs nothing of it is written as version 1
 _VECTORS = "support_vectors"
 _DIMENSIONS = {
     **dict.fromkeys(("support", _VECTORS), ("vector", "prepared_column")),
@@ -46,7 +47,7 @@ def save_model(model: Model, location: Location) -> Model:
         **learnt,
     }
     attributes = {
-        "model_version": VERSION,
+        "model_version": 1,
         "written_by": __version__,
         "parameters": model.parameters.to_json(),
         "gamma": model.kernel.gamma,
@@ -58,6 +59,8 @@ def save_model(model: Model, location: Location) -> Model:
         "reason": solution.reason,
         "history": [asdict(record) for record in solution.history],
     }
+    if model.compression:
+        attributes |= {"model_version": 2, "compression": asdict(model.compression)}
     with Writer(location, KIND) as writer:
         for name, array in arrays.items():
             if array is not None:
@@ -102,6 +105,7 @@ def load_model(
         class_weight=arrays.get("class_weight"),
         sigmoids=arrays.get("sigmoids"),
         memory=memory,
+        compression=Compression(**fields["compression"]) if "compression" in fields else None,
     )
 
 

@@ -1,6 +1,7 @@
 """What a data set, a model or a folder of checkpoints holds, as plain values."""
 
 import json
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,7 @@ def of_model(model: Model) -> Facts:
     solution, schema = model.solution, model.preparation.schema
     values = {**model.parameters.to_json(), "gamma": model.kernel.gamma, "sigma": None}
     last = solution.history[-1] if solution.history else None
-    return {
+    facts = {
         "parameters": {name: values[name] for name in parameters_in_use(model.parameters)},
         "rows": model.rows,
         "features": schema.width,
@@ -66,6 +67,10 @@ def of_model(model: Model) -> Facts:
         "rounds": last.number if last else 0,
         "seconds": last.seconds if last else 0.0,
     }
+    if model.compression:
+        of_fit = dict.fromkeys(("on_margin", "at_bound", "stopped_by", "rounds", "seconds"))
+        facts |= {**of_fit, "compression": asdict(model.compression)}
+    return facts
 
 
 def of_data(source: DataSource) -> Facts:

@@ -9,6 +9,7 @@ import numpy as np
 from dsvm.arrays import Array
 from dsvm.cluster.dashboard.charts import convergence
 from dsvm.cluster.dashboard.markup import environment
+from dsvm.errors import InputError
 from dsvm.estimators.training import shortfall
 from dsvm.model.fitted import Model
 
@@ -35,6 +36,11 @@ class Zone:
 
 
 def report(model: Model, title: str) -> str:
+    if model.compression:
+        raise InputError(
+            "The model is compressed: it is an approximation, and has no fit to report on. "
+            "Report on the exact model; `dsvm inspect` shows what this one loses."
+        )
     template = files(__package__).joinpath("report.html").read_text("utf-8")
     content = {
         "title": title,

@@ -89,11 +89,9 @@ def test_the_stored_sample_of_format_1_opens():
 
 
 def test_a_later_format_is_refused(tmp_path, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(models, "VERSION", 2)
-        SVC().fit(*blobs()).save(tmp_path / "model")
+    monkeypatch.setattr(models, "VERSION", 1)
     with pytest.raises(StorageError, match=r"model format 2.*Upgrade"):
-        load(tmp_path / "model")
+        load(SAMPLE.with_name("model-2-compressed.zarr"))
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])

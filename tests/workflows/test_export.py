@@ -19,7 +19,8 @@ sys.modules.update(dsvm=None, dask=None, distributed=None)
 results = []
 for estimator, X in pickle.load(sys.stdin.buffer):
     values = getattr(estimator, "decision_function", estimator.predict)(X)
-    results.append((estimator.predict(X), values))
+    chances = estimator.predict_proba(X) if hasattr(estimator, "predict_proba") else None
+    results.append((estimator.predict(X), values, chances))
 pickle.dump(results, sys.stdout.buffer)
 """
 
@@ -67,11 +68,25 @@ def test_svm_predict_gives_the_same_predictions(model, classes):
         assert found == pytest.approx(model.predict_proba(X), abs=0.01)
 
 
-def test_scikit_learn_alone_gives_the_same_predictions_and_decision_values():
+@pytest.mark.skipif(not shutil.which("svm-predict"), reason="needs LIBSVM's tools")
+@pytest.mark.parametrize("classes", [2, 4])
+def test_svm_predict_takes_a_compressed_model(classes):
+    X, y = arrays(classes)
+    small = SVC(multiclass="ovo").fit(X, y).compress(X, vectors=9)
+    to_libsvm(small, "model")
+    dump_svmlight_file(X, y, "rows", zero_based=False)
+    subprocess.run(["svm-predict", "-q", "rows", "model", "out"], check=True)
+    assert np.loadtxt("out").tolist() == small.predict(X).tolist()
+
+
+def test_scikit_learn_alone_gives_the_same_predictions_values_and_probabilities():
     cases = []
     for model, classes, form in [
         (SVC(), 2, np.array),
-        (SVC(scale="standard"), 3, np.array),
+        (SVC(probability=True), 2, np.array),
+        (SVC(scale="standard", probability=True), 3, np.array),
+        (NuSVC(multiclass="ovo", probability=True), 4, np.array),
+        (SVC(multiclass="ovo", probability=True), 3, sparse.csr_matrix),
         (SVC(kernel="poly", multiclass="ovo", scale="unit"), 4, np.array),
         (
             SVC(multiclass="ovo", decision_function_shape="ovo", scale="minmax"),
@@ -87,12 +102,15 @@ def test_scikit_learn_alone_gives_the_same_predictions_and_decision_values():
     ]:
         X, y = arrays(classes)
         cases.append((model.fit(form(X), y), form(arrays(classes, seed=1)[0])))
+    cases += [(model.compress(X, vectors=9), X) for model, X in [*cases[1:5], cases[-1]]]
     (X, y), (new, _) = arrays(2), arrays(2, seed=1)
     cases.append((SVC(kernel="precomputed").fit(X @ X.T, y), new @ X.T))
     table, new = shop()[["region", "age", "spent", "left"]], shop(seed=1).iloc[:, ::-1].copy()
     cases.append((SVC(gamma=1e-4).fit(table, "left"), new.copy()))
     new.loc[0, "age"], new.loc[1, "region"], new.loc[2, "region"] = np.nan, np.nan, "unheard of"
-    cases.append((SVC(scale="standard", missing="median").fit(table, "left"), new))
+    cases.append(
+        (SVC(scale="standard", missing="median", probability=True).fit(table, "left"), new)
+    )
 
     table = shop()[["age"]].assign(old=lambda t: t.age > 45, band=lambda t: t.age // 20)
     typed = table.astype({"old": "category", "band": "category"})
@@ -104,10 +122,14 @@ def test_scikit_learn_alone_gives_the_same_predictions_and_decision_values():
 
     sent = pickle.dumps([(to_sklearn(model), X) for model, X in cases])
     answer = subprocess.check_output([sys.executable, "-W", "error", "-c", CONSUMER], input=sent)
-    for (model, X), (predicted, values) in zip(cases, pickle.loads(answer), strict=True):
+    for (model, X), (predicted, values, chances) in zip(cases, pickle.loads(answer), strict=True):
         assert predicted.tolist() == pytest.approx(model.predict(X).tolist(), abs=1e-9), model
         expected = getattr(model, "decision_function", model.predict)(X)
         assert values == pytest.approx(expected, abs=1e-9), model
+        assert (chances is not None) == hasattr(model, "predict_proba")
+        if chances is not None:  # LIBSVM couples pairs by an iteration that it stops early
+            error = 0.01 if model.multiclass == "ovo" else 1e-9
+            assert chances == pytest.approx(model.predict_proba(X), abs=error), model
 
 
 @pytest.mark.parametrize(

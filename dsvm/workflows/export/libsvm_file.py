@@ -76,7 +76,7 @@ def _obstacle(model: Model) -> str | None:
 
 
 def _lines(model: Model) -> Iterator[str]:
-    layout, kernel = layout_of(model), model.kernel
+    layout, kernel = layout_of(model, for_libsvm=True), model.kernel
     sign = -1 if model.scheme == "binary" else 1  # LIBSVM's first class is the positive one
     yield f"svm_type {_TYPES[model.parameters.task]}"
     yield f"kernel_type {_KERNELS[kernel.name]}"

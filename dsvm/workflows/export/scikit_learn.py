@@ -6,7 +6,7 @@ rows, which sets whatever its version needs, and is then given the model's own v
 
 import logging
 import pickle
-from contextlib import suppress
+from copy import copy
 from functools import partial
 from operator import methodcaller
 from typing import Any
@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn import svm
+from sklearn.calibration import _CalibratedClassifier, _SigmoidCalibration
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
 from sklearn.metrics.pairwise import laplacian_kernel
@@ -34,8 +35,9 @@ from dsvm.model.fitted import Model
 from dsvm.model.layout import layout_of
 from dsvm.model.learning import category_counts
 from dsvm.model.preparation import Preparation
-from dsvm.model.schema import Column, spelling
+from dsvm.model.schema import Column
 from dsvm.storage.location import Location
+from dsvm.workflows.export.spellings import GAPS, codes_by_text
 from dsvm.workflows.whole import whole_file
 
 log = logging.getLogger("dsvm")
@@ -47,7 +49,6 @@ _CLASSES = {
     "nu-regress": svm.NuSVR,
     "one-class": svm.OneClassSVM,
 }
-_GAPS = ("nan", "None", "<NA>", "NaT")  # as text
 _CARRIED = ("C", "nu", "epsilon", "tol", "class_weight", "decision_function_shape", "break_ties")
 
 
@@ -61,8 +62,6 @@ def write(model: Model, location: Location) -> list[Location]:
 
 def convert(model: Model) -> Any:
     steps, order = _preparing(model.preparation)
-    if model.sigmoids is not None:
-        log.warning("The export gives no probabilities: scikit-learn's SVC is dropping them.")
     if model.parameters.task == "one-class" and category_counts(model.preparation.schema):
         log.warning("Unlike the model, the export may take a row with a new category for normal.")
     if model.scheme == "ovr":
@@ -74,12 +73,31 @@ def convert(model: Model) -> Any:
         machine.n_features_in_ = len(order)
     else:
         machine = _machine(model, order)
+    if model.sigmoids is not None:
+        _calibrate(machine, model.sigmoids, model.scheme)
     return make_pipeline(*steps, machine) if steps else machine
+
+
+def _calibrate(machine: Any, sigmoids: Array, scheme: str | None) -> None:
+    """Gives the machine `predict_proba`. Its `predict` stays that of the decision values.
+
+    LIBSVM's own probabilities come from an iteration that stops at an error of about 0.005. They
+    serve only for one-vs-one, whose pairs nothing else in scikit-learn can couple.
+    """
+    if scheme == "ovo":
+        machine.probability = machine._effective_probability = True
+        machine._probA, machine._probB = np.array(sigmoids.T, order="C")
+        return
+    curves = [_SigmoidCalibration() for _ in sigmoids]
+    for curve, (a, b) in zip(curves, sigmoids, strict=True):
+        curve.a_, curve.b_ = a, b
+    calibrated = _CalibratedClassifier(copy(machine), curves, classes=machine.classes_)
+    machine.predict_proba = calibrated.predict_proba
 
 
 def _machine(model: Model, order: Array) -> Any:
     """One of scikit-learn's SVMs, for the prepared columns in this order."""
-    layout, kernel = layout_of(model), model.kernel
+    layout, kernel = layout_of(model, for_libsvm=True), model.kernel
     function = kernel.function
     if kernel.name == "laplacian":
         function = partial(laplacian_kernel, gamma=kernel.gamma)
@@ -186,22 +204,12 @@ def _for_categories(column: Column, fill: int | None) -> Any:
 
     The pickle must load without dsvm, so it cannot call `spelling`.
     """
-    texts = [text for category in column.categories for text in _texts_of(category)]
-    codes = dict(zip(texts, column.codes(texts), strict=True))
+    codes = codes_by_text(column)
     if fill is not None and fill >= 0:
-        codes = dict.fromkeys(_GAPS, fill) | codes
+        codes = dict.fromkeys(GAPS, fill) | codes
     sums = sparse.identity(len(column.categories), format="csr")[list(codes.values())]
     return make_pipeline(
         FunctionTransformer(np.asarray, kw_args={"dtype": str}),
         OneHotEncoder(categories=[list(codes)], handle_unknown="ignore"),
         FunctionTransformer(methodcaller("dot", sums)),
     )
-
-
-def _texts_of(category: str) -> list[str]:
-    """The category, and its other spellings."""
-    value = spelling(category)
-    texts = [category, value, f"{value}.0", value.title(), value.upper(), f"{value} 00:00:00"]
-    with suppress(ValueError):
-        texts.append(str(float(value)))
-    return [text for text in texts if spelling(text) == value]

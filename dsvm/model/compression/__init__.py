@@ -1,0 +1,1 @@
+"""A model of few vectors that imitates an exact one: a reduced set, fitted by least squares."""
