@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from dsvm.estimators.loading import load
     from dsvm.estimators.outliers import OneClassSVM
     from dsvm.estimators.regressors import SVR, NuSVR
-    from dsvm.workflows.export import to_libsvm, to_sklearn
+    from dsvm.workflows.export import to_libsvm, to_onnx, to_sklearn
     from dsvm.workflows.ingest import ingest
 
 __version__ = "0.1.0"
@@ -27,6 +27,7 @@ __all__ = [
     "ingest",
     "load",
     "to_libsvm",
+    "to_onnx",
     "to_sklearn",
 ]
 
@@ -40,6 +41,7 @@ _HOMES = {
     "load": "estimators.loading",
     "ingest": "workflows.ingest",
     "to_libsvm": "workflows.export",
+    "to_onnx": "workflows.export",
     "to_sklearn": "workflows.export",
 }
 

@@ -4,6 +4,7 @@ import signal
 import pytest
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before onnxruntime is imported
 
 
 @pytest.fixture(scope="session")

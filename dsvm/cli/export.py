@@ -1,5 +1,6 @@
 """`dsvm export`: from a model to a file that needs no dsvm."""
 
+from importlib import import_module
 from typing import Annotated, Literal
 
 import typer
@@ -7,7 +8,8 @@ import typer
 from dsvm.cli import options
 from dsvm.cli.console import print_json, printable
 
-_PICKLES = (".pkl", ".pickle", ".joblib")
+_BY_SUFFIX = {"onnx": "onnx", "pkl": "sklearn", "pickle": "sklearn", "joblib": "sklearn"}
+_WRITERS = {"libsvm": "libsvm_file", "onnx": "onnx_file", "sklearn": "scikit_learn"}
 
 
 @options.taking({"storage_option": options.StorageOption})
@@ -16,19 +18,20 @@ def export(
     model: options.ModelPath,
     output: Annotated[str, typer.Argument(help="The file to write.")],
     format: Annotated[
-        Literal["libsvm", "sklearn"] | None,
-        typer.Option("--format", help="By default sklearn for .pkl and .joblib, else libsvm."),
+        Literal["libsvm", "onnx", "sklearn"] | None,
+        typer.Option(
+            "--format", help="By default by the suffix: .onnx, .pkl, .joblib; else libsvm."
+        ),
     ] = None,
     json: options.Json = False,
 ) -> None:
-    """Write a model as a LIBSVM model file, or as a pickled scikit-learn estimator."""
+    """Write a model as ONNX, as a LIBSVM model file, or as a pickled scikit-learn estimator."""
     from dsvm.storage.models import load_model
-    from dsvm.workflows.export import libsvm_file, scikit_learn
 
     fitted, target = load_model(options.location(context, model)), options.location(context, output)
-    format = format or ("sklearn" if str(target).lower().endswith(_PICKLES) else "libsvm")
-    written = (scikit_learn if format == "sklearn" else libsvm_file).write(fitted, target)
+    chosen = format or _BY_SUFFIX.get(str(target).lower().rpartition(".")[2], "libsvm")
+    written = import_module(f"dsvm.workflows.export.{_WRITERS[chosen]}").write(fitted, target)
     if json:
-        print_json({"format": format, "files": [str(file) for file in written]})
+        print_json({"format": chosen, "files": [str(file) for file in written]})
     else:
-        print(printable(f"{format}: {', '.join(map(str, written))}"))
+        print(printable(f"{chosen}: {', '.join(map(str, written))}"))

@@ -14,6 +14,18 @@ def to_sklearn(estimator: SupportVectorMachine) -> Any:
     return scikit_learn.convert(estimator._to_save())
 
 
+def to_onnx(
+    estimator: SupportVectorMachine,
+    path: str | os.PathLike[str],
+    storage_options: Mapping[str, Any] | None = None,
+) -> None:
+    """Write an ONNX model, from raw columns to labels and probabilities. It needs dsvm[onnx]."""
+    from dsvm.workflows.export import onnx_file
+
+    location = Location(path, storage_options or estimator.storage_options)
+    onnx_file.write(estimator._to_save(), location)
+
+
 def to_libsvm(
     estimator: SupportVectorMachine,
     path: str | os.PathLike[str],
