@@ -132,4 +132,12 @@ def load(name):
             )
             X = scale(X)
             return Problem(X, y, X[:10_000], y[:10_000], dict(C=10, gamma=1 / 30))
+        case "noise12k":
+            X, y = make_classification(
+                12_000, 30, n_informative=20, n_clusters_per_class=4, flip_y=0.1, random_state=0
+            )
+            X = np.tile(scale(X), 8)
+            return Problem(X, y, X[:2000], y[:2000], dict(C=10, gamma=1 / 240))
+        case "noise12k-nu":
+            return replace(load("noise12k"), params=dict(nu=0.3, gamma=1 / 240))
     raise KeyError(name)

@@ -50,9 +50,10 @@ def _centre(kernel: Kernel, rows: Rows) -> Array:
     if not rows.sparse:
         return sample.block().mean(axis=0, dtype=np.float64)
     values, columns, _ = sample.entries()
-    counts = np.bincount(columns, minlength=rows.width)
-    totals = np.bincount(columns, values, rows.width)
-    return np.where(counts > 0.8 * len(sample), totals / len(sample), 0.0)
+    used, places, counts = np.unique(columns, return_inverse=True, return_counts=True)
+    centre, full = np.zeros(rows.width), counts > 0.8 * len(sample)
+    centre[used[full]] = np.bincount(places, values)[full] / len(sample)
+    return centre
 
 
 def _pack(kernel: Kernel, rows: Rows, around: Rows, dtype: Any, reach: float = math.inf) -> Packed:

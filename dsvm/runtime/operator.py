@@ -3,7 +3,7 @@
 import heapq
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from operator import add
 from typing import Any, TypeVar
 
@@ -43,6 +43,7 @@ class ShardedOperator:
         job.begin(task, plan)
         self.job, self.task, self.plan, self.journal = job, task, plan, journal
         self.batch, self._linear = task.batch, task.kernel.name == "linear"
+        self._scope = lru_cache(1)(partial(plan.scope, self._linear))
         self._publisher = Publisher(job, plan, self._liked)
         self._stamps = itertools.count(1)
         self._w: tuple[Sequence[Progress], Any] | None = None  # the last normals, and whose
@@ -57,8 +58,7 @@ class ShardedOperator:
 
     @property
     def scope(self) -> Scope:
-        threads = [it.capacity.threads for it in self.job.members.values()]
-        return self.plan.scope(self._linear, threads)
+        return self._scope(tuple(it.capacity.threads for it in self.job.members.values()))
 
     def scan(
         self, problems: Sequence[Progress], questions: Mapping[int, Question], exact: bool
@@ -187,6 +187,13 @@ class ShardedOperator:
         request = requests.Multiply(serial, weights)
         found = job.persist(lambda: job.call(request, dict.fromkeys(job.members, True)))
         return [found[at] for at in range(count)] if len(found) == count else None
+
+    def product(
+        self, parts: Sequence[Array], ids: Array, step: Array, negligible: float
+    ) -> list[Array]:
+        request = requests.Product(ids, step, negligible)
+        found = self._spread(request, parts, [len(it) for it in parts], union([ids, *parts]))
+        return [found[at] for at in range(len(parts))]
 
     def reduce(
         self,

@@ -1,6 +1,6 @@
 """The work that a coordinator asks of its workers, scans apart."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any, NamedTuple
@@ -14,7 +14,6 @@ from dsvm.kernels.products import Evaluator, Expansion
 from dsvm.runtime.matrix import SubMatrix
 from dsvm.runtime.report import Report, Reporting
 from dsvm.runtime.shard import Place, read, read_ahead
-from dsvm.runtime.source import Chunk
 from dsvm.runtime.worker import Request, Worker
 from dsvm.solver.decomposition import optimise
 from dsvm.solver.ids import Table, union
@@ -23,48 +22,45 @@ from dsvm.solver.subproblem import Order, Outcome
 
 
 @dataclass(frozen=True)
-class Measure(Request):
+class _Fold(Request):
+    function: Callable[[Any], Any]
+    combine: Callable[[Any, Any], Any]
+
+    def merge(self, worker: Worker, results: Iterable[Any]) -> Any:
+        return reduce(self.combine, results)
+
+
+class Measure(_Fold):
     """A pass over raw chunks: see `source.Fold`."""
 
     name = "measure"
-    measure: Callable[[Chunk], Any]
-    combine: Callable[[Any, Any], Any]
 
     def run(self, worker: Worker, share: tuple[Place, ...]) -> Any:
         def load(place: Place) -> Any:
             worker.threads.check()
             assert place.part is not None
-            return self.measure(read(place.part, worker.meter))
+            return self.function(read(place.part, worker.meter))
 
         results = read_ahead(load, share, min(2, worker.threads.count), worker.meter)
-        return reduce(self.combine, (result for _, result in results))
-
-    def merge(self, worker: Worker, results: list[Any]) -> Any:
-        return reduce(self.combine, results)
+        return self.merge(worker, (result for _, result in results))
 
 
-@dataclass(frozen=True)
-class Visit(Request):
+class Visit(_Fold):
     """A pass over prepared chunks: see `Operator.reduce`."""
 
     name = "start"
-    function: Callable[[LabelledRows], Any]
-    combine: Callable[[Any, Any], Any]
 
     def run(self, worker: Worker, share: tuple[Place, ...]) -> Any:
         resident = [worker.shard.resident.get(place.number) for place in share]
         if None not in resident:
-            return self.merge(worker, worker.threads.map(self.function, resident))  # type: ignore[arg-type]
+            return self.merge(worker, worker.threads.map(self.function, resident))
 
         def visit(held: LabelledRows) -> Any:
             worker.threads.check()
             return self.function(held)
 
         chunks = worker.shard.chunks(share, worker.meter)
-        return reduce(self.combine, (visit(held) for _, held in chunks))
-
-    def merge(self, worker: Worker, results: list[Any]) -> Any:
-        return reduce(self.combine, results)
+        return self.merge(worker, (visit(held) for _, held in chunks))
 
 
 def sum_rows(table: Table, held: LabelledRows) -> Any:
@@ -135,6 +131,27 @@ class Optimise(Request):
             return optimise(order, matrix, worker.threads, partial(meter.timing, "solve"))
 
         return dict(zip(share, worker.threads.map(solve, share.values()), strict=True))
+
+
+@dataclass(frozen=True)
+class Product(Request):
+    """See `Operator.product`. A share has the ids of some parts."""
+
+    name = "cross"
+    ids: Array
+    step: Array
+    negligible: float
+
+    def run(self, worker: Worker, share: dict[int, Array]) -> dict[int, Array]:
+        kernel, local = worker.matrices.kernel, worker.matrices.traits.local
+        expansion = Expansion.single(worker.pool.get(self.ids), self.step)
+        with worker.meter.timing("kernel"):
+            evaluator = Evaluator(kernel, expansion, self.step.dtype, local, False, self.negligible)
+            found = {
+                at: evaluator(worker.pool.get(it), worker.threads)[0] for at, it in share.items()
+            }
+        worker.meter.entries += evaluator.computed
+        return found
 
 
 class Moved(NamedTuple):

@@ -16,6 +16,7 @@ from dsvm.arrays import Array
 from dsvm.kernels.products import padded
 from dsvm.kernels.simd import aligned
 from dsvm.kernels.threads import Threads
+from dsvm.solver import cores
 from dsvm.solver.hulls import require_separable
 from dsvm.solver.kkt import Rule, raise_violations
 from dsvm.solver.operator import KernelMatrix
@@ -32,9 +33,6 @@ _ROOM = 0.2  # for violators beside the free rows, as a share of those
 # of its matrix are then built on demand, at least so many at a time.
 _WHOLE, _LINES = 4608, 384
 _AT_ONCE = 1700  # rows whose whole matrix costs less than building it in pieces
-# The worst violators alone zigzag. With this share of random free rows, noisy classes took a third
-# of the rounds.
-_ANCHORS = 0.5
 _CORE_GAP = 0.1  # a core is solved to this share of the sub-problem's gap
 _LINES_GAP = 0.3  # to this while violators wait for their lines
 _CELL_GAP = 0.05  # and a cell to this
@@ -116,7 +114,7 @@ class _Decomposition:
                 return
             most, local = self.matrix.most_rows(self.dtype), self.matrix.traits.local
             most = min(most, _LOCAL_FREE) if local else most
-            free, chosen = self.ends[0].free, self._extremes(wants)
+            free, chosen = self.ends[0].free, cores.extremes(self.ends[0], wants)
             frees = int(np.count_nonzero(free))
             built = self.lines[:-1] > 0
             if count <= min(most, _AT_ONCE):
@@ -126,27 +124,17 @@ class _Decomposition:
                 wants[:, chosen] = -np.inf
                 violators, left = int(np.sum(wants > 0)), int(np.sum(~chosen))
                 more = min(max(_LINES, violators // 6), 2 * violators + 16, left)
-                self._add(chosen, wants, more)
+                cores.add_worst(chosen, wants, more)
                 tol = max(target, (_LINES_GAP if violators > more else _CORE_GAP) * gap)
                 yield _Choice(np.arange(count), tol, np.flatnonzero(chosen & ~built))
             elif frees + 256 <= most:
                 size = min(most, max(CORE, padded(frees + max(256, int(_ROOM * frees))) - 1))
                 chosen |= free
-                self._add(chosen, self._drawn(wants, gap, size), size - chosen.sum())
+                cores.add_worst(chosen, self._drawn(wants, gap, size), size - chosen.sum())
                 yield _Choice(np.flatnonzero(chosen), max(target, _CORE_GAP * gap))
             else:
-                size, anchors = min(most, _SOME_FREE), np.flatnonzero(free)
-                chosen[self.random.choice(anchors, min(frees, int(_ANCHORS * size)), False)] = True
-                self._add(chosen, wants, size - chosen.sum())
+                chosen = cores.anchored(self.ends[0], wants, min(most, _SOME_FREE), self.random)
                 yield _Choice(np.flatnonzero(chosen), max(target, _CORE_GAP * gap))
-
-    def _extremes(self, wants: Array) -> Array:
-        """A mask of the worst pair. Where epsilon is found, each side of zero has its own."""
-        chosen, beta = np.zeros(len(self.start), bool), self.ends[0].beta
-        chosen[np.argmax(wants, axis=1)] = True
-        for side in (beta > 0, beta < 0, beta == 0) if self.ends[0].rule.finds_epsilon else ():
-            chosen[np.argmax(np.where(side, wants, -np.inf), axis=1)] = True
-        return chosen
 
     def _drawn(self, wants: Array, gap: float, room: int) -> Array:
         """If not all violators find room, chance has a say: see `selection.SLACK`."""
@@ -154,14 +142,6 @@ class _Decomposition:
             return wants
         wants = wants + SLACK * gap
         return wants / np.where(wants > 0, 1 - self.random.random(wants.shape[1]), 1)
-
-    @staticmethod
-    def _add(chosen: Array, wants: Array, count: int) -> None:
-        """Mark `count` more rows: half of those that most want to rise, half to fall."""
-        for side, wanted in enumerate((count // 2, count - count // 2)):
-            if wanted > 0:
-                ranks = np.where(chosen, -np.inf, wants[side])
-                chosen[np.argpartition(ranks, len(chosen) - wanted)[-wanted:]] = True
 
     def _cells(self) -> Iterator[_Choice]:
         """Cores of nearby rows, which is where a local kernel couples them."""

@@ -21,7 +21,8 @@ from dsvm.solver.starts import Sparse, gathered, mended
 _MOST_COLUMNS = 400  # a pass costs columns^2 for each row on the ramp
 _MOST_PASSES = 300
 _NARROWING = 5.0
-_TRIALS = np.array([0, *(0.25 ** np.arange(7, 0, -1)), 0.5, 1, 2])  # lengths of a step
+# Lengths of a step. With few rows on the ramp and unscaled columns, 1e-7 of it can be too much.
+_TRIALS = np.array([0, *(0.25 ** np.arange(25, 0, -1)), 0.5, 1, 2])
 
 
 def suits(operator: Operator) -> bool:
@@ -47,9 +48,10 @@ class Iterate:
 @inner
 def _ramp(r: float, low: float, high: float, epsilon: float, h: float) -> tuple[float, float]:
     """beta at the residual r, and its derivative."""
-    above, below = (r - epsilon) / h + 0.5, (-r - epsilon) / h + 0.5
+    steepness = 1 / h
+    above, below = (r - epsilon) * steepness + 0.5, (-r - epsilon) * steepness + 0.5
     beta = high * min(max(above, 0.0), 1.0) + low * min(max(below, 0.0), 1.0)
-    return beta, (high * (0 < above < 1) - low * (0 < below < 1)) / h
+    return beta, (high * (0 < above < 1) - low * (0 < below < 1)) * steepness
 
 
 @jit
@@ -113,11 +115,16 @@ def _pass(batch: Batch, points: list[Iterate], held: LabelledRows) -> list[Array
 
 
 def _multipliers(batch: Batch, points: list[Iterate], held: LabelledRows) -> list[Sparse]:
+    """beta(w + d), to first order. A narrow ramp magnifies the rounding of w.x, and d undoes it."""
     starts = []
     for point in points:
-        values = np.empty((2, len(held.rows)))
-        _measure(*_arguments(batch, point, held), values)
-        starts.append((held.rows.ids[values[0] != 0], values[0][values[0] != 0]))
+        assert point.direction is not None
+        beta, slope = values = np.empty((2, len(held.rows)))
+        _measure(*_arguments(batch, replace(point, direction=None), held), values)
+        on_ramp = np.flatnonzero(slope)
+        along = held.rows[on_ramp].project(point.direction[None, :-1])[0] + point.direction[-1]
+        beta[on_ramp] -= slope[on_ramp] * along
+        starts.append((held.rows.ids[beta != 0], beta[beta != 0]))
     return starts
 
 
@@ -128,22 +135,21 @@ def start(operator: Operator, tol: float) -> list[Progress]:
     def over_rows(points: list[Iterate]) -> list[Array]:
         return operator.reduce(partial(_pass, batch, points), _added)
 
+    def aim(point: Iterate, total: Array) -> Iterate:
+        hessian, gradient = total[:-1] + np.diag(ridge), ridge * point.normal - total[-1]
+        hessian[-1, -1] += 1e-12 * hessian[-1, -1] or batch.high.max() / point.width
+        scale = 1 / np.sqrt(np.diagonal(hessian))
+        system = hessian * np.outer(scale, scale) + 1e-15 * np.eye(width + 1)
+        return replace(point, direction=-scale * np.linalg.solve(system, scale * gradient))
+
     highest, negated_lowest = operator.reduce(_targets, _higher)
     middle, spread = (highest - negated_lowest) / 2, highest + negated_lowest
     first = np.r_[np.zeros(width), middle]
     points = [Iterate(at, first, max(2.0, spread)) for at in range(len(batch))]
     going = list(range(len(batch)))
     for _ in range(_MOST_PASSES // 2):
-        aimed = []
-        for at, total in zip(going, over_rows([points[at] for at in going]), strict=True):
-            point, hessian = points[at], total[:-1] + np.diag(ridge)
-            gradient = ridge * point.normal - total[-1]
-            hessian[-1, -1] += 1e-12 * hessian[-1, -1] or batch.high.max() / point.width
-            scale = 1 / np.sqrt(np.diagonal(hessian))
-            system = hessian * np.outer(scale, scale) + 1e-15 * np.eye(width + 1)
-            aimed.append(
-                replace(point, direction=-scale * np.linalg.solve(system, scale * gradient))
-            )
+        moving = [points[at] for at in going]
+        aimed = list(map(aim, moving, over_rows(moving)))
         for point, loss_slopes in zip(aimed, over_rows(aimed), strict=True):
             assert point.direction is not None
             weighted = ridge * point.direction
@@ -161,8 +167,8 @@ def start(operator: Operator, tol: float) -> list[Progress]:
             )
         if not going:
             break
-    problems = gathered(operator, partial(_multipliers, batch, points))
-    problems = mended(operator, problems)
+    aimed = list(map(aim, points, over_rows(points)))
+    problems = mended(operator, gathered(operator, partial(_multipliers, batch, aimed)))
     return [replace(it, w0=point.normal[-1]) for it, point in zip(problems, points, strict=True)]
 
 

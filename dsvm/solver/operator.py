@@ -85,6 +85,14 @@ class Operator(Protocol):
         None if what `couple` computed has been lost.
         """
 
+    def product(
+        self, parts: Sequence[Array], ids: Array, step: Array, negligible: float
+    ) -> list[Array]:
+        """K(part, ids) step for each part of a sub-problem, with kernel values of the step's type.
+
+        A part lists its ids with nearby rows together.
+        """
+
     def reduce(self, function: Callable[[LabelledRows], T], merge: Callable[[T, T], T]) -> T:
         """`function` of all rows, piece by piece, merged in no fixed order."""
 

@@ -8,14 +8,14 @@ keep two sums, and take three prices around (w0, epsilon).
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.random import default_rng
 
 from dsvm.arrays import Array
-from dsvm.solver import precision
+from dsvm.solver import cores, precision
 from dsvm.solver.decomposition import NEGLIGIBLE
-from dsvm.solver.kkt import raise_violations
 from dsvm.solver.mixing import mix
 from dsvm.solver.operator import Group, Operator
 from dsvm.solver.subproblem import Order, Outcome, Price, SubProblem
@@ -29,7 +29,7 @@ _GROUP_SWEEPS = 2
 _FIRST_SPREAD, _LEAST_SPREAD = 0.1, 0.02  # of the prices, as a share of the gap
 _AROUND = np.array([[1.0, 0.0], [-1.0, 0.0]]), np.array([[0.0, 1.4], [1.2, -0.7], [-1.2, -0.7]])
 _POOR = 0.7  # a step that leaves more of the gap may be followed by a solve of the worst rows
-_WORST_ROWS = 4096
+_WORST_ROWS, _WORST_SWEEPS = 4095, 3
 _COUPLED = 0.3  # groups that keep less than this share of their own gains are too many
 # Mixing G groups takes about G^3 x 1e-8 s, and a group 3e-5 s for each row.
 _MIXING = 1000
@@ -66,7 +66,7 @@ class ParallelSteps:
 
     def run(self, problem: int, order: Order) -> Iterator[tuple[SubProblem, int]]:
         """The rows after each step, and SMO's steps in it, until their gap is the target."""
-        rows, random = order.rows, np.random.default_rng(order.seed)
+        rows, random = order.rows, default_rng(order.seed)
         self._layouts, gained = [], 0.0
         now, around = rows.standing(), _AROUND[rows.rule.finds_epsilon]
         centre, spread = _mean_price(rows), _FIRST_SPREAD * now.gap
@@ -92,11 +92,9 @@ class ParallelSteps:
             going = self.suits(problem, rows, 1)
             due = len(members) < _MANY or gain <= _SPENT * gained
             if going and due and now.gap > max(order.target, _POOR * gap):
-                # Convergence rests on this: the worst rows, wherever they lie, are solved together.
-                sweeps = min(_WORST_ROWS, self.operator.scope.core_rows) / len(rows)
-                (end,) = self.operator.optimise([Order(rows, order.target, seed, sweeps=sweeps)])
-                rows, steps = rows.moved(end.beta[0], end.residual[0]), steps + end.steps
-                now = rows.standing()
+                parts = [it[end.layout] for it, end in zip(members, outcomes, strict=True)]
+                rows, more = self._solve_worst(Order(rows, order.target, seed), parts)
+                now, steps = rows.standing(), steps + more
             yield rows, steps
             if now.gap <= order.target or not going:
                 return
@@ -105,6 +103,30 @@ class ParallelSteps:
             centre[0] = np.clip(centre[0], min(now.bottom, now.top), max(now.bottom, now.top))
             centre[1] = np.clip(centre[1], now.epsilon - now.gap / 2, now.epsilon + now.gap / 2)
             spread = max(np.abs(shift).max(), spread / 2, _LEAST_SPREAD * now.gap)
+
+    def _solve_worst(self, order: Order, parts: list[Array]) -> tuple[SubProblem, int]:
+        """Convergence rests on this: the worst rows, wherever they lie, are solved together."""
+        rows, now = order.rows, order.rows.standing()
+        size, random = min(_WORST_ROWS, self.operator.scope.core_rows), default_rng(order.seed)
+        core = np.flatnonzero(cores.anchored(rows, rows.wants(now.w0, now.epsilon), size, random))
+        (end,) = self.operator.optimise([replace(order, rows=rows[core], sweeps=_WORST_SWEEPS)])
+        beta, residual = rows.beta.copy(), rows.residual.copy()
+        beta[core] = end.beta[0]
+        moved = beta != rows.beta
+        if moved.any():
+            step = (beta - rows.beta)[moved]
+            effects = self.operator.product(
+                [rows.ids[it] for it in parts],
+                rows.ids[moved],
+                step.astype(self._dtype(step, order.target)),
+                NEGLIGIBLE * order.target,
+            )
+            residual[np.concatenate(parts)] -= np.concatenate(effects)
+        return rows.moved(beta, residual), end.steps
+
+    def _dtype(self, step: Array, target: float) -> Any:
+        single = precision.noise(step, self.operator.scope.traits) < target
+        return np.float32 if single else np.float64
 
     def _partition(self, problem: int, rows: SubProblem, price: Array, seed: int) -> list[Array]:
         """Nearby rows together, and equal work in each group. The borders move with the seed."""
@@ -116,9 +138,7 @@ class ParallelSteps:
             seeds = range(seed, seed + min(count, _MOST_STEPS // 2))
             self._layouts = self.operator.arrange(rows.ids, len(rows) // (3 * count), seeds)
         order = self._layouts.pop()
-        wants = np.full((2, len(rows)), -np.inf)
-        raise_violations(rows.beta, rows.low, rows.high, rows.residual, price[0], price[1], wants)
-        work = np.cumsum(0.25 + (rows.free | (wants.max(axis=0) > 0))[order])
+        work = np.cumsum(0.25 + (rows.free | (rows.wants(*price).max(axis=0) > 0))[order])
         cuts = np.searchsorted(work, work[-1] * np.arange(1, count) / count)
         return [np.sort(members) for members in np.split(order, cuts) if len(members)]
 
@@ -147,8 +167,7 @@ class ParallelSteps:
         own = curvature.reshape(slope.size, -1)
         whole = own
         if count > 1:
-            single = precision.noise(steps[0], self.operator.scope.traits) < target
-            dtype = np.float32 if single else np.float64
+            dtype = self._dtype(steps[0], target)
             whole = own + self.operator.couple(groups, dtype, NEGLIGIBLE * target)
         sums = sums[: 1 + rows.rule.finds_epsilon]
         weights = mix((whole + whole.T) / 2, slope, sums)

@@ -70,6 +70,8 @@ class Rounds:
         scope, going, done = self.scope, unproven, 0
         single = math.isfinite(scope.traits.rounding) and not scope.linear
         exact = self._scan(going, exact=not single or scope.rows <= selection.SMALL or not most)
+        if most and self._drop_bad_starts(going):
+            self._scan(going, exact)
         while done < most:
             going = [at for at in going if self._is_open(self.problems[at], exact)]
             if exact and not going:
@@ -102,6 +104,16 @@ class Rounds:
             self.problems[at] = progress
         self._gaps = {at: self.problems[at].gap for at in asked}
         return exact
+
+    def _drop_bad_starts(self, asked: list[int]) -> bool:
+        """Multipliers that are worse than none give way to zero, where that is feasible."""
+        if self.operator.batch.fill is not None:
+            return False
+        bad = [at for at in asked if self.problems[at].objective < 0]
+        for at in bad:
+            self.problems[at] = Progress()
+            del self._gaps[at]
+        return bool(bad)
 
     def _wants_steps(self, asked: list[int]) -> bool:
         """Whether working sets stay sharded and are solved in steps, or each is one sub-problem.

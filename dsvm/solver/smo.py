@@ -110,10 +110,8 @@ def take_steps(
     The steps start from `guess`, which must be feasible.
     """
     gram, work, beta, rows = core.gram, core.work, core.beta, len(core.beta)
-    flat = 1e-30  # any less curvature is rounding
     for i in range(work.shape[1]):
         work[DIAGONAL, i] = gram[core.lines[i], i] if i < rows else 0.0
-        flat = max(flat, 4 * np.finfo(work.dtype).eps * work[DIAGONAL, i])
         for side in range(2):
             work[RISE + side, i], work[FALL + side, i] = -np.inf, np.inf
     if priced:
@@ -134,6 +132,8 @@ def take_steps(
             top = _top(core, rise)
             i = _move(core, rows, rows, 0.0, rise, top - max(tol, 1e-6 * abs(top)))
         up = work[RESIDUAL, i] + work[rise, i]
+        # Any less curvature is rounding. Rows of very different sizes have none that is so little.
+        flat = max(1e-30, 4 * np.finfo(work.dtype).eps * abs(work[DIAGONAL, i]))
         j, gap = _partner(core, i, up, fall, flat)
         spends = rule.budgeted and turn & 3 == 3
         slope = np.float64(up) - np.float64(work[RESIDUAL, j] + work[fall, j])

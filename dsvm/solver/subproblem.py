@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsvm.arrays import Array
-from dsvm.solver.kkt import Rule, Standing, find_extremes, is_free, standing
+from dsvm.solver.kkt import Rule, Standing, find_extremes, is_free, raise_violations, standing
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,12 @@ class SubProblem:
         extremes = np.empty(4)
         find_extremes(self.beta, self.low, self.high, self.residual, extremes)
         return standing(extremes, self.rule)
+
+    def wants(self, w0: float, epsilon: float) -> Array:
+        """2 x rows: by how much each row wants to rise, and to fall."""
+        wants = np.full((2, len(self)), -np.inf)
+        raise_violations(self.beta, self.low, self.high, self.residual, w0, epsilon, wants)
+        return wants
 
     def moved(self, beta: Array, residual: Array) -> "SubProblem":
         rule = self.rule

@@ -6,9 +6,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import svm
+from sklearn.datasets import load_breast_cancer, make_classification
 from sklearn.exceptions import ConvergenceWarning
 
 from dsvm import SVC, SVR, InputError, NuSVC, load
+from tests import oracle
 from tests.estimators.helpers import blobs, gap, objective, wave
 
 
@@ -29,6 +31,28 @@ def fit_or_explain(model, X, y):
 def test_unscaled_columns_end_in_bounded_time(kernel):
     X, y = blobs(200, seed=4)
     fit_or_explain(SVC(kernel=kernel, gamma=1, degree=2), 1e5 * X, y)
+
+
+@pytest.mark.parametrize(
+    ("data", "C"),
+    [
+        (load_breast_cancer(return_X_y=True), 10),
+        (make_classification(5000, 20, n_informative=10, flip_y=0.05, random_state=0), 1e4),
+    ],
+    ids=["unscaled columns", "large C"],
+)
+def test_badly_conditioned_linear_problems_converge_in_a_few_rounds(data, C):
+    model = SVC(kernel="linear", C=C, max_iter=5).fit(*data)
+    assert model.converged_
+    assert gap(model, *data) <= 1e-3
+
+
+def test_a_polynomial_kernel_whose_rows_differ_hugely_in_size_converges():
+    X = np.random.default_rng(0).normal(0, 0.6, (500, 3))
+    y = np.sin(3 * X[:, 0])
+    model = SVR(kernel="poly", degree=50, gamma=0.2, max_iter=20).fit(X, y)
+    assert model.converged_
+    assert oracle.certificate(model, X, y).gap <= 1e-3
 
 
 def test_regression_on_huge_targets_converges_or_says_why_not():

@@ -95,6 +95,10 @@ class DenseOperator:
     def multiply(self, weights):
         return [weights @ it for it in self.effects]
 
+    def product(self, parts, ids, step, negligible):
+        self.calls.append("product")
+        return [self.K[np.ix_(part, ids)] @ step for part in parts]
+
     def reduce(self, function, merge):
         return function(LabelledRows(Rows.of(self.X), self.labels))
 

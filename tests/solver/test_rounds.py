@@ -8,6 +8,7 @@ import sklearn.svm
 
 from dsvm.solver import rounds
 from dsvm.solver.problem import Batch
+from dsvm.solver.progress import Progress
 from tests.solver.dense import DenseOperator, true_gap, two_classes
 
 WAYS = {
@@ -39,6 +40,25 @@ def test_every_way_reaches_libsvms_optimum(way):
     assert true_gap(operator.K, t, beta) <= progress.gap <= 1e-4
     assert call in operator.calls
     assert operator.calls[-1] == "certify"
+
+
+def test_a_start_that_is_worse_than_zero_is_dropped():
+    operator, t = two_classes(300, gamma=0.01)
+    ids = np.sort(np.r_[np.flatnonzero(t > 0)[:1], np.flatnonzero(t < 0)[:1]])
+    operator.K = operator.K + 5 * np.eye(300)
+    problems = [Progress(ids, 10.0 * t[ids])]
+    assert 20 - 100 * t[ids] @ operator.K[np.ix_(ids, ids)] @ t[ids] / 2 < 0
+    run = rounds.Rounds(operator, problems, 1e-3)
+    seen, optimise = [], operator.optimise
+    operator.optimise = lambda orders: seen.append(orders[0].rows.beta) or optimise(orders)
+    next(run.run())
+    assert not seen[0].any()
+
+
+def test_groups_are_followed_by_a_solve_of_the_worst_rows():
+    operator, _ = two_classes(2200, gamma=8, first_rows=300, local=True, groups=2, group_rows=100)
+    solved(operator)
+    assert "product" in operator.calls
 
 
 @pytest.mark.parametrize("way", ["in steps", "in groups"])
