@@ -63,7 +63,9 @@ def question(
     slack = SLACK * gap if crowded else 0.0
     reach = min(_REACH * gap, 1e30) if in_steps else -math.inf
     margin = _MARGIN * progress.gap + _MARGIN_FIRST * progress.first_gap
-    if progress.best_gap == math.inf:  # the first gap says nothing of how far residuals move
+    # The first gap says nothing of how far residuals move. A local kernel's scans are cheap, and a
+    # row that was shrunk in error costs it rounds in float64.
+    if progress.best_gap == math.inf or scope.traits.local:
         margin = math.inf
     return Question(progress.w0, epsilon, wanted, seed, slack, reach, max(margin, reach))
 
