@@ -1,6 +1,7 @@
 """`dsvm ingest`: from raw files to a data store."""
 
 from dataclasses import asdict
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -11,7 +12,7 @@ from dsvm.cli.console import print_json, print_table, printable, progress_bar, s
 MOST_LISTED = 100  # columns; --json has them all
 
 
-@options.taking(options.ROLES, options.READING, options.CLUSTER)
+@options.taking(options.ROLES, options.READING, options.ARRAYS, options.CLUSTER)
 def ingest(
     context: typer.Context,
     files: Annotated[list[str], typer.Argument(help="Files, folders or quoted globs.")],
@@ -19,20 +20,25 @@ def ingest(
     append: Annotated[bool, typer.Option("--append", help="Add rows to the store.")] = False,
     json: options.Json = False,
 ) -> None:
-    """Turn CSV, TSV, Parquet or LIBSVM files into a data store.
+    """Turn CSV, TSV, Parquet, LIBSVM or NumPy files, or a foreign Zarr store, into a data store.
 
     Unless a cluster is asked for, tables are read on threads, in this process.
     If it is interrupted, run the same command again: finished parts are kept.
     """
-    from dsvm.workflows.ingest import Ingest
+    from dsvm.workflows.ingest import Ingest, ingest_array
 
-    reading, memory = options.read_options(context), context.params["memory"]
-    job = Ingest(files, store, options.roles(context), reading, append, memory)
+    data, memory = options.data(context, files), context.params["memory"]
+    if data.store is None:
+        job = Ingest(files, store, data.roles, data.options, append, memory)
+        run, with_workers = job.run, job.gains_from_workers
+    else:
+        run = partial(ingest_array, data.store, store, data.options.within(memory), append)
+        with_workers = False
     with (
-        options.cluster(context, by_default=job.gains_from_workers) as client,
+        options.cluster(context, by_default=with_workers) as client,
         progress_bar("Ingesting") as show,
     ):
-        summary = job.run(client, show)
+        summary = run(client, show)
     if json:
         print_json(asdict(summary))
         return

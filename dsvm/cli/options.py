@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
+from dsvm.errors import InputError
+from dsvm.sizes import parse_bytes
+
 if TYPE_CHECKING:
     from distributed import Client
 
@@ -44,11 +47,8 @@ def taking(*groups: Mapping[str, Any]) -> Callable[[Command], Command]:
 
 
 def _size(text: str) -> int:
-    from dask.utils import parse_bytes
-
-    with suppress(ValueError, OverflowError):
-        if (size := parse_bytes(text)) > 0:
-            return int(size)
+    with suppress(InputError):
+        return parse_bytes(text)
     raise typer.BadParameter(f"{text!r} is not a size, such as 500MB or 2GB.")
 
 
@@ -114,6 +114,9 @@ Precomputed = Annotated[
         help="Whether LIBSVM text is a kernel matrix, with the row's number at index 0.",
     ),
 ]
+FolderColumns = Annotated[
+    bool | None, Option("--folder-columns", help="Read folders such as year=2024/ as columns.")
+]
 IndexBase = Annotated[
     int | None,
     Option("--index-base", min=0, max=1, metavar="N", help="The first index of LIBSVM text."),
@@ -134,7 +137,7 @@ Categorical = Annotated[
     Option("--categorical", metavar="NAME", help="A column to read as categories; repeatable."),
 ]
 
-# Where the arrays of a Zarr store from another program are. Each defaults to None.
+# Where the arrays of a foreign Zarr store, or beside a NumPy file, are. Each defaults to None.
 XName = Annotated[
     str | None, Option("--x-name", metavar="NAME", help="The features in a Zarr group: X.")
 ]
@@ -142,15 +145,15 @@ YName = Annotated[
     str | None, Option("--y-name", metavar="NAME", help="The labels in a Zarr group: y.")
 ]
 Labels = Annotated[
-    str | None, Option("--labels", metavar="PATH", help="A Zarr array of labels, kept elsewhere.")
+    str | None, Option("--labels", metavar="PATH", help="The labels: a .npy file or a Zarr array.")
 ]
 Weights = Annotated[
-    str | None, Option("--weights", metavar="PATH", help="A Zarr array of the rows' weights.")
+    str | None, Option("--weights", metavar="PATH", help="The rows' weights, likewise.")
 ]
 
 ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="The model's store.")]
 DataPaths = Annotated[
-    list[str], typer.Argument(metavar="DATA...", help="A Zarr store, or raw files.")
+    list[str], typer.Argument(metavar="DATA...", help="A Zarr store, a NumPy file, or raw files.")
 ]
 Threshold = Annotated[
     float | None,
@@ -175,6 +178,7 @@ READING = {
     "na_values": NaValues,
     "index_base": IndexBase,
     "precomputed": Precomputed,
+    "folder_columns": FolderColumns,
 }
 ROLES = {
     "target": Target,

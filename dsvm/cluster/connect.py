@@ -91,7 +91,8 @@ def _start(workers: int | None, memory: int | str | None, dashboard: bool) -> It
     from distributed import Client, LocalCluster
     from distributed.system import MEMORY_LIMIT
 
-    from dsvm.runtime.budget import limit_for, memory_limits, parse_bytes
+    from dsvm.runtime.budget import limit_for, memory_limits
+    from dsvm.sizes import parse_bytes
 
     workers = workers or CPU_COUNT
     total = min([MEMORY_LIMIT, *memory_limits()])  # Dask reads only the topmost cgroup

@@ -17,7 +17,7 @@ from dsvm.estimators.training import Run
 from dsvm.model.fitted import Model
 from dsvm.model.parameters import check_choice, check_number
 from dsvm.model.schema import Column, Schema
-from dsvm.runtime.budget import parse_bytes
+from dsvm.sizes import parse_bytes
 from dsvm.solver.records import Round
 from dsvm.storage.location import Location
 

@@ -13,10 +13,10 @@ from dsvm.arrays import Array, Block
 from dsvm.cluster.jobs import choose_client
 from dsvm.cluster.prediction import map_chunks, map_stream
 from dsvm.errors import InputError
-from dsvm.estimators.fingerprint import mixed
 from dsvm.kernels.rows import Rows
 from dsvm.model.compression.imitation import imitate, least_rows, working_bytes
 from dsvm.model.fitted import Model
+from dsvm.model.hashes import mixed
 from dsvm.model.parameters import check_number
 from dsvm.model.vectors import batch_rows, joined
 from dsvm.runtime.budget import INTERPRETER, format_bytes, usable

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from dsvm.arrays import Array
-from dsvm.estimators.fingerprint import mixed
 from dsvm.estimators.labeller import Labeller
+from dsvm.model.hashes import mixed
 from dsvm.runtime.source import Chunk, Fold
 
 _DEALT = 250  # rows of each class; chance spreads any more evenly enough

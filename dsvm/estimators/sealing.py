@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 from functools import partial
 from operator import add
-from zlib import crc32
 
 import numpy as np
-from scipy import sparse
 
 from dsvm.arrays import Array
 from dsvm.errors import InputError
+from dsvm.model.hashes import row_hashes
 from dsvm.runtime.source import Chunk, Fold, Part, Shape, Source
 
 
@@ -65,10 +64,4 @@ def _by_start(numbers: Array, chunk: Chunk) -> list[tuple[int, Array]]:
 
 def _checksums(chunk: Chunk, numbers: Array) -> Array:
     """Of the stored rows: the last bits of prepared ones may depend on the processor."""
-    X, rows = chunk.X, (numbers - chunk.start).tolist()
-    if not sparse.issparse(X):
-        return np.array([crc32(X[row].tobytes()) for row in rows], np.uint32)
-    cuts = (slice(X.indptr[row], X.indptr[row + 1]) for row in rows)
-    # The type of the indices depends on the size of the chunk.
-    sums = [crc32(X.data[cut].tobytes(), crc32(X.indices[cut].astype(np.int64))) for cut in cuts]
-    return np.array(sums, np.uint32)
+    return row_hashes(chunk.X[numbers - chunk.start])

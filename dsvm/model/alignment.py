@@ -8,7 +8,7 @@ from scipy import sparse
 
 from dsvm.arrays import Array, Block
 from dsvm.errors import InputError
-from dsvm.model.names import folded, quoted
+from dsvm.model.names import folded, list_of, quoted
 from dsvm.model.schema import Column, Schema, spelling
 from dsvm.runtime.source import Chunk
 
@@ -117,6 +117,13 @@ def _find(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
     for place, name in enumerate(names):
         alike.setdefault(folded(name), []).append(place)
     if missing := [name for name in wanted if folded(name) not in alike]:
+        stem = list_of(missing[0])
+        given, trained = ([list_of(it) for it in side].count(stem) for side in (names, wanted))
+        if given:
+            raise InputError(
+                f'Column "{stem}" has {given} values in each row, and the model was trained on '
+                f"{trained}. Give it lists of that length."
+            )
         raise InputError(
             f"The data has no column {quoted(missing)}, which the model was trained on. "
             f"Its columns are {quoted(names)}."

@@ -1,7 +1,20 @@
 """The names of columns: when two are the same, and how a message lists them."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
+
+_PLACE = re.compile(r"(.*)\[\d+/\d+\]", re.S)
+
+
+def embedded(name: str, length: int) -> list[str]:
+    """The features of a column of lists. With the length in them, no other length matches."""
+    return [f"{name}[{place}/{length}]" for place in range(length)]
+
+
+def list_of(name: str) -> str:
+    """The column of lists that a feature came from; the feature itself if it came from none."""
+    return found[1] if (found := _PLACE.fullmatch(name)) else name
 
 
 def folded(name: str) -> str:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Literal
 
@@ -75,7 +75,11 @@ class Schema:
         return None if self.columns is None else [column.name for column in self.columns]
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self, dict_factory=lambda items: {k: v for k, v in items if k != "doubt"})
+        columns = tuple(
+            {"name": it.name, "kind": it.kind, "categories": it.categories}
+            for it in self.columns or ()
+        )
+        return {**vars(self), "columns": None if self.columns is None else columns}
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Schema":

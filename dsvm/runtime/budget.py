@@ -1,7 +1,6 @@
-"""A memory budget: how it is written, where it comes from, and how much of it arrays may take."""
+"""A memory budget: where it comes from, and how much of it arrays may take."""
 
 import math
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import product
@@ -9,24 +8,14 @@ from pathlib import Path
 
 import psutil
 
-from dsvm.errors import InputError
-
 INTERPRETER = 400_000_000  # Python with Dask, Numba and scikit-learn, before any data
 _SAFE_SHARE = 0.7  # of a worker's limit: Dask pauses a worker at 0.8, and cannot spill a shard
-_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 # By controller: version 2 of cgroups names none, and version 1 has a tree for each.
 _LIMIT_FILES = {"": ("memory.max", "memory.high"), "memory": ("memory.limit_in_bytes",)}
 
 
-def parse_bytes(size: str | float) -> int:
-    """2e9, "2GB", "2 gb" and "2G" are the same; "2GiB" counts in powers of two."""
-    match = re.fullmatch(r"([\d.]+(?:e\+?\d+)?)\s*([kmgt]?)(i?)b?", str(size).strip().lower())
-    if match is None or match[1].count(".") > 1 or not float("0" + match[1]) > 0:
-        raise InputError(f"memory={size!r} is not a size. Write it like '2GB' or '500MiB'.")
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** _UNITS[match[2]])
-
-
 def format_bytes(size: float) -> str:
+    """In powers of ten: Dask's would tell a user who gave 2GB of a budget of "1.86 GiB"."""
     power = min(4, int(math.log10(max(size, 1) * 1.0005)) // 3)
     return f"{size / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
 

@@ -1,4 +1,8 @@
-"""A dense array as a Zarr array: cut along its rows, with a checksum for every chunk."""
+"""A dense array as a Zarr array: cut along its rows, with a checksum for every chunk.
+
+Zarr writes the metadata, and its codecs are called directly. Zarr's arrays took 1.3 to 2.2 times
+the CPU to read a chunk and 1.7 times to write one; they also sync nothing and miss swapped chunks.
+"""
 
 import math
 import zlib
@@ -158,14 +162,7 @@ class ArrayWriter:
             self._buffer[filled:] = "" if self._buffer.dtype.kind == "O" else 0
             self._flush(self._buffer)
         array = self._written()
-        metadata.write_array(
-            array.location,
-            array.shape,
-            array.stored,
-            array.chunk_rows,
-            array.compressed,
-            dimensions,
-        )
+        _describe(array, dimensions)
         return array
 
     def _written(self) -> StoredArray:
@@ -208,6 +205,25 @@ class ArrayWriter:
                 self._array = replace(self._array, compressed=False)
         self._array.file(len(self._checksums)).write(content)
         self._checksums.append(zlib.crc32(content))
+
+
+def _describe(array: StoredArray, dimensions: Sequence[str]) -> None:
+    import zarr
+    from zarr.codecs import BloscCodec
+
+    files: dict[str, Any] = {}
+    lz4 = BloscCodec(cname="lz4", clevel=5, shuffle="noshuffle", typesize=1)
+    zarr.create_array(
+        files,
+        shape=array.shape,
+        chunks=tuple(max(1, size) for size in (array.chunk_rows, *array.shape[1:])),
+        dtype=str if array.stored.kind == "O" else array.stored,
+        compressors=lz4 if array.compressed else None,
+        chunk_key_encoding={"name": "default", "separator": "."},
+        dimension_names=dimensions,
+    )
+    (array.location / metadata.DOCUMENT).write(files[metadata.DOCUMENT].to_bytes())
+    array.location.sync()
 
 
 def _encode(values: Array) -> bytes | memoryview:

@@ -3,7 +3,7 @@
 import gzip
 import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
@@ -12,14 +12,15 @@ from typing import Any
 
 import numpy as np
 import zarr
+from scipy import sparse
 from zarr.errors import NodeNotFoundError
 from zarr.storage import LocalStore, MemoryStore, StorePath, WrapperStore
 
-from dsvm.arrays import Array
+from dsvm.arrays import Array, Block
 from dsvm.errors import InputError, StorageError
 from dsvm.storage.in_memory import Held
 from dsvm.storage.location import Location
-from dsvm.storage.rows import RowSource, as_block
+from dsvm.storage.rows import RowSource, Window, as_block
 
 # Zarr decodes the chunks of one request side by side, so a request is kept this small.
 REQUEST_BYTES = 2**22
@@ -32,6 +33,7 @@ MOST_COLUMNS = 10**7  # one dense row is then 80 MB, and the columns' statistics
 MOST_VALUES = 10**13  # 40 TB of float32: half a day for each pass, at 1 GB/s
 
 Box = tuple[slice, ...]
+Windows = Callable[[int, int], Window]
 
 
 def open_node(location: Location, zarr_format: Any = None) -> Any:
@@ -81,17 +83,96 @@ def member(group: Any, name: str, location: Location | None, *, needed: bool) ->
     node = where.attempt("open", lambda: group.get(name))
     if isinstance(node, zarr.Array):
         return _rows(node, location and location / name)
+    if node is not None and "encoding-type" in node.attrs:
+        return _encoded(node, location and location / name)
     if not needed:
         return None
-    names = where.attempt("list", lambda: sorted(group.array_keys()))
+    if group.attrs.get("encoding-type", "").endswith("_matrix"):  # the path of the matrix itself
+        return _encoded(group, location)
+    names = where.attempt("list", lambda: sorted(group.keys()))
     raise InputError(
         f'{location or "The Zarr group"} has no array "{name}". Its arrays are {names}: '
         "name the right one, or give the path of the array itself."
     )
 
 
+def _encoded(group: Any, location: Location | None) -> RowSource:
+    """A sparse matrix, or a column of categories or with gaps, as AnnData writes them."""
+
+    def rows(name: str) -> RowSource:
+        found = member(group, name, location, needed=True)
+        assert found is not None
+        return found
+
+    kind = group.attrs["encoding-type"]
+    window: Windows
+    if kind == "csr_matrix":
+        data, indices, indptr = arrays = [rows(name) for name in ("data", "indices", "indptr")]
+        shape, most = tuple(group.attrs["shape"]), max(array.read_bytes for array in arrays)
+        window = partial(_CsrWindow, location, shape[1], data.window, indices.window, indptr.window)
+        return RowSource(shape, data.dtype, window, data.shape[0], read_bytes=most, lazy=True)
+    if kind == "categorical":
+        codes, named = rows("codes"), rows("categories")
+        categories = named.window(0, named.shape[0]).read(None)
+        window = partial(_LabelWindow, codes.window, categories, None)
+        return replace(codes, dtype=categories.dtype, window=window)
+    if kind.startswith("nullable"):
+        values = rows("values")
+        return replace(
+            values, window=partial(_LabelWindow, values.window, None, rows("mask").window)
+        )
+    raise InputError(
+        f"{location or group.path} is AnnData's {kind}, which cannot be read by rows. Name a "
+        "matrix, such as X, or a column, such as obs/label; save a csc_matrix with tocsr()."
+    )
+
+
+@dataclass(frozen=True)
+class _CsrWindow:
+    location: Location | None
+    width: int
+    data: Windows
+    indices: Windows
+    indptr: Windows
+    start: int
+    stop: int
+
+    def read(self, dtype: np.dtype | None) -> Block:
+        indptr = self.indptr(self.start, self.stop + 1).read(None)
+        low, high = int(indptr[0]), int(indptr[-1])
+        try:
+            entries = self.data(low, high).read(dtype), self.indices(low, high).read(None)
+            matrix = sparse.csr_array((*entries, indptr - low), (len(indptr) - 1, self.width))
+            matrix.check_format()  # compiled code trusts the indices
+        except ValueError as error:
+            raise StorageError(
+                f"{self.location or 'The sparse matrix'} is damaged: {error}. Write it again."
+            ) from None
+        return as_block(matrix, dtype)
+
+
+@dataclass(frozen=True)
+class _LabelWindow:
+    """Codes of `categories`, or values with a `mask`. A gap is None in text, and else NaN."""
+
+    values: Windows
+    categories: Array | None
+    mask: Windows | None
+    start: int
+    stop: int
+
+    def read(self, dtype: np.dtype | None) -> Array:
+        values = self.values(self.start, self.stop).read(None)
+        gaps = self.mask(self.start, self.stop).read(None) if self.mask else values < 0
+        values = values if self.categories is None else self.categories[values]
+        gap: Any = np.nan if values.dtype.kind in "biuf" else None
+        return as_block(np.where(gaps, gap, values) if gaps.any() else values, dtype)
+
+
 def zarr_rows(array: Any, location: Location | None) -> RowSource:
     """By its own metadata: an open array may have come from a group's stale, consolidated copy."""
+    if isinstance(array, zarr.Group):
+        return _encoded(array, location)
     where, version = location or Location(f"zarr://{array.path}"), array.metadata.zarr_format
     reopen = partial(zarr.open_array, array.store_path, mode="r", zarr_format=version)
     return _rows(where.attempt("open", reopen), location)

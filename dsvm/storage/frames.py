@@ -4,6 +4,7 @@ Text that is all numbers is read as numbers, as in a file, unless its type is `c
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,10 +17,12 @@ import pyarrow as pa
 from dsvm.arrays import Array
 from dsvm.errors import InputError
 from dsvm.model.alignment import MAX_CATEGORIES
+from dsvm.model.names import embedded
 from dsvm.model.schema import Column, Schema, new_categories
 from dsvm.storage.dataset import working_type
-from dsvm.storage.readers.cells import DATE_LIKE, NUMBER_LIKE
+from dsvm.storage.readers.cells import DATE_LIKE, NUMBER_LIKE, wrong_length
 from dsvm.storage.readers.options import PLAIN_NUMBER, ReadOptions
+from dsvm.storage.readers.typed import length_of
 from dsvm.storage.rows import RowSource
 
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean"}
@@ -28,6 +31,7 @@ _DAY = np.timedelta64(1, "D")
 _GAPS = ReadOptions().gaps
 # A leading zero, or more digits than float64 holds, marks a code.
 _NUMBER = re.compile(rf"(?!0\d+$|\d{{16,}}$){PLAIN_NUMBER}")
+_LIST_LIKE = r"(?s)\[.*\]|\(.*,.*\)"  # as Dask turns a column of arrays into text
 _FEW_VALUES = 10  # so few are plausible as categories, whatever they look like
 COLUMN_BYTES = 2**22  # allowed for the temporary arrays that coding one column takes
 
@@ -40,6 +44,7 @@ class _Found:
     declared: bool = False  # as categories, by its type
     numeric: bool = False  # nothing in it is other than a number or a gap
     serial: bool = False  # text, with a different whole number in each row
+    lengths: Counter[int] | None = None  # of an embedding's lists
 
 
 @dataclass(frozen=True)
@@ -56,8 +61,8 @@ def survey(frame: Any) -> FrameSurvey:
     columns = tuple(_column(str(name), cells) for name, cells in frame.items())
     narrow = all(
         (found is not None and found.column.kind == "category" and not found.numeric)
-        or _fits_float32(dtype)
-        for found, dtype in zip(columns, frame.dtypes, strict=True)
+        or all(map(_fits_float32, _types(cells) if found and found.lengths else [cells.dtype]))
+        for found, (_, cells) in zip(columns, frame.items(), strict=True)
     )
     size = int(frame.memory_usage(deep=True).sum())
     return FrameSurvey(len(frame), size, columns, np.dtype(np.float32 if narrow else np.float64))
@@ -66,11 +71,12 @@ def survey(frame: Any) -> FrameSurvey:
 def schema_of(labels: Sequence[Any], surveys: Sequence[FrameSurvey]) -> Schema:
     """A frame of numbers whose columns are only numbered counts as an array."""
     columns = tuple(
-        _merged(str(label), [found for each in surveys if (found := each.columns[at])])
+        column
         for at, label in enumerate(labels)
+        for column in _features(str(label), [*filter(None, (it.columns[at] for it in surveys))])
     )
     named = any(isinstance(label, str) for label in labels)
-    plain = all(column.kind == "number" for column in columns)
+    plain = len(columns) == len(labels) and all(column.kind == "number" for column in columns)
     return Schema(len(columns), None if plain and not named else columns)
 
 
@@ -78,17 +84,25 @@ def frame_rows(frame: Any) -> RowSource:
     found = _of_numbers(frame) or survey(frame)
     schema = schema_of(frame.columns, [found])
     window = partial(_window, frame, schema)
-    return RowSource(frame.shape, found.dtype, window, read_bytes=COLUMN_BYTES, schema=schema)
+    shape = len(frame), schema.width
+    return RowSource(shape, found.dtype, window, read_bytes=COLUMN_BYTES, schema=schema)
 
 
 def encode(schema: Schema, frame: Any, dtype: np.dtype | None) -> Array:
     if dtype is None:
         return np.asarray(frame)
-    if all(isinstance(own, np.dtype) and own.kind in "biuf" for own in frame.dtypes):
+    plain = all(isinstance(own, np.dtype) and own.kind in "biuf" for own in frame.dtypes)
+    if plain and frame.shape[1] == schema.width:
         return np.ascontiguousarray(frame.to_numpy(dtype))
-    out = np.empty(frame.shape, dtype)
-    for at, (_, cells) in enumerate(frame.items()):
-        out[:, at] = _values(schema.columns[at] if schema.columns else Column(""), cells)
+    out, at = np.empty((len(frame), schema.width), dtype), 0
+    for label, cells in frame.items():
+        column = schema.columns[at] if schema.columns else Column(str(label))
+        if column.name == str(label):
+            out[:, at], width = _values(column, cells), 1
+        else:
+            width = int(column.name[:-1].rpartition("/")[2])
+            _fill(out[:, at : at + width], cells)
+        at += width
     return out
 
 
@@ -119,6 +133,8 @@ def _column(name: str, cells: Any) -> _Found | None:
         return _Found(Column(name), numeric=True)
     if kind == "M" or inferred in _DATES:
         return _Found(Column(name, "date"))
+    if kind == "O" and length_of(cells.iloc[cells.notna().argmax()]):
+        return _Found(Column(name), lengths=Counter(map(length_of, cells.dropna().to_numpy())))
     texts = _texts(cells)[0]
     numeric = not declared and all(text in _GAPS or _NUMBER.fullmatch(text) for text in texts)
     serial = len(texts) == len(cells) and all(map(str.isdigit, texts))
@@ -134,6 +150,27 @@ def _categorical(name: str, texts: Iterable[str]) -> Column:
     first = sorted(set(texts))[: MAX_CATEGORIES + 1]
     kept = new_categories(first) if len(first) <= MAX_CATEGORIES else tuple(first)
     return Column(name, "category", kept)
+
+
+def _features(name: str, parts: Sequence[_Found]) -> Iterable[Column]:
+    if lengths := sum((part.lengths for part in parts if part.lengths), Counter()):
+        return map(Column, embedded(name, lengths.most_common(1)[0][0] or 1))
+    return [_merged(name, parts)]
+
+
+def _types(lists: Any) -> set[Any]:
+    return {getattr(cell, "dtype", None) for cell in lists.dropna().to_numpy()}
+
+
+def _fill(out: Array, lists: Any) -> None:
+    """A missing list is a row of gaps."""
+    for row, label, cell, gap in zip(out, lists.index, lists.to_numpy(), lists.isna(), strict=True):
+        try:
+            if not gap and length_of(cell) != len(row):
+                raise ValueError(wrong_length(length_of(cell), len(row)))
+            row[:] = np.nan if gap else cell
+        except (TypeError, ValueError) as error:
+            raise InputError(f'row {label}, column "{lists.name}": {error}') from None
 
 
 def _merged(name: str, parts: Sequence[_Found]) -> Column:
@@ -155,7 +192,7 @@ def _merged(name: str, parts: Sequence[_Found]) -> Column:
 
 def _doubt(name: str, texts: set[str]) -> str:
     """Of text such as "1,5", "$5", dates, or numbers with a word among them."""
-    for what, pattern in ("dates", DATE_LIKE), ("numbers", NUMBER_LIKE):
+    for what, pattern in ("dates", DATE_LIKE), ("numbers", NUMBER_LIKE), ("lists", _LIST_LIKE):
         alike = sum(re.fullmatch(pattern, text) is not None for text in texts)
         if alike > max(_FEW_VALUES, 0.9 * len(texts)):
             example = min(texts, key=lambda text: (bool(_NUMBER.fullmatch(text)), text))
@@ -172,7 +209,7 @@ def _texts(cells: Any) -> tuple[list[str], Array]:
         codes, distinct = cells.factorize()
     except TypeError as error:
         raise InputError(
-            f'Column "{cells.name}" holds lists or other containers. Give each value a column.'
+            f'Column "{cells.name}" holds containers. Give it values, or lists of numbers.'
         ) from error
     return [str(value).strip() for value in distinct], codes
 

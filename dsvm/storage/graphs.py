@@ -24,7 +24,7 @@ from scipy import sparse
 
 from dsvm.arrays import Block
 from dsvm.errors import InputError
-from dsvm.storage.digests import digest
+from dsvm.model.hashes import digest
 from dsvm.storage.persisted import Persisted
 from dsvm.storage.rows import RowSource, as_block
 

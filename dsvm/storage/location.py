@@ -5,21 +5,22 @@ import os
 import re
 import shutil
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from copy import copy
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import unquote
+
+from tenacity import Retrying, retry_if_exception, stop_before_delay, wait_exponential
 
 from dsvm.errors import DsvmError, StorageError
 
 T = TypeVar("T")
 
 PATIENCE = 60.0  # seconds of retrying: outlasts the restart of a storage server
-TEMPORARY = ".dsvm-tmp"  # ends the name of a local file that is still being written
+TEMPORARY = ".dsvm-tmp"  # ends the name of a file or folder that is still being written
 
 _PASSING_LOCALLY = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN}  # network disks
 _FULL = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
@@ -88,10 +89,29 @@ class Location:
 
     def write(self, content: bytes | memoryview) -> None:
         """Replace the file in one step. A power cut spares it once its folder is synced."""
-        if self.is_local:
-            self.attempt("write", lambda: _replace(Path(self.url), content))
-        else:
-            self.attempt("write", lambda: self._call("pipe_file", bytes(content)))
+
+        def write() -> None:
+            os.makedirs(os.path.dirname(self.url), exist_ok=True)
+            with self.replacing() as draft, open(draft.url, "wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+
+        put = write if self.is_local else lambda: self._call("pipe_file", bytes(content))
+        self.attempt("write", put)
+
+    @contextmanager
+    def replacing(self, last: str = "") -> Iterator["Location"]:
+        """A draft beside this file or folder, which is moved into its place or else removed."""
+        draft = copy(self)
+        draft._path += f".{os.urandom(4).hex()}{TEMPORARY}"
+        try:
+            yield draft
+            draft.move(self, last)
+        except BaseException:
+            with suppress(StorageError):
+                draft.remove()
+            raise
 
     def swap(self, old: bytes | None, new: bytes) -> bool:
         """Write `new` only if the file holds `old`, where None is no file. Says whether it did.
@@ -197,20 +217,19 @@ class Location:
 
     def attempt(self, verb: str, action: Callable[[], T]) -> T:
         """Run `action`, again while its failure may pass; then raise a `StorageError`."""
-        deadline, pause = time.monotonic() + PATIENCE, 0.1
-        while True:
-            try:
-                return action()
-            except (DsvmError, MemoryError):
-                raise
-            except Exception as error:
-                passing = self._may_pass(error)
-                if not passing or time.monotonic() + pause > deadline:
-                    cause = self._redact(f"{type(error).__name__}: {error}")
-                    advice = _advice(error, passing)
-                    break
-            time.sleep(pause)
-            pause = min(2 * pause, 5.0)
+        retrying = Retrying(
+            retry=retry_if_exception(self._may_pass),
+            stop=stop_before_delay(PATIENCE),
+            wait=wait_exponential(0.1, max=5),
+            reraise=True,
+        )
+        try:
+            return retrying(action)
+        except (DsvmError, MemoryError):
+            raise
+        except Exception as error:
+            cause = self._redact(f"{type(error).__name__}: {error}")
+            advice = _advice(error, self._may_pass(error))
         # Raised out here, so that no traceback chains the library's unredacted error.
         raise StorageError(f"Cannot {verb} {self} ({cause}). {advice}")
 
@@ -218,7 +237,9 @@ class Location:
         filesystem, path = self.resolve()
         return getattr(filesystem, method)(path, *args, **options)
 
-    def _may_pass(self, error: Exception) -> bool:
+    def _may_pass(self, error: BaseException) -> bool:
+        if isinstance(error, DsvmError | MemoryError) or not isinstance(error, Exception):
+            return False
         number = getattr(error, "errno", None)
         if self.is_local:
             return number in _PASSING_LOCALLY
@@ -268,16 +289,3 @@ def _advice(error: Exception, passing: bool) -> str:
     if isinstance(error, ImportError):
         return "Install the package for this kind of URL; for S3, pip install 'dsvm[s3]'."
     return "Check the path, its permissions and any storage options."
-
-
-def _replace(path: Path, content: bytes | memoryview) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f"{path.name}.{os.urandom(4).hex()}{TEMPORARY}")
-    try:
-        with temporary.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)

@@ -1,12 +1,7 @@
-"""The `zarr.json` documents of Zarr format 3.
-
-dsvm writes these itself because it must see each chunk's bytes to checksum them, and because
-importing Zarr takes far longer than saving a small model.
-"""
+"""dsvm's fields in a Zarr group. A commit compares and swaps the bytes of this document."""
 
 import json
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +13,8 @@ DOCUMENT = "zarr.json"
 
 def write_group(folder: Location, fields: dict[str, Any] | None = None) -> None:
     """Make `folder` a group, with `fields` as its attribute "dsvm"."""
-    _write(folder, group_document(fields))
+    (folder / DOCUMENT).write(group_document(fields))
+    folder.sync()
 
 
 def group_document(fields: dict[str, Any] | None) -> bytes:
@@ -39,50 +35,14 @@ def group_fields(content: bytes | None) -> dict[str, Any] | None:
     return fields if isinstance(fields, dict) else None
 
 
-def write_array(
-    folder: Location,
-    shape: tuple[int, ...],
-    dtype: np.dtype,
-    chunk_rows: int,
-    compressed: bool,
-    dimensions: Sequence[str],
-) -> None:
-    """Describe an array that is cut along its rows. The object type stands for text."""
-    text = dtype.kind == "O"
-    codecs: list[dict[str, Any]] = [
-        {"name": "vlen-utf8", "configuration": {}}
-        if text
-        else {"name": "bytes", "configuration": {"endian": "little"}}
-    ]
-    if compressed:
-        blosc = {"cname": "lz4", "clevel": 5, "shuffle": "noshuffle", "typesize": 1, "blocksize": 0}
-        codecs.append({"name": "blosc", "configuration": blosc})
-    chunk_shape = [max(1, size) for size in (chunk_rows, *shape[1:])]
-    fields = {
-        "zarr_format": 3,
-        "node_type": "array",
-        "shape": shape,
-        "data_type": "string" if text else dtype.name,
-        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunk_shape}},
-        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
-        "fill_value": "" if text else dtype.type(0),
-        "codecs": codecs,
-        "dimension_names": list(dimensions),
-    }
-    _write(folder, to_json(fields))
-
-
 def to_json(value: Any) -> bytes:
     """Strict JSON. Infinity and NaN, which it lacks, become `{"$float": "inf"}` and so on."""
     return json.dumps(_plain(value), allow_nan=False).encode()
 
 
-def _write(folder: Location, document: bytes) -> None:
-    (folder / DOCUMENT).write(document)
-    folder.sync()
-
-
 def _plain(value: Any) -> Any:
+    if type(value) in (str, int):  # most of a wide schema
+        return value
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     if isinstance(value, dict):

@@ -20,6 +20,7 @@ from dsvm.storage.dataset import Dataset, working_type
 from dsvm.storage.in_memory import array_rows, sparse_rows
 from dsvm.storage.location import Location
 from dsvm.storage.manifest import kind_at
+from dsvm.storage.numpy_files import is_numpy_file, numpy_rows
 from dsvm.storage.rows import RowSource, Window
 
 Options = Mapping[str, Any] | None
@@ -49,7 +50,7 @@ def open_source(
 ) -> DataSource:
     """Open a store, an array or a data frame. Nothing that is passed is ever written to.
 
-    `y` and `weight` are arrays of any kind, paths of Zarr arrays, or names of columns of the data
+    `y` and `weight` are arrays of any kind, paths of Zarr or `.npy` arrays, or columns of the
     frame `X`; they replace those of a store. `x_name` and `y_name` name a foreign group's arrays.
     """
     X = as_pandas(X)
@@ -99,7 +100,7 @@ def _open_features(
     X: Any, options: Options, x_name: str, y_name: str | None
 ) -> tuple[DataSource, RowSource | None]:
     """X, and the labels that lie beside it in a foreign group."""
-    if not (_is_path(X) or _is_zarr(X)):
+    if is_numpy_file(X) or not (_is_path(X) or _is_zarr(X)):
         return _Features(_open_rows(X, "X", options)), None
     location = _locate(X, options)
     if location is not None and kind_at(location) is not None:
@@ -127,12 +128,14 @@ def _locate(data: Any, options: Options) -> Location | None:
 def _open_rows(data: Any, name: str, options: Options) -> RowSource:
     if _is_a(data, "xarray", "DataArray"):
         data = data.data
+    if is_numpy_file(data):
+        return numpy_rows(Location(data, options))
     if _is_path(data) or _is_zarr(data):
         from dsvm.storage import foreign
 
         location = _locate(data, options)
         node = foreign.open_node(location) if location and _is_path(data) else data
-        if not _is_a(node, "zarr", "Array"):
+        if not _is_a(node, "zarr", "Array") and "encoding-type" not in node.attrs:
             raise InputError(f"{name} is a Zarr group. Give the path of one array inside it.")
         return foreign.zarr_rows(node, location)
     if _is_a(data, "dask.array", "Array"):

@@ -1,4 +1,4 @@
-"""The data that a command is given: one Zarr store, or raw files."""
+"""The data that a command is given: one Zarr store or NumPy file, or raw files."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +18,7 @@ from dsvm.model.unseen import counting, warning_at_end
 from dsvm.runtime.source import Chunk
 from dsvm.storage.dataset import Dataset
 from dsvm.storage.location import Location
+from dsvm.storage.numpy_files import is_numpy_file
 from dsvm.storage.readers import web
 from dsvm.storage.readers.options import ReadOptions, Roles
 from dsvm.storage.sources import DataSource, open_source
@@ -34,7 +35,7 @@ _ZARR_DOCUMENTS = ("zarr.json", ".zgroup", ".zarray")
 
 @dataclass(frozen=True)
 class Data:
-    """`options` and `roles` describe raw files; the other fields, a store from another program."""
+    """`options` and `roles` describe raw files; the other fields, arrays from another program."""
 
     paths: tuple[str, ...]
     options: ReadOptions = field(default_factory=ReadOptions)
@@ -48,13 +49,19 @@ class Data:
     def store(self) -> DataSource | None:
         """None for raw files."""
         secrets = self.options.storage_options
-        if not any(_is_store(Location(path, secrets)) for path in self.paths):
+        if not any(is_store(Location(path, secrets)) for path in self.paths):
             if (self.x_name, self.y_name, self.labels, self.weights) != ("X", "y", None, None):
                 raise InputError(
-                    "--x-name, --y-name, --labels and --weights name Zarr arrays, and the data is "
-                    "no Zarr store. Name a table's columns with --target and --weight."
+                    "--x-name, --y-name, --labels and --weights name arrays, and the data is "
+                    "no Zarr store or NumPy file. Name a table's columns with --target and "
+                    "--weight."
                 )
             return None
+        if is_numpy_file(self.paths[0]) and (len(self.paths) > 1 or self.roles != Roles()):
+            raise InputError(
+                f"{Location(self.paths[0])} is a NumPy file, whose columns have no names. Give it "
+                "alone, with its labels as in --labels y.npy; `dsvm ingest --append` joins several."
+            )
         if len(self.paths) > 1:
             raise InputError(
                 f"The data is {len(self.paths)} paths, and one of them is a store. Give one store, "
@@ -143,8 +150,8 @@ def _spelled_as(classes: Array | None, chunk: Chunk) -> Chunk:
     return replace(chunk, y=np.where(codes < 0, chunk.y, classes.astype(object)[codes]))
 
 
-def _is_store(location: Location) -> bool:
-    if str(location).endswith(".zarr"):
+def is_store(location: Location) -> bool:
+    if str(location).endswith(".zarr") or is_numpy_file(location):
         return True
     documents = ((location / name).read() for name in _ZARR_DOCUMENTS)
     if not web.is_address(location):

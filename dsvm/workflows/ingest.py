@@ -10,12 +10,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from dask.system import CPU_COUNT
-from dask.utils import parse_bytes
 
 from dsvm.cluster.jobs import executor_on
 from dsvm.errors import ClusterError, InputError
 from dsvm.model.schema import Schema
 from dsvm.runtime.executor import Watch, computed
+from dsvm.sizes import parse_bytes
 from dsvm.storage.arrow import as_pandas
 from dsvm.storage.dataset import Dataset, DatasetWriter
 from dsvm.storage.location import Location
@@ -35,6 +35,8 @@ from dsvm.storage.readers.summary import (
     describe_lookalikes,
 )
 from dsvm.storage.readers.writing import Written, write_piece, write_rows
+from dsvm.storage.sources import DataSource, open_source
+from dsvm.workflows.data import is_store
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -66,26 +68,27 @@ def ingest(
     """Write `data` to the Zarr store `store`, whole or not at all.
 
     `data` is files (paths, folders, globs or URLs), a pandas or Dask data frame, or a dense,
-    sparse, Dask or Zarr array. `target` and `weight` name a table's columns; beside an array they
-    are arrays. `read_options` are the fields of `ReadOptions`. Parts are written side by side,
-    by the workers of `client` or on threads here; `memory` is the budget of each process.
+    sparse, Dask or Zarr array, or the path of one. `target` and `weight` name a table's columns;
+    beside an array they are arrays or paths. `read_options` are the fields of `ReadOptions`.
+    Parts are written side by side, by the workers of `client` or on threads here; `memory` is the
+    budget of each process.
     An interrupted ingest of files resumes when run again.
     """
     options = ReadOptions(**read_options)
     names = [_names(given) for given in (drop, aside, categorical)]
     if all(isinstance(role, str | None) for role in (target, weight)):
         data = as_pandas(data)  # beside arrays of labels, an Arrow table goes the way of an array
-    if is_files(data) or is_frame(data):
+    is_path = isinstance(data, str | os.PathLike)
+    is_array = is_path and is_store(Location(data, options.storage_options))
+    if not is_array and (is_files(data) or is_frame(data)):
         roles = Roles(_name(target, "target"), _name(weight, "weight"), *names)
         with client.as_current() if client else nullcontext():
             job = Ingest(data, store, roles, options, append, memory)
         return job.run(client, progress)
     if any(names):
         raise InputError("An array has no named columns. Leave out drop, aside and categorical.")
-    location = Location(store, options.storage_options)
-    return _ingest_array(
-        (data, target, weight), location, options.within(memory), append, client, progress
-    )
+    source = open_source(data, target, weight, storage_options=options.storage_options)
+    return ingest_array(source, store, options.within(memory), append, client, progress)
 
 
 class Ingest:
@@ -104,14 +107,15 @@ class Ingest:
             from dsvm.storage.shuffles import settled
 
             (data,) = settled(data)  # its partitions are computed apart, and some twice
-        self._data, self._options, self._append = data, options.within(memory), append
         self._store = Location(store, options.storage_options)
+        stored = _stored(self._store) if append else None
+        options = options.within(memory).naming([*roles.names, *_columns_of(stored)])
+        self._data, self._options, self._append = data, options, append
         self._threads = _threads(memory)
         inputs = to_pieces(data, self._options, cut=True)
         self._pieces = [piece for pieces in inputs for piece in pieces]
         # Only an input's first piece is sure to start outside a quoted cell.
         sampled = map(computed, spread([pieces[0] for pieces in inputs if pieces]))
-        stored = _stored(self._store) if append else None
         self._coder = plan_coder(sampled, roles, self._options, stored)
 
     @property
@@ -165,24 +169,21 @@ class Ingest:
         return coder, [parts[at] for at in range(len(pieces))]
 
 
-def _ingest_array(
-    arrays: tuple[Any, Any, Any],
-    store: Location,
+def ingest_array(
+    source: DataSource,
+    store: Store,
     options: ReadOptions,
     append: bool,
     client: "Client | None",
     progress: Progress | None,
 ) -> Summary:
-    from dsvm.storage.sources import open_source
-
-    source = open_source(*arrays, storage_options=options.storage_options)
     shape = source.shape
     step = max(1, int(min(options.part_bytes, 8 * options.batch_bytes) / shape.row_bytes))
     if step > shape.stored_rows:
         step -= step % shape.stored_rows
     # Nothing tells one array from another, so no part of an earlier run may be taken up.
     named = [(uuid.uuid4().hex, source.part(at, at + step)) for at in range(0, shape.rows, step)]
-    with _writing(store, append) as writer:
+    with _writing(Location(store, options.storage_options), append) as writer:
         parts = _run(
             partial(write_rows, writer), named, client if client and source.lazy else 1, progress
         )
@@ -200,6 +201,13 @@ def _threads(memory: int | str | None) -> int:
 def _stored(store: Location) -> Dataset | None:
     """The store to append to. There is none yet if nothing was committed there."""
     return Dataset.open(store) if "identity" in (read_group(store) or {}) else None
+
+
+def _columns_of(stored: Dataset | None) -> list[str | None]:
+    if stored is None:
+        return []
+    schema = stored.schema
+    return [*(schema.names or ()), schema.target, schema.weight, *stored.part(0, 1).read().aside]
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import IO
 
 from dsvm.errors import DsvmError, StorageError
@@ -44,30 +44,18 @@ def once(location: Location) -> Iterator[None]:
 def whole_file(location: Location) -> Iterator[IO[bytes]]:
     if location.is_local and os.path.isdir(location.url):
         raise StorageError(f"{location} is a folder. Give the name of a file.")
-    with _draft(location) as draft, once(location):
+    with location.replacing() as draft, once(location):
         draft.write(b"")  # makes its folder, and waits for storage that is not up
         filesystem, path = draft.resolve()
         with filesystem.open(path, "wb") as file:
             yield file
-        draft.move(location)
 
 
 @contextmanager
 def whole_folder(location: Location) -> Iterator[Location]:
     """For a Zarr group. Object storage moves file by file, so the group's document goes last."""
-    with _draft(location) as draft, once(location):
+    with ExitStack() as locks, location.replacing(metadata.DOCUMENT) as draft, once(location):
         yield draft
-        with alone(location):
-            (location / metadata.DOCUMENT).remove()
-            location.remove()
-            draft.move(location, last=metadata.DOCUMENT)
-
-
-@contextmanager
-def _draft(location: Location) -> Iterator[Location]:
-    draft = beside(location, os.urandom(4).hex())
-    try:
-        yield draft
-    finally:
-        with suppress(StorageError):
-            draft.remove()
+        locks.enter_context(alone(location))
+        (location / metadata.DOCUMENT).remove()
+        location.remove()

@@ -38,6 +38,7 @@ print(database.execute("SELECT max(COLUMNS(*)) FROM read_csv(?)", [sys.argv[1]])
 @dataclass(frozen=True)
 class Run:
     seconds: float
+    cpu_seconds: float
     total_bytes: int  # the peak of the sum over processes, in which shared pages count again
     largest_bytes: int  # the peak of any one process
 
@@ -59,13 +60,13 @@ def write_csv(path, size):
 
 
 def measure(*arguments):
-    start = time.perf_counter()
+    start, cpu = time.perf_counter(), sum(os.times()[2:4])  # of ended children
     process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
     with peaks(process.pid, every=0.05) as seen:
         if process.wait():
             sys.exit(f"{arguments} failed.")
         seconds = time.perf_counter() - start
-    return Run(seconds, seen.pop("sum"), max(seen.values()))
+    return Run(seconds, sum(os.times()[2:4]) - cpu, seen.pop("sum"), max(seen.values()))
 
 
 def main():

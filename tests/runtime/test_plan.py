@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 import dsvm
 from dsvm.estimators import arguments, training
 from dsvm.kernels.functions import Traits
-from dsvm.runtime.budget import parse_bytes, usable
+from dsvm.runtime.budget import usable
 from dsvm.runtime.plan import Profile, Resources, make_plan, reading_rows
 from dsvm.runtime.source import Shape
+from dsvm.sizes import parse_bytes
 from dsvm.storage.sources import open_source
 from tests.runtime.scripted import assert_optimal, rings
 
@@ -89,7 +90,7 @@ def test_sizes_are_read_as_people_type_them(size):
     assert parse_bytes(size) == 2_000_000_000
 
 
-@pytest.mark.parametrize("size", ["", "much", "1.2.3GB", "0", "-1GB", "2PB"])
+@pytest.mark.parametrize("size", ["", "much", "1.2.3GB", "0", "-1GB", "2XB"])
 def test_other_sizes_are_refused(size):
     with pytest.raises(dsvm.InputError, match="not a size"):
         parse_bytes(size)

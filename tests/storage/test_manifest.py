@@ -25,7 +25,7 @@ X, y = make_data()
 
 # Forks one writer for each step of a write, kills it there, and keeps what it left behind.
 KILLED_AT_EVERY_STEP = """
-import itertools, os, shutil, signal, sys
+import itertools, os, shutil, signal, sys, zarr
 from tests.storage.helpers import make_data, write_store
 
 X, y = make_data()

@@ -100,7 +100,7 @@ def test_a_million_sparse_columns_stay_sparse():
         ((pd.DataFrame({"a": []}),), "no rows"),
         ((X + 1j,), "Complex"),
         ((pd.DataFrame({"z": [1j]}),), '"z" holds complex'),
-        ((pd.DataFrame({"z": [[1], [2]]}),), '"z" holds lists'),
+        ((pd.DataFrame({"z": [{1: 1}, {2: 2}]}),), '"z" holds containers'),
         ((X.astype(str),), "holds text"),
         ((np.array([[1, "red"]], object),), "not a real number.*red"),
         (([[1, 2], [3]],), "differ in length"),

@@ -1,9 +1,11 @@
 """What every reader yields, and how columns are found by name."""
 
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
 import pyarrow as pa
 
 from dsvm.errors import InputError
@@ -16,15 +18,33 @@ class CellBatch:
     """Consecutive rows of a table, as the input has them: text, or Arrow's own types."""
 
     table: pa.Table
-    origin: str  # the name of the file or frame
+    names: "Names"
     where: Callable[[int], str]  # a row's place, for a message; may be slow
     options: ReadOptions
     decimal: str = "."  # as given, or as detected
     named: bool = True  # False where the names stand in for a missing header
     typed: bool = False  # whether a column of text was meant as text
+    packed: int = 0  # columns of a wide table that lie together, as the lists of its first column
 
     def __len__(self) -> int:
         return int(self.table.num_rows)
+
+    @property
+    def origin(self) -> str:
+        return self.names.origin
+
+    def column(self, at: int, width: int = 1) -> pa.Array:
+        """The cells of a column, or row after row those of `width` packed ones."""
+        if (name := self.names.names[at]) in self.names.folders:
+            text = self.names.folders[name]
+            whole = re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text or "")
+            return pa.repeat(int(whole[0]) if whole else pa.scalar(text, pa.string()), len(self))
+        column = self.table.column(max(0, at - self.packed + 1) if self.packed else at)
+        values = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        if at >= self.packed:
+            return values
+        places = np.arange(len(self))[:, None] * self.packed + np.arange(at, at + width)
+        return values.flatten().take(places.ravel())
 
 
 class Piece(Protocol):
@@ -40,15 +60,21 @@ class Piece(Protocol):
 class Names:
     """A table's column names. Letter case and outer spaces count only to tell two apart."""
 
-    def __init__(self, names: Sequence[str], origin: str) -> None:
+    def __init__(
+        self, names: Sequence[str], origin: str, folders: Mapping[str, str | None] | None = None
+    ) -> None:
+        """`origin` names the file or frame. Its `folders` supply the columns that it lacks."""
         if len(names) > MAX_COLUMNS:
             raise InputError(
                 f"{origin} has {len(names):,} columns; the limit is {MAX_COLUMNS:,}. "
                 "Save data this wide as LIBSVM text, or pass it as an array."
             )
-        self.names, self.origin = list(names), origin
+        own = set(map(folded, names)) if folders else ()
+        self.folders = {name: it for name, it in (folders or {}).items() if folded(name) not in own}
+        self.names, self.origin = [*names, *self.folders], origin
+        self.matched: tuple[Any, Any] = (None, None)  # the last coder, and where its features lie
         self._places: dict[str, list[int]] = {}
-        for place, name in enumerate(names):
+        for place, name in enumerate(self.names):
             self._places.setdefault(folded(name), []).append(place)
 
     def get(self, name: str) -> int | None:

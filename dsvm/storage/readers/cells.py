@@ -1,4 +1,4 @@
-"""One column of a batch, read as numbers, dates or text. A cell that does not fit is an error."""
+"""A column of a batch, read as numbers, dates or text. A cell that does not fit is an error."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -23,33 +23,52 @@ DATE_LIKE = (
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
     r"|\d\d?[- ][A-Za-z]{3,9}[- ]\d{4}|[A-Za-z]{3,9} \d\d?, \d{4})([T ]\d\d?:\d\d.*)?"
 )
-_DAYS = ["%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"]
-_DAYS += ["%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y"]
-_TIMES = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
-DATE_FORMATS = ["ISO8601", *(day + time for day in _DAYS for time in _TIMES)]
 
 
 @dataclass(frozen=True)
 class Cells:
+    """With a `width`, that many numbers of each row in turn: a list's, or packed columns'."""
+
     batch: CellBatch
     at: int
+    width: int = 0
 
     @property
     def name(self) -> str:
-        return str(self.batch.table.field(self.at).name)
+        return self.batch.names.names[self.at]
+
+    @cached_property
+    def column(self) -> pa.Array:
+        return self.batch.column(self.at, self.width or 1)
 
     @cached_property
     def values(self) -> pa.Array:
-        column = self.batch.table.column(self.at)
-        values = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-        return values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
+        values = self.column
+        if not self.width or self.at < self.batch.packed:
+            return values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
+        if values.null_count == len(values):
+            return pa.nulls(len(values) * self.width)
+        lengths = pc.list_value_length(values) if self.is_embedding else pa.array([1])
+        if (row := pc.index(pc.not_equal(lengths, self.width), True).as_py()) >= 0:
+            raise self.error(row * self.width, wrong_length(lengths[row].as_py(), self.width))
+        if values.null_count:  # a missing list is a row of gaps
+            values = values.fill_null(pa.scalar([None] * self.width, values.type))
+        return values.flatten() if self.is_embedding else values
 
     @property
     def is_text(self) -> bool:
         return str(self.values.type) in ("string", "large_string", "string_view")
 
-    def error(self, row: int, problem: str) -> InputError:
-        return InputError(f'{self.batch.where(int(row))}, column "{self.name}": {problem}')
+    @property
+    def is_embedding(self) -> bool:
+        kind = self.column.type
+        is_list = isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+        return is_list and bool(re.match("u?int|half|float|double|bool", str(kind.value_type)))
+
+    def error(self, cell: int, problem: str) -> InputError:
+        row, offset = divmod(int(cell), self.width or 1)
+        name = self.batch.names.names[self.at + offset * (self.at < self.batch.packed)]
+        return InputError(f'{self.batch.where(row)}, column "{name}": {problem}')
 
     def raw_text(self) -> pa.Array:
         return pc.utf8_trim_whitespace(self._cast(pa.string()))
@@ -74,9 +93,11 @@ class Cells:
         ).to_numpy()
 
     def numbers(self) -> Array:
-        """float64, with NaN for a gap. True is 1 and false 0."""
+        """float64, or an embedding's float32, with NaN for a gap. True is 1 and false 0."""
         if pa.types.is_decimal(self.values.type):  # Arrow's direct cast is off in the last bit
             values = self._cast(pa.string()).cast(pa.float64())
+        elif self.width and self.values.type in (pa.float16(), pa.float32()):
+            values = self._cast(pa.float32())
         else:
             values = self._parse_numbers() if self.is_text else self._cast(pa.float64())
         numbers: Array = values.to_numpy(zero_copy_only=False)
@@ -129,7 +150,9 @@ class Cells:
 
     def _parse_dates(self, texts: list[str], codes: Array) -> Array:
         given = self.batch.options.date_format
-        formats = [f for f in ([given] if given else DATE_FORMATS) if reads_as_date(texts[0], f)]
+        formats = [
+            f for f in ([given] if given else _date_formats(texts[0])) if reads_as_date(texts[0], f)
+        ]
         readings = {f: _read_dates(texts, f) for f in formats}
         whole = {f: days for f, days in readings.items() if not np.isnan(days).any()}
         if not whole:
@@ -159,6 +182,10 @@ class Cells:
             ) from None
 
 
+def wrong_length(found: int, needed: int) -> str:
+    return f"{found} values, where {needed} are needed. Give every row's list the same length."
+
+
 def _clean(text: pa.Array, gaps: Iterable[str]) -> pa.Array:
     text = pc.utf8_trim_whitespace(text)
     return pc.if_else(pc.is_in(text, pa.array(gaps)), pa.scalar(None, pa.string()), text)
@@ -174,6 +201,19 @@ def _try_numbers(text: pa.Array) -> pa.Array | None:
 
 def is_date(kind: pa.DataType) -> bool:
     return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind))
+
+
+def _date_formats(text: str) -> list[str]:
+    """pandas's guess, and its twins that only the other cells can rule out."""
+    from pandas.tseries.api import guess_datetime_format
+
+    if text[:4].isdigit():
+        return ["ISO8601"]
+    # It has no guess for "3:04 PM" or "JAN", so it is shown the same spelling of another time.
+    plain = re.sub(r"(?<!\d)\d\d?(?!\d)", "10", text).title().replace("Pm", "Am")
+    guess = guess_datetime_format(plain.replace("Am", "AM"), dayfirst=text[0].isdigit()) or ""
+    twins = guess, re.sub(r"%d([-/])%m", r"%m\1%d", guess), guess.replace("%B", "%b")
+    return [*dict.fromkeys(twins)] if "%d" in guess and "%Y" in guess else []
 
 
 def reads_as_date(text: str, date_format: str) -> bool:

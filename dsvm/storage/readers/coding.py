@@ -7,6 +7,8 @@ A batch that needs more raises `Misfit`; the coder is then widened, and the piec
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, Literal, Protocol, Self
 
 import numpy as np
@@ -15,7 +17,7 @@ import pyarrow as pa
 from dsvm.arrays import Array
 from dsvm.errors import InputError
 from dsvm.model.alignment import MAX_CATEGORIES
-from dsvm.model.names import quoted
+from dsvm.model.names import list_of, quoted
 from dsvm.model.schema import Column, Schema, new_categories
 from dsvm.runtime.source import Chunk
 from dsvm.storage.readers.batch import CellBatch, Names
@@ -43,6 +45,8 @@ class Coder(Protocol):
 
 def narrowed(values: Array) -> Array:
     """C-ordered, and float32 if that loses nothing."""
+    if values.dtype == np.float32:
+        return np.ascontiguousarray(values)
     with np.errstate(over="ignore"):
         for tried in values[:16], values:  # most data fails at once
             narrow = tried.astype(np.float32)
@@ -73,10 +77,12 @@ class TableCoder:
         return self.schema.columns or ()
 
     def encode(self, batch: CellBatch, start: int) -> Chunk:
-        names = self._names(batch)
-        columns = np.empty((self.schema.width, len(batch)))
-        for out, (column, cells) in zip(columns, self._features(batch, names), strict=True):
-            out[:] = self._values(column, cells)
+        names, features = batch.names, self._features(batch)
+        blocks = [self._values(*feature).reshape(len(batch), -1) for feature in features]
+        if len(blocks) == len(self.columns):  # lone columns are joined fastest as rows
+            X = np.vstack([block.T for block in blocks]).T
+        else:
+            X = np.hstack([*map(narrowed, blocks)]) if len(blocks) > 1 else blocks[0]
 
         def cells_of(name: str) -> Cells:
             return Cells(batch, names.find([name])[0])
@@ -85,25 +91,28 @@ class TableCoder:
         y = read_labels(cells_of(target), self.labels) if target and self.labels else None
         weights = _read_weights(cells_of(weight)) if weight else None
         aside = {column.name: _read_aside(cells_of(column.name), column) for column in self.aside}
-        return Chunk(start, narrowed(columns.T), y, weights, aside)
+        return Chunk(start, narrowed(X), y, weights, aside)
 
     def widen(self, batch: CellBatch) -> Self:
         return self._with(
-            cells.distinct(column.categories)[0] if column.kind == "category" else ()
-            for column, cells in self._features(batch, self._names(batch))
+            (column.name, cells.distinct(column.categories)[0])
+            for column, cells in self._features(batch)
+            if column.kind == "category"
         )
 
     def merge(self, others: Sequence[Self]) -> Self:
-        return self._with(
-            [text for other in others for text in other.columns[at].categories]
-            for at in range(self.schema.width)
-        )
+        return self._with((it.name, it.categories) for other in others for it in other.columns)
 
-    def _with(self, seen: Iterable[Sequence[str]]) -> Self:
+    def _with(self, seen: Iterable[tuple[str, Sequence[str]]]) -> Self:
         """New categories follow the known ones, sorted, so that written codes stay valid."""
+        texts: dict[str, list[str]] = {}
+        for name, more in filter(itemgetter(1), seen):
+            texts.setdefault(name, []).extend(more)
         columns = tuple(
-            replace(old, categories=(*old.categories, *new_categories(texts, old.categories)))
-            for old, texts in zip(self.columns, seen, strict=True)
+            replace(it, categories=it.categories + new_categories(texts[it.name], it.categories))
+            if it.name in texts
+            else it
+            for it in self.columns
         )
         if many := [column.name for column in columns if len(column.categories) > MAX_CATEGORIES]:
             raise InputError(
@@ -112,22 +121,45 @@ class TableCoder:
             )
         return replace(self, schema=replace(self.schema, columns=columns))
 
-    def _names(self, batch: CellBatch) -> Names:
-        names = Names(batch.table.column_names, batch.origin)
-        if not self.lenient:
-            known = [column.name for column in (*self.columns, *self.aside)]
-            known += filter(None, [self.schema.target, self.schema.weight])
-            used = {*names.find(known), *map(names.get, self.dropped)}
-            if extra := [name for at, name in enumerate(names.names) if at not in used]:
-                raise InputError(
-                    f"{batch.origin} has columns that the rows before it lack: {quoted(extra)}. "
-                    f"Pass {_drop_options(extra)}."
-                )
-        return names
+    def _features(self, batch: CellBatch) -> Iterator[tuple[Column, Cells]]:
+        coder, runs = batch.names.matched
+        if coder is not self:
+            runs = list(self._runs(batch))
+            batch.names.matched = self, runs
+        return ((column, Cells(batch, at, width)) for column, at, width in runs)
 
-    def _features(self, batch: CellBatch, names: Names) -> Iterator[tuple[Column, Cells]]:
-        places = names.find([column.name for column in self.columns])
-        return ((c, Cells(batch, at)) for c, at in zip(self.columns, places, strict=True))
+    def _runs(self, batch: CellBatch) -> Iterator[tuple[Column, int, int]]:
+        """The features that are read in one go: the first, its place, and the width of `Cells`."""
+        names = batch.names
+        wanted = [list_of(column.name) for column in self.columns]
+        for at, column in enumerate(self.columns):
+            if wanted[at] != column.name and names.get(column.name) is not None:
+                wanted[at] = column.name  # an embedding that was saved as columns
+        places = names.find(wanted)
+        if not self.lenient:
+            self._refuse_others(names, places)
+
+        def run_of(at: int) -> tuple[bool, int]:
+            packed = places[at] < batch.packed and self.columns[at].kind == "number"
+            return packed, places[at] - at * packed
+
+        for (packed, _), run in groupby(range(len(places)), run_of):
+            first, *more = run
+            column = self.columns[first]
+            if packed or wanted[first] != column.name:
+                yield column, places[first], 1 + len(more)
+            else:
+                yield from ((self.columns[at], places[at], 0) for at in (first, *more))
+
+    def _refuse_others(self, names: Names, features: Sequence[int]) -> None:
+        known = [column.name for column in self.aside]
+        known += filter(None, [self.schema.target, self.schema.weight])
+        used = {*features, *names.find(known), *map(names.get, self.dropped)}
+        if extra := [name for at, name in enumerate(names.names) if at not in used]:
+            raise InputError(
+                f"{names.origin} has columns that the rows before it lack: {quoted(extra)}. "
+                f"Pass {_drop_options(extra)}."
+            )
 
     def _values(self, column: Column, cells: Cells) -> Array:
         if column.kind != "category":

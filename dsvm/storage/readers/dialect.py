@@ -1,13 +1,13 @@
-"""How a delimited file is laid out. DuckDB detects the separator; the rest checks its answer."""
+"""How a delimited file is laid out. Python's `csv` splits the first lines into cells."""
 
 import csv
 import io
 import re
-import tempfile
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
+from typing import NamedTuple
 
 from dsvm.errors import InputError
 from dsvm.storage.readers.files import File
@@ -28,9 +28,8 @@ class Dialect:
     aligned: bool = False  # whether a run of spaces and tabs is one separator
 
 
-@dataclass(frozen=True)
-class Record:
-    """A row that is not empty, and the lines it takes: first <= line < stop, from 0."""
+class Record(NamedTuple):
+    """A row, and the lines it takes: first <= line < stop, from 0."""
 
     cells: list[str]
     first: int
@@ -50,15 +49,20 @@ def squeezed(text: str) -> str:
     return '"'.join(parts).strip(" ")
 
 
-def read_records(lines: list[str], separator: str, first: int = 0) -> list[Record]:
+def records_of(
+    lines: list[str], separator: str, first: int = 0, padded: bool = False
+) -> Iterator[Record]:
     csv.field_size_limit(max(csv.field_size_limit(), 4 * MAX_LINE_BYTES))
-    reader = csv.reader(lines[first:], delimiter=separator, skipinitialspace=separator != " ")
-    records, at = [], first
-    for cells in islice(reader, SAMPLE_ROWS):
-        if "".join(cells).strip():
-            records.append(Record([cell.strip() for cell in cells], at, first + reader.line_num))
-        at = first + reader.line_num
-    return records
+    reader, at = csv.reader(lines[first:], delimiter=separator, skipinitialspace=padded), first
+    for cells in reader:
+        yield Record(cells, at, at := first + reader.line_num)
+
+
+def read_records(lines: list[str], separator: str, first: int = 0) -> list[Record]:
+    """The first rows that are not empty, trimmed."""
+    records = islice(records_of(lines, separator, first, separator != " "), SAMPLE_ROWS)
+    trimmed = (it._replace(cells=[*map(str.strip, it.cells)]) for it in records)
+    return [record for record in trimmed if any(record.cells)]
 
 
 def detect_dialect(file: File, head: str) -> Dialect:
@@ -83,13 +87,13 @@ def detect_dialect(file: File, head: str) -> Dialect:
             f"{file.name}, line {records[0].first + 1} does not fit the table of "
             f"{len(first.cells)} columns below it. Mend it, or pass --skip-rows {first.first}."
         )
-    if named:
-        names = [cell or _stand_in(at, below) for at, cell in enumerate(first.cells)]
-        if below and all(row[len(names) :] == [""] for row in below[:20]):
-            names.append("")  # the rows end in a separator, and the header does not
-    else:
-        below.insert(0, first.cells)
-        names = [_stand_in(at, below) for at in range(len(first.cells))]
+    below = below if named else [first.cells, *below]
+    # Columns without a name get a stand-in, but not the empty one after a closing separator.
+    used = max(map(_last_used, below), default=len(first.cells))
+    given = first.cells if named else [""] * len(first.cells)
+    names = [name or f"column{at + 1}" * (at < used) for at, name in enumerate(given)]
+    if named and below and all(row[len(names) :] == [""] for row in below[:20]):
+        names.append("")  # the rows end in a separator, and the header does not
     before = "".join(lines[: first.stop if named else first.first])
     start = len(before.encode()) + 3 * head.startswith("\ufeff")
     decimal = options.decimal or _decimal_mark(file, separator, below)
@@ -97,19 +101,30 @@ def detect_dialect(file: File, head: str) -> Dialect:
 
 
 def _separator(file: File, lines: list[str]) -> str:
-    lines = [line.rstrip("\r\n") + "\n" for line in lines if line.strip()][:200]
-    separator = _ask_duckdb("".join(lines)) if lines else ","
-    if separator is None:
+    """The one that gives most rows one width. `csv.Sniffer` finds none under a title line."""
+    lines = [line for line in lines if line.strip()][:200]
+    splits = {mark: read_records(lines, mark) for mark in ",;\t|" if mark in "".join(lines)}
+
+    def fit(mark: str) -> tuple[bool, int, int, int]:
+        width, rows = _usual_width(splits[mark])
+        return width > 1, rows, -sum('"' in "".join(it.cells) for it in splits[mark]), width
+
+    separator = max(splits, key=fit, default=None)
+    if separator is None or _usual_width(splits[separator])[0] < 2:
         return " " if _has_columns_between_spaces(lines) else ","
-    # It splits "1,5;2,5" at the commas, which leaves the true separator in every row.
-    records = read_records(lines, separator)
-    table = records[_first_row_of_table(records) :] if records else []
-    for rival in ";\t" if separator == "," and table else "":
+    table = splits[separator][_first_row_of_table(splits[separator]) :]
+    for rival in ";\t" if separator == "," else "":  # as in "1,5;2,5"
         if all(rival in "".join(record.cells) for record in table):
             raise InputError(
                 f"{file.name} could be split at ',' or at {rival!r}. Pass --separator."
             )
     return separator
+
+
+def _usual_width(records: list[Record]) -> tuple[int, int]:
+    """The most common number of cells, and how many rows have it. Of two, the later wins."""
+    widths = Counter(len(record.cells) for record in reversed(records))
+    return widths.most_common(1)[0] if records else (0, 0)
 
 
 def _has_columns_between_spaces(lines: list[str]) -> bool:
@@ -134,40 +149,14 @@ def _is_aligned(lines: list[str], separator: str, given: str | None) -> bool:
 def _widths(lines: list[str], separator: str) -> set[int]:
     """The numbers of cells that rows have, below any title."""
     records = read_records(lines, separator)
-    return {len(it.cells) for it in records[_first_row_of_table(records) if records else 0 :]}
-
-
-def _ask_duckdb(sample: str) -> str | None:
-    import duckdb  # only here, so that workers need not load it
-
-    config: dict[str, str | bool | int | float | list[str]] = {
-        "autoinstall_known_extensions": False,
-        "autoload_known_extensions": False,
-        "threads": 1,
-    }
-    query = """SELECT Delimiter, len(Columns) FROM sniff_csv(?, quote = '"', escape = '"',
-        all_varchar = true, max_line_size = ?, ignore_errors = ?, null_padding = ?)"""
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect(config=config) as database:
-        path = Path(folder, "sample.csv")
-        path.write_bytes(sample.encode())
-        # One ragged row makes the strict answer a single column: then ask more leniently.
-        for lenient in ([False, False], [True, False], [False, True]):
-            try:
-                size = max(len(sample) * 4, 2**16)
-                found = database.execute(query, [str(path), size, *lenient]).fetchone()
-            except duckdb.Error:
-                continue
-            if found and found[1] > 1:
-                return str(found[0])
-    return None
+    return {len(it.cells) for it in records[_first_row_of_table(records) :]}
 
 
 def _first_row_of_table(records: list[Record]) -> int:
     """Passes over titles: they have fewer cells than the rows, even if padded to their width."""
-    widths = Counter(len(record.cells) for record in reversed(records))
-    width = widths.most_common(1)[0][0]
+    width = _usual_width(records)[0]
     rows = [record.cells for record in records if len(record.cells) == width]
-    used = [at for at in range(width) if any(row[at] for row in rows)]
+    used = [at for at, column in enumerate(zip(*rows, strict=True)) if any(column)]
     for top, record in enumerate(records):
         cells = record.cells + [""] * (width - len(record.cells))
         # pandas leaves the first name empty, above its index.
@@ -179,25 +168,22 @@ def _first_row_of_table(records: list[Record]) -> int:
     return 0
 
 
-def _stand_in(at: int, rows: list[list[str]]) -> str:
-    """The name of a column that has none. The empty one after a closing separator needs none."""
-    unused = rows and not any(any(row[at:]) for row in rows)
-    return "" if unused else f"column{at + 1}"
+def _last_used(row: list[str]) -> int:
+    return next((at for at in range(len(row), 0, -1) if row[at - 1]), 0)
 
 
 def _decimal_mark(file: File, separator: str, rows: list[list[str]]) -> str:
     """1,5 can only have a decimal comma; 1,500 and 1.500 could also be whole numbers."""
-    cells = {cell for row in rows for cell in row}
-    unsure = None
+    unsure = []
     for mark in ".,":
-        marked = [c for c in cells if re.fullmatch(rf"[-+]?\d*[{mark}]\d+([eE][-+]?\d+)?", c)]
-        if any(not re.fullmatch(rf"[-+]?[1-9]\d?\d?[{mark}]\d\d\d", cell) for cell in marked):
-            return mark
-        if marked and (mark == "," or separator == ";"):
-            unsure = min(marked)
+        marked = re.compile(rf"[-+]?\d*[{mark}]\d+([eE][-+]?\d+)?").fullmatch
+        for cell in (cell for row in rows for cell in row if mark in cell and marked(cell)):
+            if not re.fullmatch(r"[-+]?[1-9]\d?\d?.\d\d\d", cell):
+                return mark
+            unsure += [cell] * (mark == "," or separator == ";")
     if unsure:
         raise InputError(
-            f'{file.name}: "{unsure}" could have a decimal mark or a thousands separator. '
+            f'{file.name}: "{min(unsure)}" could have a decimal mark or a thousands separator. '
             "Pass --decimal . or --decimal , and save numbers without thousands separators."
         )
     return "."

@@ -11,13 +11,14 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import IO, Any
+from urllib.parse import unquote
 
 import fsspec
 import pyarrow as pa
 from fsspec.compression import compr
 
 from dsvm.errors import DsvmError, InputError
-from dsvm.model.names import quoted
+from dsvm.model.names import folded, quoted
 from dsvm.storage.location import Location
 from dsvm.storage.readers import web
 from dsvm.storage.readers.options import MAX_LINE_BYTES, ReadOptions
@@ -64,6 +65,18 @@ class File:
     @property
     def compression(self) -> str | None:
         return COMPRESSIONS.get("".join(self.suffixes[-1:]))
+
+    @property
+    def folders(self) -> dict[str, str | None]:
+        """The columns that folders such as year=2024 give, as far as the options want them."""
+        wanted = self.options.folder_columns
+        path = self.path.partition("?")[0] if "://" in self.path else self.path
+        pairs = (map(unquote, pair) for pair in re.findall(r"([^/=]+)=([^/]*)(?=/)", path))
+        return {
+            name: None if value == "__HIVE_DEFAULT_PARTITION__" else value
+            for name, value in pairs
+            if wanted is True or folded(name) in (wanted or ())
+        }
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:

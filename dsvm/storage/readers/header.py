@@ -19,8 +19,12 @@ def is_number(cell: str) -> bool:
 
 def is_header(first: Row, below: Sequence[Row], gaps: Collection[str]) -> bool | None:
     """None where it could be either."""
-    columns = [[row[at] for row in below if at < len(row)] for at in range(len(first))]
-    if not first[0] and len(below) > 1 and columns[0] == list(map(str, range(len(below)))):
+    columns = ([row[at] for row in below if at < len(row)] for at in range(len(first)))
+    if (
+        not first[0]
+        and len(below) > 1
+        and [row[0] for row in below] == list(map(str, range(len(below))))
+    ):
         return True  # pandas leaves the name of its index empty
     words = []
     for cell, column in zip(first, columns, strict=True):

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from operator import contains
 from typing import Literal
 
 import numpy as np
@@ -11,13 +12,13 @@ import pyarrow.compute as pc
 
 from dsvm.errors import InputError
 from dsvm.model.alignment import MAX_CATEGORIES
-from dsvm.model.names import quoted
+from dsvm.model.names import embedded, quoted
 from dsvm.model.schema import Column, Schema
 from dsvm.runtime.source import Chunk
 from dsvm.storage.readers.batch import CellBatch, Names
 from dsvm.storage.readers.cells import DATE_LIKE, NUMBER_LIKE, Cells, is_date, reads_as_date
 from dsvm.storage.readers.coding import Labels, TableCoder, labels_of, not_features
-from dsvm.storage.readers.options import Roles
+from dsvm.storage.readers.options import PLAIN_NUMBER, Roles
 
 Kind = Literal["number", "date", "category"]
 
@@ -27,7 +28,7 @@ ID_NAME = r"(?i:(.*[\W_])?(id|uid)|index|row_?(number|num)?|unnamed: 0)|.*[a-z](
 
 def plan_table(sample: Sequence[CellBatch], roles: Roles) -> TableCoder:
     first = sample[0]
-    seen = [Names(batch.table.column_names, batch.origin) for batch in sample]
+    seen = [batch.names for batch in sample]
     names = seen[0]
 
     def find(option: str, *wanted: str | None) -> list[str]:
@@ -54,10 +55,16 @@ def plan_table(sample: Sequence[CellBatch], roles: Roles) -> TableCoder:
             "Check --separator and --drop."
         )
     places = [its.find(features) for its in seen]
-    columns, refused = [], {}
+    numeric = list(map(_packed_numbers, sample))
+    columns: list[Column] = []
+    refused = {}
     for name, *place in zip(features, *places, strict=True):
         cells = list(map(Cells, sample, place))
-        kind = "category" if name in forced else _kind(cells)
+        plain = all(map(contains, numeric, place))
+        if not plain and name not in forced and cells[0].is_embedding:
+            columns += map(Column, embedded(name, usual_length(cells)))
+            continue
+        kind = "category" if name in forced else "number" if plain else _kind(cells)
         if name not in forced and (reason := _why_no_feature(name, kind, cells)):
             refused[name] = reason
         columns.append(Column(name, kind))
@@ -110,9 +117,27 @@ def label_kind(sample: Sequence[Cells]) -> Labels:
     return "number" if _mostly(NUMBER_LIKE, counts) else "text"
 
 
+def usual_length(sample: Sequence[Cells]) -> int:
+    """Of a column's lists, so that an odd one is named even if it comes first."""
+    lists = [cells.column for cells in sample if cells.is_embedding]
+    lengths = Counter(n for it in lists for n in pc.list_value_length(it).to_pylist() if n)
+    if not lengths:
+        raise sample[0].error(0, "the first rows have only empty lists. Fill them, or --drop it.")
+    return int(lengths.most_common(1)[0][0])
+
+
+def _packed_numbers(batch: CellBatch) -> set[int]:
+    """The packed columns that hold only numbers and gaps, found for all of them at once."""
+    if not batch.packed or batch.options.date_format:
+        return set()
+    pattern = "^" + PLAIN_NUMBER.replace(r"\.", re.escape(batch.decimal)) + "$"
+    fits = pc.match_substring_regex(Cells(batch, 0, batch.packed).text(), pattern).fill_null(True)
+    return set(np.flatnonzero(np.asarray(fits).reshape(len(batch), -1).all(axis=0)).tolist())
+
+
 def _kind(sample: Sequence[Cells]) -> Kind:
     first = sample[0]
-    if pa.types.is_dictionary(first.batch.table.field(first.at).type):
+    if pa.types.is_dictionary(first.column.type):
         return "category"
     if not first.is_text and not pa.types.is_null(first.values.type):
         return "date" if is_date(first.values.type) else "number"

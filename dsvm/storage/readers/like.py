@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from dsvm.errors import InputError
+from dsvm.model.names import embedded
 from dsvm.model.schema import Column, Schema
 from dsvm.runtime.source import Chunk
-from dsvm.storage.readers.batch import CellBatch, Names
+from dsvm.storage.readers.batch import CellBatch
 from dsvm.storage.readers.cells import Cells
 from dsvm.storage.readers.coding import Coder, Labels, TableCoder, labels_of
-from dsvm.storage.readers.kinds import label_kind
+from dsvm.storage.readers.kinds import label_kind, usual_length
 from dsvm.storage.readers.libsvm import SparseBatch, SparseCoder
 from dsvm.storage.readers.options import ReadOptions
 from dsvm.storage.readers.pieces import to_pieces
@@ -36,7 +37,8 @@ def read_like(
     as `label_type` (the dtype of the model's classes), or as its first rows suggest. The columns
     in `aside` come as their text.
     """
-    options = options or ReadOptions()
+    named = [*(schema.names or ()), *aside, *[schema.target, schema.weight] * need_target]
+    options = (options or ReadOptions()).naming(named)
     inputs = to_pieces(data, options, keep_empty=not need_target)
     start, labels = 0, None if label_type is None else labels_of(label_type)
     for piece in chain.from_iterable(inputs):
@@ -66,9 +68,9 @@ def _sparse_coder(
 def _table_coder(
     batch: CellBatch, schema: Schema, aside: Sequence[str], need_target: bool, labels: Labels | None
 ) -> TableCoder:
-    names = Names(batch.table.column_names, batch.origin)
+    names = batch.names
     if schema.columns is None or not batch.named:
-        schema = _by_position(schema, names, aside, need_target)
+        schema = _by_position(schema, batch, aside, need_target)
     kept = tuple(Column(name, "category") for name in aside)
     if not need_target:
         return TableCoder(replace(schema, weight=None), None, kept, lenient=True)
@@ -80,14 +82,21 @@ def _table_coder(
     return TableCoder(schema, labels, kept, lenient=True)
 
 
-def _by_position(schema: Schema, names: Names, aside: Sequence[str], need_target: bool) -> Schema:
+def _by_position(
+    schema: Schema, batch: CellBatch, aside: Sequence[str], need_target: bool
+) -> Schema:
     """Where the model or the table has no names: exactly the features, in the model's order."""
+    names = batch.names
     skipped = set(names.find(aside))
     left = [name for at, name in enumerate(names.names) if at not in skipped]
     known = schema.names is not None and all(names.get(n) is not None for n in schema.names)
     if known and (len(left) > schema.width or need_target):
         return schema  # laid out as the training file, which had no header either
     target = left.pop() if need_target and left else None
+    for cells in (Cells(batch, at) for at in range(batch.packed, len(names.names))):
+        if cells.is_embedding and cells.name in left:
+            at = left.index(cells.name)
+            left[at : at + 1] = embedded(cells.name, usual_length([cells]))
     if len(left) != schema.width:
         raise InputError(
             f"{names.origin} has {len(left)} feature columns, but the model has {schema.width}. "

@@ -2,14 +2,16 @@
 
 import codecs
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from dsvm.errors import InputError
+from dsvm.model.names import folded
+from dsvm.sizes import parse_bytes
 
 MAX_COLUMNS = 100_000  # of a table
 MAX_INDEX = 100_000_000  # of LIBSVM text; a dense vector of this width takes 800 MB
@@ -39,12 +41,15 @@ class ReadOptions:
     part_bytes: int = 64 * 2**20  # of one task: about a second's work, and the most a kill undoes
     na_values: Sequence[str] = NA_VALUES  # the marks of a gap, beside an empty cell
     precomputed: bool | None = None  # whether LIBSVM text is a kernel matrix
+    folder_columns: bool | Collection[str] = ()  # the folders such as year=2024 that are columns
 
     def __post_init__(self) -> None:
         separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(self.separator or "")
         object.__setattr__(self, "separator", separator or self.separator)
         marks = [self.na_values] if np.isscalar(self.na_values) else self.na_values
         object.__setattr__(self, "na_values", tuple(str(mark).strip() for mark in marks))
+        if isinstance(self.folder_columns, str):
+            object.__setattr__(self, "folder_columns", [self.folder_columns])
         if self.separator is not None and len(self.separator.encode()) != 1:
             raise InputError(f"--separator takes one ASCII character, not {self.separator!r}.")
         if self.format not in (None, *FORMATS):
@@ -71,17 +76,18 @@ class ReadOptions:
         """Marks such as -999, which are also a gap as -999.0 and in a typed column."""
         return [float(mark) for mark in self.na_values if re.fullmatch(PLAIN_NUMBER, mark)]
 
+    def naming(self, names: Iterable[str | None]) -> "ReadOptions":
+        """These options, where a folder such as year=2024 may supply any of these columns."""
+        if self.folder_columns is True:
+            return self
+        named = [*(self.folder_columns or ()), *filter(None, names)]
+        return replace(self, folder_columns=frozenset(map(folded, named)))
+
     def within(self, memory: int | str | None) -> "ReadOptions":
         """These options, with batches small enough for a budget in bytes, or one such as "1GB"."""
         if memory is None:
             return self
-        from dask.utils import parse_bytes
-
-        try:
-            budget = parse_bytes(memory)
-        except ValueError:
-            raise InputError(f"memory={memory!r} is not a size, such as 500MB.") from None
-        if budget < MIN_MEMORY:
+        if (budget := parse_bytes(memory)) < MIN_MEMORY:
             raise InputError(
                 f"Reading needs {MIN_MEMORY // 10**6} MB at least, and the budget is "
                 f"{budget / 1e6:g} MB. Raise --memory."
@@ -98,3 +104,7 @@ class Roles:
     drop: tuple[str, ...] = ()
     aside: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        return [name for role in astuple(self) if role is not None for name in np.ravel(role)]

@@ -18,7 +18,7 @@ _BY_FIRST_BYTES = {
     rb"\x28\xb5\x2f\xfd": f"compressed by zstd. {_RENAME.format('.zst')}",
     rb"(?s).{257}ustar( {2})?\x00|7z\xbc\xaf|Rar!\x1a": "an archive. Unpack it.",
     rb"\x89HDF|CDF[\x01\x02]": f"HDF5 or NetCDF. {_CONVERT}",
-    rb"\x93NUMPY": f"a NumPy array. {_CONVERT}",
+    rb"\x93NUMPY": "a NumPy array. End its name in .npy, and give it alone.",
     rb"ARROW1\x00": f"a Feather file. {_CONVERT}",
     rb"SQLite format 3\x00": f"an SQLite database. {_CONVERT}",
     rb"(?i)\s*<(!doctype html|html[\s>]|\?xml)": "a web page or XML. Give the data file itself.",

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 from unicodedata import normalize
 
 import numpy as np
 
 from dsvm.arrays import Array, Block
-from dsvm.model.names import folded, quoted
+from dsvm.model.names import folded, list_of, quoted
 from dsvm.model.schema import Column
 from dsvm.storage.readers.coding import TableCoder
 from dsvm.storage.readers.delimited import DelimitedPiece
@@ -21,7 +22,7 @@ EXAMPLES = 5
 @dataclass(frozen=True)
 class ColumnSummary:
     name: str
-    became: str  # number, date, category, target, weight, aside or dropped
+    became: str  # number, date, category, embedding, target, weight, aside or dropped
     gaps: int = 0
     detail: str = ""
 
@@ -49,7 +50,9 @@ class Tally:
 
     def count(self, X: Block, y: Array | None) -> None:
         labels = set() if y is None or len(self.labels) > MOST_LABELS else set(y.tolist())
-        self.add(Tally(np.isnan(X).sum(0), np.fmin.reduce(X), np.fmax.reduce(X), labels))
+        missing = np.isnan(X)
+        gaps = missing.sum(0) if missing.any() else np.zeros(X.shape[1], int)
+        self.add(Tally(gaps, np.fmin.reduce(X), np.fmax.reduce(X), labels))
 
     def add(self, other: "Tally") -> None:
         self.gaps = self.gaps + other.gaps
@@ -59,12 +62,16 @@ class Tally:
 
 
 def describe_columns(coder: TableCoder, tally: Tally) -> tuple[ColumnSummary, ...]:
-    columns = [
-        ColumnSummary(column.name, column.kind, int(gaps), _values(column, low, high))
-        for column, gaps, low, high in zip(
-            coder.columns, tally.gaps, tally.low, tally.high, strict=True
-        )
-    ]
+    columns = []
+    each = zip(
+        coder.columns, *map(np.ndarray.tolist, (tally.gaps, tally.low, tally.high)), strict=True
+    )
+    for name, features in groupby(each, lambda feature: list_of(feature[0].name)):
+        (column, *more), gaps, lows, highs = zip(*features, strict=True)
+        became, detail = column.kind, _values(column, min(lows), max(highs))
+        if name != column.name:
+            became, detail = "embedding", f"{1 + len(more):,} values, {detail}"
+        columns.append(ColumnSummary(name, became, sum(gaps), detail))
     if coder.schema.target:
         many = f"over {MOST_LABELS:,} different values"
         detail = many if len(tally.labels) > MOST_LABELS else _examples(sorted(tally.labels))
@@ -91,7 +98,7 @@ def describe_layout(pieces: Sequence[Any]) -> list[str]:
 
 def describe_lookalikes(coder: TableCoder, tally: Tally) -> list[str]:
     """Texts that were probably meant as one. They are not merged: "a" and "A" may be two things."""
-    texts = {column.name: list(column.categories) for column in coder.columns}
+    texts = {column.name: list(column.categories) for column in coder.columns if column.categories}
     if coder.schema.target:
         texts[coder.schema.target] = [it for it in tally.labels if isinstance(it, str)]
     notes = []

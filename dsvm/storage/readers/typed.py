@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dsvm.errors import InputError
-from dsvm.storage.readers.batch import CellBatch
+from dsvm.storage.readers.batch import CellBatch, Names
 from dsvm.storage.readers.files import File
 from dsvm.storage.readers.options import ReadOptions
 
@@ -20,6 +20,7 @@ from dsvm.storage.readers.options import ReadOptions
 class ParquetPiece:
     file: File
     groups: Sequence[int]  # row groups
+    widths: Sequence[int]  # of each: the values in a row
     start: int  # the number of its first row in the file
 
     @property
@@ -29,14 +30,15 @@ class ParquetPiece:
     def batches(self) -> Iterator[CellBatch]:
         options, start = self.file.options, self.start
         with _open_parquet(self.file) as parquet:
-            schema = parquet.schema_arrow
-            rows = _batch_rows(options, len(schema))
+            own = parquet.schema_arrow.names
             # pandas saves an unnamed index as a column.
-            kept = [at for at, n in enumerate(schema.names) if not n.startswith("__index_level_")]
-            for group in self.groups:
+            kept = [at for at, name in enumerate(own) if not name.startswith("__index_level_")]
+            names = Names([own[at] for at in kept], self.file.name, self.file.folders)
+            for group, width in zip(self.groups, self.widths, strict=True):
+                rows = _batch_rows(options, width)
                 for rows_read in parquet.iter_batches(rows, [group], use_threads=False):
                     table = pa.Table.from_batches([rows_read]).select(kept)
-                    yield _batch(table, self.file.name, start + 1, options)
+                    yield _batch(table, names, start + 1, options)
                     start += len(table)
 
 
@@ -44,13 +46,16 @@ def parquet_pieces(file: File, size: int | None) -> list[ParquetPiece]:
     """Runs of row groups, of about `size` bytes as numbers."""
     with _open_parquet(file) as parquet:
         metadata = parquet.metadata
-    pieces, first, start, rows = [], 0, 0, 0
-    for group in range(metadata.num_row_groups):
-        rows += metadata.row_group(group).num_rows
-        full = size is not None and 8 * rows * metadata.num_columns >= size
-        if full or group + 1 == metadata.num_row_groups:
-            pieces.append(ParquetPiece(file, range(first, group + 1), start))
-            first, start, rows = group + 1, start + rows, 0
+    lists = [at for at, column in enumerate(metadata.schema) if column.max_repetition_level]
+    pieces, widths, start, rows = [], [], 0, 0
+    for stop in range(1, metadata.num_row_groups + 1):
+        group = metadata.row_group(stop - 1)
+        listed = sum(group.column(at).num_values for at in lists) // max(1, group.num_rows)
+        widths.append(metadata.num_columns + listed)
+        rows += group.num_rows
+        if (size is not None and 8 * rows * widths[-1] >= size) or stop == metadata.num_row_groups:
+            pieces.append(ParquetPiece(file, range(stop - len(widths), stop), widths, start))
+            widths, start, rows = [], start + rows, 0
     return pieces
 
 
@@ -77,13 +82,20 @@ class FramePiece:
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def batches(self) -> Iterator[CellBatch]:
-        names = [str(name).strip() for name in self.frame.columns]
-        rows = _batch_rows(self.options, len(names))
+        names = Names([str(name).strip() for name in self.frame.columns], self.origin)
+        first = self.frame.iloc[:16].to_numpy(object).T
+        width = sum(max(map(length_of, cells), default=0) or 1 for cells in first)
+        rows = _batch_rows(self.options, width)
         for start in range(0, len(self.frame), rows):
             columns = [
                 _to_arrow(cells) for _, cells in self.frame.iloc[start : start + rows].items()
             ]
-            yield _batch(pa.table(columns, names), self.origin, self.start + start, self.options)
+            yield _batch(pa.table(columns, names.names), names, self.start + start, self.options)
+
+
+def length_of(cell: Any) -> int:
+    """Of the list or array in a frame's cell; 0 for anything else."""
+    return len(cell) if isinstance(cell, list) or getattr(cell, "ndim", 0) == 1 else 0
 
 
 def _to_arrow(series: Any) -> pa.Array:
@@ -97,9 +109,9 @@ def _batch_rows(options: ReadOptions, columns: int) -> int:
     return max(1, options.batch_bytes // (8 * max(columns, 1)))
 
 
-def _batch(table: pa.Table, origin: str, first: int, options: ReadOptions) -> CellBatch:
-    where = partial(_where, origin, first)
-    return CellBatch(table, origin, where, options, options.decimal or ".", typed=True)
+def _batch(table: pa.Table, names: Names, first: int, options: ReadOptions) -> CellBatch:
+    where = partial(_where, names.origin, first)
+    return CellBatch(table, names, where, options, options.decimal or ".", typed=True)
 
 
 def _where(origin: str, first: int, row: int) -> str:

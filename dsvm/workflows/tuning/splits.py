@@ -8,9 +8,9 @@ from scipy import sparse
 
 from dsvm.arrays import Array
 from dsvm.errors import InputError
-from dsvm.estimators.fingerprint import mixed
 from dsvm.estimators.folds import Folds
 from dsvm.estimators.labeller import Labeller, Split
+from dsvm.model.hashes import mixed
 from dsvm.runtime.source import Chunk, Fold
 from dsvm.storage.sources import DataSource
 

@@ -6,11 +6,13 @@ import lzma
 import random
 import zipfile
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
 from dsvm.errors import InputError
-from dsvm.storage.readers import files
+from dsvm.storage.readers import delimited, files
 from tests.storage.readers.stored import as_columns, ingested, saved, table
 
 CLEAN = "a,b,y\n1.5,New York,no\n-2.25,Köln,yes\n3,Köln,no\n"
@@ -19,6 +21,9 @@ SEMICOLONS = CLEAN.replace(",", ";")
 SAVED_OTHERWISE = {
     "semicolons": SEMICOLONS,
     "tabs": CLEAN.replace(",", "\t"),
+    "all quoted": "".join(
+        '"' + line.replace(".", ",").replace(";", '";"') + '"\n' for line in SEMICOLONS.splitlines()
+    ),
     "bars": CLEAN.replace(",", "|"),
     "decimal comma": SEMICOLONS.replace(".", ","),
     "quoted decimal comma": CLEAN.replace("1.5", '"1,5"').replace("-2.25", '"-2,25"'),
@@ -44,6 +49,13 @@ SAVED_OTHERWISE = {
 }
 
 
+@pytest.fixture(params=["narrow", "wide"])
+def either_parser(request, monkeypatch):
+    if request.param == "wide":
+        monkeypatch.setattr(delimited, "WIDE", 1)
+
+
+@pytest.mark.usefixtures("either_parser")
 @pytest.mark.parametrize("way", SAVED_OTHERWISE)
 def test_a_table_saved_another_way_gives_the_same_rows(tmp_path, way):
     assert table(tmp_path, SAVED_OTHERWISE[way], target="Y") == COLUMNS
@@ -125,6 +137,7 @@ def test_skip_rows_passes_over_a_title_as_wide_as_the_table(tmp_path):
         ("a  b\n1  2\n3  4  5\n6  7\n", r"data\.csv, line 3 has 3 cells"),
     ],
 )
+@pytest.mark.usefixtures("either_parser")
 def test_a_malformed_or_ambiguous_file_is_refused_with_its_cause(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
         table(tmp_path, content)
@@ -166,7 +179,8 @@ def test_a_part_with_other_columns_is_refused(tmp_path, second, message):
         ingested(tmp_path, parts)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.usefixtures("either_parser")
 def test_generated_tables_round_trip_however_they_are_cut(tmp_path, seed):
     draw = random.Random(seed)
     words = ["plain", "two words", 'say "hi"', "a,b;c", "two\nlines", "é\t中"]
@@ -187,10 +201,23 @@ def test_generated_tables_round_trip_however_they_are_cut(tmp_path, seed):
     assert table(tmp_path, text.getvalue(), target="y", **sizes) == columns
 
 
+@pytest.mark.usefixtures("either_parser")
 def test_a_cut_inside_a_quoted_cell_changes_nothing(tmp_path):
     cell = "1,x\n" * 100 + "end"
     columns = table(tmp_path, f'a,b\n1,x\n2,"{cell}"\n3,x\n', part_bytes=100, batch_bytes=50)
     assert columns == {"a": [1, 2, 3], "b": ["x", cell, "x"]}
+
+
+def test_a_wide_table_is_read_as_pandas_reads_it_and_a_bad_cell_is_named(tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 1200)).round(3)).add_prefix("g")
+    frame.iloc[3, 700] = np.nan
+    frame.insert(600, "tissue", ["a", "b, c"] * 15)
+    frame.insert(5, "y", [0, 1] * 15)
+    columns = table(tmp_path, frame.to_csv(index=False), target="y", batch_bytes=50_000)
+    assert columns == frame.astype(object).where(frame.notna(), None).to_dict("list")
+    frame["g900"] = [*frame["g900"][:29], "oops"]
+    with pytest.raises(InputError, match='line 31, column "g900": "oops"'):
+        table(tmp_path, frame.to_csv(index=False), target="y", batch_bytes=50_000)
 
 
 def test_a_missing_or_repeated_file_is_refused(tmp_path):

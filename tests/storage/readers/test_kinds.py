@@ -17,11 +17,20 @@ PEOPLE = "id,full name,age\n" + "".join(f"{n:03},person {n},{n % 9}\n" for n in 
         ("02/01/2024", "25/03/2024"),
         ("1/2/2024", "3/25/2024"),
         ("2 Jan 2024", "25 Mar 2024"),
+        ("02-JAN-2024", "25-MAR-2024"),
+        ('"January 2, 2024"', '"March 25, 2024"'),
+        ("1/2/2024 12:00 AM", "3/25/2024 12:00 AM"),
+        ("2.1.2024 0:00:00.000", "25.3.2024 0:00:00.000"),
         ("2024-01-02T01:00:00+01:00", "2024-03-25T00:00:00Z"),
     ],
 )
 def test_dates_in_any_spelling_become_days_since_1970(tmp_path, days):
     assert table(tmp_path, "day,a\n{},1\n,2\n{},3\n".format(*days))["day"] == [19724, None, 19807]
+
+
+def test_a_first_date_in_may_or_after_noon_sets_no_wrong_format(tmp_path):
+    content = "day,a\n2 May 2024 6:00 pm,1\n3 Jun 2024 6:00 am,2\n"
+    assert table(tmp_path, content)["day"] == [19845.75, 19877.25]
 
 
 def test_dates_that_read_both_ways_need_their_format(tmp_path):

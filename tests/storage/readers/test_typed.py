@@ -36,8 +36,8 @@ def test_generated_frames_round_trip_however_they_are_cut(tmp_path, form, seed):
     assert as_columns(*stored) == columns
 
 
-def test_a_column_of_lists_is_refused_by_name(tmp_path):
-    pd.DataFrame({"a": [1], "tags": [[1, 2]]}).to_parquet(tmp_path / "data.parquet")
+def test_a_column_of_lists_of_text_is_refused_by_name(tmp_path):
+    pd.DataFrame({"a": [1], "tags": [["1", "b"]]}).to_parquet(tmp_path / "data.parquet")
     with pytest.raises(InputError, match=r'"tags" has the type list.*--drop'):
         ingested(tmp_path, tmp_path / "data.parquet")
 
