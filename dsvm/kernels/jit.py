@@ -8,15 +8,17 @@ import pickle
 import re
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+import locket
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.serialize import dumps
 
 # No function may assume finite values: infinities mark bounds, and overflow must be seen.
@@ -29,6 +31,7 @@ _OPTIONS: dict[str, Any] = {
 _ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(r"^(?:from|import) (dsvm[\w.]*)(?: import (\([^)]*\)|.*))?", re.MULTILINE)
 _DIGITS = 20  # of a digest
+_PATIENCE = 30  # seconds to wait for another process's compiler, which may have been stopped
 
 
 def jit(function: Callable[..., Any]) -> Any:
@@ -36,6 +39,7 @@ def jit(function: Callable[..., Any]) -> Any:
     compiled: Any = numba.njit(**_OPTIONS)(function)
     with suppress(RuntimeError, OSError):  # no folder is writable, or the source is not a file
         compiled._cache = _Cache(function)
+        compiled.compile = compiled._cache.taking_turns(compiled.compile)
     return compiled
 
 
@@ -54,6 +58,15 @@ class _Cache(FunctionCache):
         name = f"{source.stem}.{function.__name__}-{function.__code__.co_firstlineno}"
         self._cache_file: Any = _Files(Path(self.cache_path), name, _sources_digest(source))
 
+    def taking_turns(self, load_or_compile: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        """Of processes that share the folder and lack the same code, only the first compiles."""
+
+        def in_turn(signature: Any) -> Any:
+            with global_compiler_lock, self._cache_file.turn:
+                return load_or_compile(signature)
+
+        return in_turn
+
     def save_overload(self, sig: Any, data: Any) -> None:
         with suppress(OSError):  # on a full disk, the next process compiles again
             super().save_overload(sig, data)
@@ -68,8 +81,19 @@ class _Files:
 
     def __init__(self, folder: Path, function: str, sources: str) -> None:
         self._folder, self._function, self._sources = folder, function, sources
+        self.turn = ExitStack()  # holds the lock from a miss until the code is saved
 
     def load(self, key: Any) -> Any:
+        if (code := self._read(key)) is not None:
+            return code
+        with suppress(OSError, locket.LockError):
+            path = self._path(key).with_suffix(".lock")
+            self.turn.enter_context(locket.lock_file(str(path), timeout=_PATIENCE))
+        if (code := self._read(key)) is not None:
+            self.turn.close()
+        return code
+
+    def _read(self, key: Any) -> Any:
         try:
             content = self._path(key).read_bytes()
         except OSError:
@@ -80,7 +104,7 @@ class _Files:
     def save(self, key: Any, data: Any) -> None:
         code = dumps(data)
         self._path(key).write_bytes(_digest(code).encode() + code)
-        for path in self._folder.glob(f"{self._function}.*.nbc"):
+        for path in self._folder.glob(f"{self._function}.*"):
             if self._sources not in path.name:
                 path.unlink(missing_ok=True)
 

@@ -5,6 +5,7 @@ import resource
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -82,6 +83,23 @@ def test_a_full_disk_costs_only_the_cache(package):
     assert [path.stat().st_size for path in cached(package)] == [3000]
     assert run(package) == ("4", False)
     assert run(package) == ("4", True)
+
+
+def test_of_processes_that_share_a_folder_only_one_compiles(package):
+    slow = """
+import time
+from numba.core import event
+
+class Slow(event.Listener):
+    def on_start(self, _): time.sleep(0.7)
+    def on_end(self, _): pass
+
+event.register("numba:compile", Slow())
+"""
+    (package / "runtime/caller.py").write_text(CALLER + slow)
+    with ThreadPoolExecutor(3) as pool:
+        results = sorted(pool.map(run, [package] * 3))
+    assert results == [("4", False), ("4", True), ("4", True)]
 
 
 def test_processes_that_start_together_never_write_one_file(package):
