@@ -45,8 +45,9 @@ class Standing(NamedTuple):
 
 def midpoint(a: float, b: float) -> float:
     """Of an interval; its one finite end if it is open."""
-    ends = [end for end in (a, b) if math.isfinite(end)]
-    return sum(ends) / len(ends) if ends else 0.0
+    if math.isfinite(a):
+        return (a + b) / 2 if math.isfinite(b) else a
+    return b if math.isfinite(b) else 0.0
 
 
 def found_epsilon(rule: Rule, plus: float, minus: float) -> float:
