@@ -287,7 +287,7 @@ class Evaluator:
     def add_one(self, left: Rows, sums: Array) -> None:
         """Adds the values at a single row, for a non-linear compiled kernel in float64."""
         for packed, terms in self._kept or self._packed():
-            single.add_values(left.flat, left.index[0], packed, terms, np.zeros(left.width), sums)
+            single.add_values(left.flat, left.index[0], packed, terms, sums)
 
     def _add_tiles(
         self, left: Rows, boxes: Array, packed: Packed, terms: Terms, out: Array, piece: slice

@@ -1,5 +1,7 @@
 """An expansion's values at one row. A tile would compute a whole panel of rows for it."""
 
+import threading
+
 import numpy as np
 
 from dsvm.arrays import Array
@@ -9,12 +11,25 @@ from dsvm.kernels.simd import lanes, load, store
 from dsvm.kernels.tiles import BAND, LAPLACIAN, RBF, Packed, Terms, _function, u64
 
 
-@jit
-def add_values(block: Flat, row: int, right: Packed, terms: Terms, x: Array, sums: Array) -> None:
-    """sums[k] += sum_j K(row, j) terms[j, k], for right rows that are packed in float64.
+class _Zeros(threading.local):
+    """Each thread keeps its own: to clear a million columns costs more than a row's values."""
 
-    x is a zero for each column. No loop passes over all of them: a sparse row may have millions.
-    """
+    values = np.zeros(0)
+
+
+_ZEROS = _Zeros()
+
+
+def add_values(block: Flat, row: int, right: Packed, terms: Terms, sums: Array) -> None:
+    """sums[k] += sum_j K(row, j) terms[j, k], for right rows that are packed in float64."""
+    if len(_ZEROS.values) < block.width:
+        _ZEROS.values = np.zeros(block.width)
+    _add_values(block, row, right, terms, _ZEROS.values[: block.width], sums)
+
+
+@jit
+def _add_values(block: Flat, row: int, right: Packed, terms: Terms, x: Array, sums: Array) -> None:
+    """x is a zero for each column, before and after. For a sparse row no loop passes over all."""
     band = np.zeros(BAND + lanes(x))  # its last vector may reach beyond BAND
     add_row(block, row, 1.0, x)
     for column in right.centred:
@@ -35,6 +50,11 @@ def add_values(block: Flat, row: int, right: Packed, terms: Terms, x: Array, sum
         for j in range(u64(first), u64(first + count)):
             for k in range(u64(terms.starts[j]), u64(terms.starts[j + u64(1)])):
                 sums[u64(terms.sums[k])] += band[j - u64(first)] * terms.weights[k]
+    start, stop = span(block, row)
+    for at in range(start, stop):
+        x[block.columns[at] if len(block.starts) else at - start] = 0
+    for column in right.centred:
+        x[column] = 0
 
 
 @inner
