@@ -98,9 +98,10 @@ def _sample_size(model: Model, vectors: int, row_bytes: float) -> int:
     fixed, each = exact + working_bytes(model, vectors), _SAMPLE_COPIES * row_bytes
     room, fewest = (usable(model.budget) - fixed) / each, max(_FEWEST_PER_VECTOR * vectors, 100)
     if room < fewest:
-        whole = model.vectors.resident_bytes if model.vectors else 0
         arrays = fixed - exact + each * fewest
-        arrays = 1.01 * (arrays + min(whole, arrays))  # a larger budget may hold the exact model
+        if model.vectors:  # a larger budget may hold all of them
+            arrays += max(model.vectors.segment_bytes, min(model.vectors.resident_bytes, arrays))
+        arrays *= 1.01
         raise InputError(
             f"Compressing to {vectors:,} vectors needs about "
             f"{format_bytes(min(4 * arrays, arrays + INTERPRETER))} of memory, and the budget is "

@@ -75,9 +75,13 @@ class Vectors:
     def resident_bytes(self) -> float:
         return _COPIES * self.count * self.row_bytes
 
+    @property
+    def segment_bytes(self) -> float:
+        return _COPIES * min(self.segment, self.count) * self.row_bytes
+
     def working_bytes(self, memory: int) -> float:
         """What prediction holds of them: all, or a segment."""
-        return self.resident_bytes if self.fit(memory) else _COPIES * self.segment * self.row_bytes
+        return self.resident_bytes if self.fit(memory) else self.segment_bytes
 
     def fit(self, memory: int) -> bool:
         """Whether they may stay in memory, ready for prediction."""

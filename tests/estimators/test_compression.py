@@ -1,4 +1,5 @@
 import pickle
+import re
 import tracemalloc
 from pathlib import Path
 
@@ -137,6 +138,16 @@ def test_a_sample_is_drawn_from_all_of_a_sorted_store_within_the_budget(tmp_path
     assert peak < budget / 4 < X.nbytes / 5  # three quarters are the interpreter's
     highest = X[X[:, 1] > 2]
     assert rms(small.predict(highest) - exact.predict(highest)) < 0.05 * y.std()
+
+
+@pytest.mark.parametrize("kernel", ["rbf", rbf_kernel])
+def test_the_memory_that_a_refusal_names_is_enough(kernel):
+    X, y = wave(600, columns=40)
+    exact = SVR(kernel=kernel, epsilon=0).fit(X, y)
+    with pytest.raises(InputError, match="Raise memory") as refusal:
+        exact.set_params(memory="100kB").compress(X, vectors=3)
+    needed = re.search("needs about (.+) of memory", str(refusal.value))[1]
+    assert exact.set_params(memory=needed).compress(X, vectors=3).compression_.vectors == 3
 
 
 def test_wide_sparse_vectors_stay_sparse():
