@@ -12,6 +12,7 @@ from sklearn.datasets import dump_svmlight_file
 
 from dsvm import SVC, SVR, InputError, NuSVC, NuSVR, OneClassSVM, to_libsvm, to_sklearn
 from tests.cli.tables import files, points, shop
+from tests.estimators.helpers import blobs
 
 CONSUMER = """
 import pickle, sys
@@ -148,6 +149,12 @@ def test_what_libsvm_cannot_express_is_refused_with_the_reason(model, data, reas
     with pytest.raises(InputError, match=reason):
         to_libsvm(model, "model")
     assert files() == []
+
+
+def test_scikit_learn_takes_labels_that_are_objects_and_coefficients_that_are_zero():
+    X, y = blobs(90, classes=3)
+    for model in SVC().fit(X, y.astype(object)), SVR().fit(X, y).compress(X + 1e3, vectors=5):
+        assert to_sklearn(model).predict(X).tolist() == model.predict(X).tolist()
 
 
 def test_dates_are_refused_for_scikit_learn():

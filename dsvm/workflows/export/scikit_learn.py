@@ -69,7 +69,8 @@ def convert(model: Model) -> Any:
         each = [_machine(it.model_, order) for it in twin.from_model(model).estimators_]
         machine = OneVsRestClassifier(each[0])
         machine.estimators_, machine.classes_ = each, np.array(model.classes)
-        machine.label_binarizer_ = LabelBinarizer(sparse_output=True).fit(model.classes)
+        machine.label_binarizer_ = LabelBinarizer(sparse_output=True).fit(range(len(each)))
+        machine.label_binarizer_.classes_ = machine.classes_  # `fit` refuses some types of label
         machine.n_features_in_ = len(order)
     else:
         machine = _machine(model, order)
@@ -128,7 +129,8 @@ def _machine(model: Model, order: Array) -> Any:
     machine.support_, machine.support_vectors_ = support.astype(np.int32), vectors
     machine.dual_coef_, machine._dual_coef_ = coefficients, sign * coefficients
     machine.intercept_, machine._intercept_ = layout.intercepts, sign * layout.intercepts
-    machine._n_support = np.resize(layout.counts, count).astype(np.int32)
+    counts = len(layout.order) if model.classes is None else layout.counts  # zeros count too
+    machine._n_support = np.resize(counts, count).astype(np.int32)
     machine._gamma, machine.n_features_in_ = kernel.gamma, len(order)
     machine.fit_status_ = int(not model.converged)
     if model.classes is not None:
