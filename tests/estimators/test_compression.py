@@ -140,6 +140,20 @@ def test_a_sample_is_drawn_from_all_of_a_sorted_store_within_the_budget(tmp_path
     assert rms(small.predict(highest) - exact.predict(highest)) < 0.05 * y.std()
 
 
+def test_the_values_of_many_pairs_of_classes_stay_within_the_budget():
+    X, y = blobs(4000, classes=26)
+    exact, budget = SVC(multiclass="ovo").fit(X[:130], y[:130]), 100_000_000
+    exact.compress(X[:200], vectors=5)  # compiles
+    tracemalloc.start()
+    try:
+        small = exact.set_params(memory=budget).compress(X, vectors=5)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert 2000 < small.compression_.fitted_rows < 3600
+    assert peak < budget / 4
+
+
 @pytest.mark.parametrize("kernel", ["rbf", rbf_kernel])
 def test_the_memory_that_a_refusal_names_is_enough(kernel):
     X, y = wave(600, columns=40)

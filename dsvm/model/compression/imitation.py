@@ -55,11 +55,13 @@ def imitate(model: Model, X: Block, decisions: Array, count: int) -> Model:
         small = _with(model, _rows_at(model, np.arange(exact_vectors)), model.solution.beta)
         used = used[:0]
     else:
-        values = (decisions - model.intercepts) / spreads  # so that every problem counts alike
+        stressed = random.permutation(_stressed(model, decisions, used[aside:]))
+        values = decisions - model.intercepts
+        values /= spreads  # so that every problem counts alike
         threads = Threads(model.threads or usable_cores())
         examples = Examples(model.kernel, Rows.of(X), values, threads)
-        stressed = random.permutation(_stressed(model, decisions, used[aside:]))
         fitting, checking = examples[stressed], examples[used[:aside]]
+        del examples, values  # with many classes, the values are most of the sample
         vectors = _chosen(_candidates(model, count, random), count, fitting, checking, random)
         coefficients, _ = coefficients_of(vectors, fitting, checking)
         small = _with(model, vectors, (coefficients * spreads * model.divisors).T)
