@@ -126,6 +126,10 @@ def load(name):
             all_ten = load("fashion20k")
             y, y_test = (np.where(y == 6, 1, -1) for y in (all_ten.y, all_ten.y_test))
             return replace(all_ten, y=y, y_test=y_test)
+        case "shirt20k-rotated":  # the same distances, and no value that few bits could hold
+            shirt = load("shirt20k")
+            turn = np.linalg.qr(np.random.default_rng(0).normal(size=(784, 784)))[0]
+            return replace(shirt, X=shirt.X @ turn, X_test=shirt.X_test @ turn)
         case "noise50k":
             X, y = make_classification(
                 50_000, 30, n_informative=20, n_clusters_per_class=4, flip_y=0.1, random_state=0

@@ -29,6 +29,7 @@ CASES = (
     *("ijcnn1", "a9a", "cadata", "w8a", "shirt20k", "noise50k", "letter", "fashion20k"),
     *("letter:ovo", "fashion20k:ovo", "ijcnn1:poly", "a9a:poly", "ijcnn1:linear", "a9a:linear"),
     *("w8a:csr", "news20:ovo", "news20:ovo:1GB", "covtype10k", "covtype100k"),
+    *("shirt20k-rotated", "noise12k", "noise12k:40MB"),
 )
 TOO_SLOW = {("covtype100k", "sklearn")}  # unless asked for by name
 _GEMM_BLOCK = 2048
