@@ -119,6 +119,11 @@ def _find(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
     if missing := [name for name in wanted if folded(name) not in alike]:
         stem = list_of(missing[0])
         given, trained = ([list_of(it) for it in side].count(stem) for side in (names, wanted))
+        if stem != missing[0] and stem in names:
+            raise InputError(
+                f'Column "{stem}" holds no lists, and the model was trained on lists of {trained} '
+                "values there. Give it lists or arrays of numbers."
+            )
         if given:
             raise InputError(
                 f'Column "{stem}" has {given} values in each row, and the model was trained on '

@@ -14,7 +14,7 @@ def embedded(name: str, length: int) -> list[str]:
 
 def list_of(name: str) -> str:
     """The column of lists that a feature came from; the feature itself if it came from none."""
-    return found[1] if (found := _PLACE.fullmatch(name)) else name
+    return found[1] if name.endswith("]") and (found := _PLACE.fullmatch(name)) else name
 
 
 def folded(name: str) -> str:

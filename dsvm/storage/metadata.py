@@ -2,6 +2,7 @@
 
 import json
 import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -37,12 +38,12 @@ def group_fields(content: bytes | None) -> dict[str, Any] | None:
 
 def to_json(value: Any) -> bytes:
     """Strict JSON. Infinity and NaN, which it lacks, become `{"$float": "inf"}` and so on."""
+    with suppress(TypeError, ValueError):  # a wide schema is plain, and dear to copy
+        return json.dumps(value, allow_nan=False).encode()
     return json.dumps(_plain(value), allow_nan=False).encode()
 
 
 def _plain(value: Any) -> Any:
-    if type(value) in (str, int):  # most of a wide schema
-        return value
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     if isinstance(value, dict):

@@ -28,6 +28,8 @@ ARROW = """
 import sys, pyarrow.parquet as pq
 print(sum(map(len, pq.ParquetFile(sys.argv[1]).iter_batches(4096))))
 """
+# Page by page, as ingest reads: Arrow's defaults buffer whole row groups, which is slower.
+ARROW_BY_PAGE = ARROW.replace("argv[1]", "argv[1], buffer_size=2**16, pre_buffer=False")
 PANDAS = "import sys, pandas; print(pandas.read_csv(sys.argv[1]).shape)"
 # What a store costs before any parsing: its bytes, made durable.
 DISK = """
@@ -95,7 +97,8 @@ def main():
             path = Path(folder, f"{given.rows}x{given.length}.parquet")
             write_embeddings(path, given.rows, given.length, given.type, given.group_rows)
             written = DISK, Path(folder, "bytes"), 4 * given.rows * given.length
-            peers = {"Arrow scan": (ARROW, path), "bare write": written}
+            scans = {"Arrow scan": (ARROW, path), "by page": (ARROW_BY_PAGE, path)}
+            peers = {**scans, "bare write": written}
             met.append(compare(path, peers, "seconds", given.memory))
         else:
             for columns in given.columns:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -73,12 +74,19 @@ class Names:
         self.folders = {name: it for name, it in (folders or {}).items() if folded(name) not in own}
         self.names, self.origin = [*names, *self.folders], origin
         self.matched: tuple[Any, Any] = (None, None)  # the last coder, and where its features lie
-        self._places: dict[str, list[int]] = {}
+        self._exact = {name: place for place, name in enumerate(self.names)}
+
+    @cached_property
+    def _alike(self) -> dict[str, list[int]]:
+        alike: dict[str, list[int]] = {}
         for place, name in enumerate(self.names):
-            self._places.setdefault(folded(name), []).append(place)
+            alike.setdefault(folded(name), []).append(place)
+        return alike
 
     def get(self, name: str) -> int | None:
-        alike = self._places.get(folded(name), [])
+        if name in self._exact and len(self._exact) == len(self.names):
+            return self._exact[name]
+        alike = self._alike.get(folded(name), [])
         places = [place for place in alike if self.names[place] == name] or alike
         if len(places) > 1:
             raise InputError(

@@ -23,7 +23,7 @@ from dsvm.storage.readers.options import PLAIN_NUMBER, Roles
 Kind = Literal["number", "date", "category"]
 
 FEW_VALUES = 50  # a column with no more different values is never taken for ids or free text
-ID_NAME = r"(?i:(.*[\W_])?(id|uid)|index|row_?(number|num)?|unnamed: 0)|.*[a-z](Id|ID)"
+ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uid)|index|row_?(number|num)?|unnamed: 0)|.*[a-z](Id|ID)")
 
 
 def plan_table(sample: Sequence[CellBatch], roles: Roles) -> TableCoder:
@@ -182,7 +182,7 @@ def _why_no_feature(name: str, kind: Kind, sample: Sequence[Cells]) -> str | Non
     elif kind == "number":
         # An index saved by pandas has no name, in a file whose other columns have one.
         unnamed = name == "column1" and sample[0].batch.named
-        if unnamed or re.fullmatch(ID_NAME, name):
+        if unnamed or ID_NAME.fullmatch(name):
             values = np.concatenate([cells.numbers() for cells in sample])
             if FEW_VALUES < len(values) == len(np.unique(values)) and (values % 1 == 0).all():
                 return "a different whole number in each row"

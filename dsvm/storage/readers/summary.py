@@ -19,7 +19,7 @@ MOST_LABELS = 1000  # that are told apart
 EXAMPLES = 5
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class ColumnSummary:
     name: str
     became: str  # number, date, category, embedding, target, weight, aside or dropped

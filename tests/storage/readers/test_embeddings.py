@@ -84,8 +84,16 @@ def test_the_model_is_that_of_the_plain_arrays_and_takes_no_other_length(tmp_pat
     longer = frame_of(np.hstack([VECTORS, VECTORS]))
     with pytest.raises(InputError, match=r'"text" has 10 values in each row.*trained on 5'):
         model.predict(longer)
+    with pytest.raises(InputError, match=r'"text" holds no lists.*lists of 5 values'):
+        model.predict(frame_of(map(str, VECTORS)))
     with pytest.raises(InputError, match='row 1, column "text": 10 values, where 5 are needed'):
         list(read_like(parquet(tmp_path, longer), model.model_.preparation.schema))
+
+
+def test_a_series_of_arrays_is_the_plain_array():
+    series = frame_of()["text"]
+    expected = SVC().fit(VECTORS, Y).decision_function(VECTORS)
+    np.testing.assert_allclose(SVC().fit(series, Y).decision_function(series), expected, atol=1e-9)
 
 
 def test_a_model_without_names_takes_a_list_column_by_position(tmp_path):
