@@ -69,6 +69,7 @@ class Profile:
     label_bytes: float  # of a row while it is being prepared
     packed_bytes: float  # of a row that is packed for tiles in float64
     traits: Traits
+    target_bytes: int = 0  # of a row's kinds, values and weights, beyond its first target's
 
 
 @dataclass(frozen=True)
@@ -174,11 +175,12 @@ class Plan:
 
 
 def resident_row_bytes(profile: Profile) -> float:
-    return profile.row_bytes + 56  # labels, numbers and order
+    return profile.row_bytes + profile.target_bytes + 56  # labels, numbers and order
 
 
 def _member_bytes(profile: Profile, problems: int) -> float:
-    return profile.row_bytes + _MEMBER_BYTES + problems * _MEMBER_PROBLEM_BYTES
+    labels = 2 * profile.target_bytes  # twice while the set is thinned
+    return profile.row_bytes + labels + _MEMBER_BYTES + problems * _MEMBER_PROBLEM_BYTES
 
 
 def _groups(threads: int, rows: int, room: float) -> int:
@@ -301,6 +303,7 @@ def _spend(
     core_rows = _core_rows(_CORES * room, rows, threads)
     in_flight = read_ahead * (shape.row_bytes + profile.label_bytes + profile.row_bytes)
     in_flight += profile.row_bytes + 3 * _residual_row_bytes(working.problems) + 300
+    in_flight += (3 * read_ahead + 2) * profile.target_bytes
     least = min(rows, _LEAST_ROWS)
     if min(working.working_rows, core_rows) < least or _READING * room / in_flight < least / 4:
         return None

@@ -30,6 +30,6 @@ def profile(source: Source, task: Task) -> Profile:
     row_bytes = length * (size + 4) + 8 if rows.sparse else length * size
     # Dense rows reach the Laplacian kernel's tiles by way of a sparse copy.
     packed = length * (12 if rows.sparse else 44 if task.kernel.name == "laplacian" else 8)
-    return Profile(
-        rows.width, rows.sparse, length, row_bytes, prepared, packed, traits(task.kernel, rows)
-    )
+    found = traits(task.kernel, rows)
+    targets = 0 if task.batch.line is None else 24 * int(task.batch.line.max())
+    return Profile(rows.width, rows.sparse, length, row_bytes, prepared, packed, found, targets)

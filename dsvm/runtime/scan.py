@@ -128,7 +128,7 @@ class ScanChunks(Inquiring):
             stale, found = np.flatnonzero(~known), np.searchsorted(carried.ids, ids[known])
             sums.values[np.ix_(np.array(carried.problems), known)] = carried.sums[:, found]
         active = sums.active[stale]
-        sums.values[:, stale] += updater(held.rows[active], held.labels.kind[active])
+        sums.values[:, stale] += updater(held.rows[active], held.labels.any_kind[active])
         return sums
 
 
@@ -191,7 +191,7 @@ def _inspect(
         marks, scratch = Marks.blank(len(ids)), np.empty((len(ids), FIELDS))
         for line in lines:
             problem, question = asked[line]
-            rows = Residuals(ids, labels, batch.table(problem), *state(line))
+            rows = Residuals(ids, labels.of(batch, problem), batch.table(problem), *state(line))
             report.findings[problem].inspect(rows, question, marks, scratch)
         return marks
 
@@ -218,7 +218,7 @@ class Select(Inquiring):
             batch = worker.shard.task.batch[working_set.problems]
             with worker.meter.timing("kernel"):
                 update = Updater(worker, change.table, batch, change.exact)
-                members.sums[:] += update(rows, members.kind)
+                members.sums[:] += update(rows, members.labels.any_kind)
             here, places = working_set.places(change.table.ids)
             members.beta[:, places] = self.beta[:, here]
         working_set.stamp = change.after

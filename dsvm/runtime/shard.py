@@ -66,7 +66,7 @@ class HeldChunk(LabelledRows):
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in self.rows.flat[:3]) + 56 * len(self.rows)
+        return sum(it.nbytes for it in (*self.rows.flat[:3], *self.labels)) + 32 * len(self.rows)
 
 
 class Sums(NamedTuple):
@@ -123,7 +123,7 @@ class Shard:
         if held.order is None:
             batch = self.task.batch
             takes_part = np.asarray((batch.low < batch.high).any(axis=0))[held.labels.kind]
-            order = np.flatnonzero(takes_part & (held.labels.weight > 0))
+            order = np.flatnonzero(np.atleast_2d(takes_part & (held.labels.weight > 0)).any(axis=0))
             if self.plan.profile.traits.local and self.plan.rows > self.plan.deal_rows:
                 order = order[cell_order(held.rows[order], 128)]
             held.order = order

@@ -11,7 +11,10 @@ from dsvm.solver.problem import Batch
 
 @dataclass(frozen=True)
 class Labelled:
-    """A chunk as the solver needs it: prepared, finite, and with three numbers for each row."""
+    """A chunk as the solver needs it: prepared, finite, and with three numbers for each row.
+
+    With several targets each of those arrays is targets x rows, and C-ordered.
+    """
 
     X: Block
     kind: Array  # int: the row's column in the batch's tables, such as its class or class x fold

@@ -86,7 +86,8 @@ def _slopes(
 def _arguments(batch: Batch, point: Iterate, held: LabelledRows) -> tuple[object, ...]:
     other = np.zeros_like(point.normal) if point.direction is None else point.direction
     epsilon, vectors = float(batch.epsilon[point.problem]), np.stack([point.normal, other])
-    return held.rows.flat, held.labels, batch.table(point.problem), epsilon, point.width, vectors
+    labels = held.labels.of(batch, point.problem)
+    return held.rows.flat, labels, batch.table(point.problem), epsilon, point.width, vectors
 
 
 def _pass(batch: Batch, points: list[Iterate], held: LabelledRows) -> list[Array]:

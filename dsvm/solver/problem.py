@@ -36,6 +36,8 @@ class Batch:
     sided: bool = False
     # One for each problem: |beta|_1 may not pass it (NuSVR). Epsilon is found, not given.
     budget: Array | None = None
+    # One for each problem, where rows have several labels: the line of `Labels` that it reads.
+    line: Array | None = None
 
     def __len__(self) -> int:
         return len(self.target)
@@ -59,14 +61,22 @@ class Batch:
 
 
 class Labels(NamedTuple):
-    """What `Batch` needs to know of each row."""
+    """What `Batch` needs to know of each row. With several labels, arrays are lines x rows."""
 
     kind: Array
     value: Array
     weight: Array
 
     def take(self, which: Array) -> "Labels":
-        return Labels(self.kind[which], self.value[which], self.weight[which])
+        return Labels(*(it.take(which, axis=-1) for it in self))
+
+    def of(self, batch: Batch, problem: int) -> "Labels":
+        return self if batch.line is None else Labels(*(it[batch.line[problem]] for it in self))
+
+    @property
+    def any_kind(self) -> Array:
+        """One kind for each row. A row's kinds all take part in the same problems."""
+        return np.atleast_2d(self.kind)[0]
 
 
 @dataclass
@@ -86,6 +96,6 @@ class LabelledRows:
 
     def boxes(self, batch: Batch, problem: int, places: Array) -> tuple[Array, Array]:
         """`low` and `high` of the rows at these places."""
-        kind, _, weight = self.labels.take(places)
+        kind, _, weight = self.labels.of(batch, problem).take(places)
         low, high = (np.where(weight > 0, it[problem, kind], 0) for it in (batch.low, batch.high))
         return low * weight, high * weight
