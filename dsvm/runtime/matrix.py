@@ -30,7 +30,8 @@ class Matrices:
     def __init__(self, kernel: Kernel, plan: Plan, threads: Threads) -> None:
         self.kernel, self.traits, self.threads = kernel, plan.profile.traits, threads
         self.core_rows = plan.core_rows  # in float64
-        self.cache = KernelCache(kernel, plan.gram_bytes)
+        # Room beyond all rows would only spread their values over more fresh pages.
+        self.cache = KernelCache(kernel, min(plan.gram_bytes, 8 * plan.rows**2))
         self._spaces: dict[int, Array] = {}
 
     def space(self, lines: int, length: int, dtype: Any) -> Array:
