@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: help demo test test-slow lint bench bench-peers bench-workers bench-forms clean
+.PHONY: help demo test test-slow lint bench bench-peers bench-workers bench-forms bench-targets clean
 
 help:  ## list these commands
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1\t\2/p' Makefile | expand -t 21
@@ -21,7 +21,7 @@ lint: $(VENV)/.has-test  ## ruff on all code, mypy on dsvm/
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: bench-peers $(if $(ARGS),,bench-workers bench-forms)  ## all of the next ones; needs DSVM_DATA
+bench: bench-peers $(if $(ARGS),,bench-workers bench-forms bench-targets)  ## all of the next ones; needs DSVM_DATA
 
 bench-peers: $(VENV)/.has-bench  ## time dsvm beside its peers
 	$(BIN)/python -m tests.benchmarks.speed $(ARGS)
@@ -32,6 +32,9 @@ bench-workers: $(VENV)/.has-bench  ## time 1 to 32 workers: a table, and build/s
 bench-forms: $(VENV)/.has-bench  ## time the ingest of embeddings and of wide CSV files
 	$(BIN)/python -m tests.benchmarks.forms embeddings
 	$(BIN)/python -m tests.benchmarks.forms wide
+
+bench-targets: $(VENV)/.has-bench  ## time one fit of ten targets beside ten fits
+	$(BIN)/python -m tests.benchmarks.targets $(ARGS)
 
 clean:  ## remove compiled code and the demo's files
 	find dsvm tests -name __pycache__ -prune -exec rm -r {} +

@@ -33,10 +33,29 @@ def evaluate(
     if json:
         print_json(result)
         return
-    hidden = {*_TABLES, *(name for name in _WORTH_SAYING if not result.get(name))}
+    hidden = {*_TABLES, "per_target", "best_thresholds"}
+    hidden |= {name for name in _WORTH_SAYING if not result.get(name)}
     print_facts({name: value for name, value in result.items() if name not in hidden})
-    if "classes" in result:
+    if "per_target" in result:
+        _print_targets(result["per_target"])
+    elif "classes" in result:
         _print_classes(*(result[name] for name in _TABLES))
+    if best := result.get("best_thresholds"):
+        print()
+        rows = ([name, shown(it["score"]), shown(it["threshold"])] for name, it in best.items())
+        print_table(["metric", "at best", "with --threshold"], rows)
+
+
+def _print_targets(per_target: list[dict[str, Any]]) -> None:
+    hidden = (*_TABLES, *_WORTH_SAYING, "best_thresholds")
+    headings = [name for name in per_target[0] if name not in hidden]
+    rows = [[shown(each[name]) for name in headings] for each in per_target]
+    if any("best_thresholds" in each for each in per_target):
+        headings.append("best threshold for f1")
+        for row, each in zip(rows, per_target, strict=True):
+            row.append(shown(each.get("best_thresholds", {}).get("f1", {}).get("threshold")))
+    print()
+    print_table(headings, rows)
 
 
 def _print_classes(classes: Any, per_class: list[dict[str, Any]], confusion: Any) -> None:

@@ -29,6 +29,7 @@ def fitting(
     if given["checkpoint_every"] is not None and not given["checkpoint"]:
         raise typer.BadParameter("Pass --checkpoint too.", param_hint="--checkpoint-every")
     try:
+        from dsvm.estimators.samples import sampled
         from dsvm.estimators.setup import check_source
         from dsvm.estimators.training import CHECKPOINT_SECONDS, Run
         from dsvm.storage.manifest import check_writable
@@ -53,7 +54,8 @@ def fitting(
                     callback=_RoundPrinter(),
                     advise=lambda advice: say(f"Warning: {advice}"),
                 )
-                yield source, model_options.with_typed_labels(chosen, source), run
+                chosen = model_options.with_typed_labels(chosen, source)
+                yield sampled(source, given["sample"], chosen, client, run.memory), chosen, run
     except KeyboardInterrupt:
         resumable = given["checkpoint"] or context.info_name == "tune"
         advice = "Run the same command to go on." if resumable else "--checkpoint keeps progress."

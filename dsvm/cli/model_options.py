@@ -70,10 +70,16 @@ MODEL = {
     ],
     "tol": Annotated[float | None, Option("--tol", help="The gap at which to stop: 0.001.")],
     "random_state": Annotated[
-        int | None, Option("--seed", min=0, max=2**63, metavar="N", help="Draws the folds: 0.")
+        int | None,
+        Option("--seed", min=0, max=2**63, metavar="N", help="Draws folds and samples: 0."),
     ],
 }
+Sample = Annotated[
+    int | None,
+    Option("--sample", min=1, metavar="N", help="Use a stratified sample of this many rows."),
+]
 LIMITS = {
+    "sample": Sample,
     "max_iter": Annotated[
         int | None, Option("--max-iter", min=1, metavar="N", help="Stop after this many rounds.")
     ],

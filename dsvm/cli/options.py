@@ -123,7 +123,9 @@ IndexBase = Annotated[
 ]
 
 # What a table's columns are for: the fields of Roles. Each defaults to None.
-Target = Annotated[str | None, Option("--target", metavar="NAME", help="The column to predict.")]
+Target = Annotated[
+    list[str] | None, Option("--target", metavar="NAME", help="A column to predict; repeatable.")
+]
 Weight = Annotated[str | None, Option("--weight", metavar="NAME", help="The rows' weights.")]
 Drop = Annotated[
     list[str] | None, Option("--drop", metavar="NAME", help="A column to leave out; repeatable.")
@@ -222,11 +224,13 @@ def read_options(context: typer.Context) -> "ReadOptions":
 
 def roles(context: typer.Context) -> "Roles":
     """From the command's `target`, `weight`, `drop`, `aside` and `categorical`."""
+    from dsvm.model.schema import one_or_several
     from dsvm.storage.readers.options import Roles
 
     given = context.params
     lists = (tuple(given.get(name) or ()) for name in ("drop", "aside", "categorical"))
-    return Roles(given.get("target"), given.get("weight"), *lists)
+    target = one_or_several([*dict.fromkeys(given.get("target") or ())])
+    return Roles(target, given.get("weight"), *lists)
 
 
 def location(context: typer.Context, path: str) -> "Location":

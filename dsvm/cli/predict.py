@@ -21,6 +21,12 @@ def predict(
     threshold: options.Threshold = None,
     decision: Annotated[bool, typer.Option("--decision", help="Add decision values.")] = False,
     probability: Annotated[bool, typer.Option("--probability", help="Add probabilities.")] = False,
+    top: Annotated[
+        int | None,
+        typer.Option(
+            "--top", min=1, metavar="K", help="Add the K best classes, with their scores."
+        ),
+    ] = None,
     json: options.Json = False,
 ) -> None:
     """Predict every row of a store or of raw files, in their order.
@@ -30,7 +36,7 @@ def predict(
     from dsvm.workflows.predict import Columns, predict
 
     given, target = options.data(context, data), options.location(context, output)
-    columns = Columns(tuple(ids or ()), threshold, decision, probability)
+    columns = Columns(tuple(ids or ()), threshold, decision, probability, top)
     total = None if given.store is None else given.store.shape.rows
     with options.cluster(context) as client, progress_bar("Predicting") as show:
         fitted = options.model(context, model, client)

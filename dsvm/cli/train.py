@@ -25,6 +25,10 @@ def train(
     context: typer.Context,
     data: options.DataPaths,
     model: options.ModelPath,
+    warm_start: Annotated[
+        str | None,
+        typer.Option("--warm-start", metavar="MODEL", help="Start from this model's multipliers."),
+    ] = None,
     plan: Annotated[bool, typer.Option("--plan", help="Only print the memory plan.")] = False,
     json: options.Json = False,
 ) -> None:
@@ -33,14 +37,19 @@ def train(
     Unless told otherwise, it starts a local cluster with a worker for each core.
     """
     chosen, output = model_options.parameters(context), options.location(context, model)
+    from dsvm.workflows.facts import unloaded
+
+    previous = None if warm_start is None else unloaded(options.location(context, warm_start))
     with fitting(context, options.data(context, data), output, chosen) as (source, chosen, run):
         from dsvm.estimators import training
+        from dsvm.estimators.samples import over_sample, over_whole
         from dsvm.storage.models import save_model
 
         if plan:
             _print_plan(training.plan(source, chosen, run), json)
             return
-        fitted = save_model(training.train(source, chosen, run), output)
+        fitted = training.train(source, chosen, run, previous and over_sample(previous, source))
+        fitted = save_model(over_whole(fitted, source), output)
     conclude(fitted, output, json)
 
 

@@ -59,6 +59,7 @@ def tune(
 
     If it is interrupted, run the same command again: finished fits are kept.
     """
+    from dsvm.estimators.samples import over_whole
     from dsvm.storage.models import save_model
     from dsvm.workflows.tuning import search
     from dsvm.workflows.tuning.paths import SearchStopped
@@ -76,7 +77,7 @@ def tune(
     try:
         with fitting(context, given, output, chosen) as (source, chosen, run):
             findings, fitted = search.tune(source, chosen, run, wanted)
-            fitted = save_model(fitted, output)
+            fitted = save_model(over_whole(fitted, source), output)
     except SearchStopped as stop:
         say(f"{stop} No model was written. Run the same command to go on.")
         raise typer.Exit(NOT_CONVERGED) from None

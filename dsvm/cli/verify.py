@@ -5,11 +5,17 @@ from typing import Annotated
 
 import typer
 
-from dsvm.cli import options
+from dsvm.cli import model_options, options
 from dsvm.cli.console import FAILED, NOT_CONVERGED, print_facts, say
 
 
-@options.taking(options.CLUSTER, options.ROLES, options.READING, options.ARRAYS)
+@options.taking(
+    {"sample": model_options.Sample},
+    options.CLUSTER,
+    options.ROLES,
+    options.READING,
+    options.ARRAYS,
+)
 def verify(
     context: typer.Context,
     model: options.ModelPath,
@@ -27,7 +33,9 @@ def verify(
     from tempfile import TemporaryDirectory
 
     from dsvm.estimators import verification
+    from dsvm.estimators.samples import over_sample, sampled
     from dsvm.storage.location import Location
+    from dsvm.workflows.data import in_order
     from dsvm.workflows.facts import one_or_each
 
     memory = context.params["memory"]
@@ -35,11 +43,12 @@ def verify(
         fitted = options.model(context, model, client)
         given, schema = options.data(context, data), fitted.preparation.schema
         if given.store is None:
-            target = given.roles.target or schema.target
+            target = in_order(given.roles.target, schema)
             weight = given.roles.weight or schema.weight
             given = replace(given, roles=replace(given.roles, target=target, weight=weight))
         with given.stored(Location(scratch) / "data", memory) as source:
-            verdict = verification.verify(fitted, source, client, memory, tol)
+            source = sampled(source, context.params["sample"], fitted.parameters, client, memory)
+            verdict = verification.verify(over_sample(fitted, source), source, client, memory, tol)
     facts = {
         "objective": one_or_each(verdict.objective),
         "kkt_gap": float(verdict.gap.max()),
@@ -52,5 +61,8 @@ def verify(
         say("Error: The model is not what this data implies. Check that it was trained on it.")
         raise typer.Exit(FAILED)
     if not verdict.converged:
-        say("The gap is above tol: the fit stopped early, or the data has changed since.")
+        say(
+            "The gap is above tol: the fit stopped early, or the data has changed since. "
+            "A model of a sample needs the same --sample here."
+        )
         raise typer.Exit(NOT_CONVERGED)

@@ -38,11 +38,14 @@ def map_chunks(
 ) -> Iterator[T]:
     """`function(model, chunk)` for each chunk, in row order, within the model's budget.
 
-    Chunks come with the training data's columns, ready for `model.decide`. On a client the
-    function is pickled, and runs again if its worker is lost.
+    Chunks come with the training data's columns and order of targets, ready for `model.decide`.
+    On a client the function is pickled, and runs again if its worker is lost.
     """
     alignment = Alignment.between(source.schema, model.preparation.schema)
-    task = partial(_apply, function, alignment)
+    theirs, order = source.schema.targets, None
+    if theirs != model.targets and sorted(theirs) == sorted(model.targets):
+        order = [theirs.index(name) for name in model.targets]
+    task = partial(_apply, function, alignment, order)
     if client is None:
         return (task(part, model) for part in _parts(model, source, model.budget))
     return _on_workers(task, model, partial(_parts, model, source), client)
@@ -81,9 +84,16 @@ def _parts(model: Model, source: DataSource, memory: int) -> Iterator[Part]:
 
 
 def _apply(
-    function: Callable[[Model, Chunk], T], alignment: Alignment, part: Part, model: Model
+    function: Callable[[Model, Chunk], T],
+    alignment: Alignment,
+    targets: list[int] | None,
+    part: Part,
+    model: Model,
 ) -> T:
-    return function(model, alignment.apply(part.read()))
+    chunk = alignment.apply(part.read())
+    if targets and chunk.y is not None:
+        chunk = replace(chunk, y=chunk.y[:, targets])
+    return function(model, chunk)
 
 
 def threads_here() -> int | None:
@@ -142,14 +152,20 @@ def map_blocks(function: Callable[[Model, Array], Array], model: Model, X: Any) 
         X = X.rechunk({1: -1}) if X.numblocks[1] > 1 else X
         blocks, heights = X.to_delayed().ravel(), X.chunks[0]
     like = function(model, np.zeros((1, model.problems)))[:0]
-    # One key for the model: each worker fetches it once, however many blocks it computes.
-    sent = dask.delayed(partial(_same, _for_tasks(model, model.memory)), name="dsvm-model")()
+    sent = sent_once(model)
     compute = dask.delayed(partial(_block, function, like), name="dsvm-predict")
     pieces = [
         da.from_delayed(compute(sent, block, number), (height, *like.shape[1:]), meta=like)
         for number, (block, height) in enumerate(zip(blocks, heights, strict=True))
     ]
     return da.concatenate(pieces)
+
+
+def sent_once(model: Model) -> Any:
+    """One key for the model: each worker fetches it once, however many blocks it computes."""
+    import dask
+
+    return dask.delayed(partial(_same, _for_tasks(model, model.memory)), name="dsvm-model")()
 
 
 def _block(

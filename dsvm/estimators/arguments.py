@@ -37,6 +37,7 @@ def run_of(estimator: Any) -> Run:
         checkpoint=None if checkpoint is None else Location(checkpoint, estimator.storage_options),
         checkpoint_seconds=_seconds(estimator, "checkpoint_every"),
         callback=partial(_print_round, callback) if estimator.verbose else callback,
+        advise=partial(warnings.warn, stacklevel=4),  # the caller of `fit`
     )
 
 

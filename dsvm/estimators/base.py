@@ -18,7 +18,7 @@ from dsvm.arrays import Array, Block
 from dsvm.cluster.jobs import choose_client
 from dsvm.cluster.prediction import map_blocks, map_chunks, of_decisions, threads_here
 from dsvm.errors import InputError
-from dsvm.estimators import arguments
+from dsvm.estimators import arguments, cubes
 from dsvm.estimators.compression import compress_on
 from dsvm.estimators.credentials import hidden
 from dsvm.estimators.partitions import warning_by_partition
@@ -26,6 +26,7 @@ from dsvm.estimators.training import CHECKPOINT_SECONDS, shortfall, train
 from dsvm.model import outputs
 from dsvm.model.compression.record import Compression
 from dsvm.model.fitted import Model
+from dsvm.model.labels import check_targets, joined_labels, unlabelled
 from dsvm.model.layout import layout_of
 from dsvm.model.parameters import KernelFunction, Parameters
 from dsvm.model.unseen import counting, warning_at_end
@@ -69,12 +70,17 @@ class SupportVectorMachine(BaseEstimator):
     shrinking: bool = True
     cache_size: float = 200
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Train on arrays, a data frame, a Dask or Zarr array, or the path of a store."""
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, feature_dim: str | None = None
+    ) -> Self:
+        """Train on arrays, a data frame, a Dask or Zarr array, a cube, or the path of a store."""
         parameters, run = self._parameters(), arguments.run_of(self)
         y = None if self._task == "one-class" else y
-        arguments.check_training_input(X, y)
-        source = self._open(X, y, sample_weight)
+        if cubes.is_cube(X, feature_dim):
+            source = cubes.pixels(X, y, sample_weight, feature_dim, parameters.missing == "median")
+        else:
+            arguments.check_training_input(X, y)
+            source = self._open(X, y, sample_weight)
         run = replace(run, client=choose_client(self.client, source.lazy))
         previous = vars(self).get("model_") if self.warm_start else None
         self.model_ = train(source, parameters, run, previous)
@@ -83,9 +89,9 @@ class SupportVectorMachine(BaseEstimator):
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
-    def predict(self, X: Any) -> Any:
-        """One prediction for each row: a lazy Dask array for Dask input, else a NumPy array."""
-        return self._map(outputs.predictions, X)
+    def predict(self, X: Any, *, feature_dim: str | None = None) -> Any:
+        """One prediction for each row or pixel. It is lazy for Dask input."""
+        return self._map(outputs.predictions, X, feature_dim)
 
     def slack(self, X: Any, y: Any = None) -> Array:
         """How far each row lies beyond its margin, or outside the tube.
@@ -95,14 +101,17 @@ class SupportVectorMachine(BaseEstimator):
         """
         return np.concatenate(self._collect(_slack, self._to_predict(), self._open(X, y)))
 
-    def compress(self, X: Any, vectors: int = 1000) -> Self:
+    def compress(self, X: Any, vectors: int = 1000, *, feature_dim: str | None = None) -> Self:
         """A new estimator with at most so many vectors, which imitates this one on rows like X.
 
         X is any input that `fit` takes, and needs no labels. `compression_` says what was lost.
         """
         model = self._to_save().using(arguments.bytes_of(self.memory), threads_here())
-        arguments.check_width(X, model, type(self).__name__)
-        source = open_source(X, storage_options=self.storage_options, x_name=self.x_name)
+        if cubes.is_cube(X, feature_dim):
+            source = cubes.pixels(X, None, None, feature_dim, bool(model.parameters.missing), model)
+        else:
+            arguments.check_width(X, model, type(self).__name__)
+            source = open_source(X, storage_options=self.storage_options, x_name=self.x_name)
         small = copy(self)
         small.client = self.client
         small.model_ = compress_on(model, vectors, source, self.client)
@@ -146,9 +155,13 @@ class SupportVectorMachine(BaseEstimator):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         return self.model_
 
-    def _map(self, function: Callable[[Model, Array], Array], X: Any) -> Any:
+    def _map(
+        self, function: Callable[[Model, Array], Array], X: Any, feature_dim: str | None
+    ) -> Any:
         """`function(model, decision values)` over the rows of X."""
         model = self._to_predict()
+        if cubes.is_cube(X, feature_dim):
+            return cubes.map_pixels(function, model, X, feature_dim)
         arguments.check_width(X, model, type(self).__name__)
         if hasattr(X, "to_delayed") and X.ndim == 2:
             return map_blocks(function, model, warning_by_partition(X, model))
@@ -158,22 +171,35 @@ class SupportVectorMachine(BaseEstimator):
 
     def _score(
         self,
-        metric: Callable[..., Any],
+        metric: Callable[[Array, Array, Array, Array], float],
         predictions: Callable[[Model, Array], Array],
         X: Any,
         y: Any,
         weight: Any,
+        feature_dim: str | None,
     ) -> float:
-        """Labels and weights are read beside their rows, as for a fit."""
+        """Labels and weights are read beside their rows, as for a fit.
+
+        `metric` gets the labels, the predictions and which labels are known, as rows x targets.
+        """
         model = self._to_predict()
-        arguments.check_width(X, model, type(self).__name__)
-        source = self._open(X, y, weight)
+        if cubes.is_cube(X, feature_dim):
+            source = cubes.pixels(X, y, weight, feature_dim, bool(model.parameters.missing), model)
+        else:
+            arguments.check_width(X, model, type(self).__name__)
+            source = self._open(X, y, weight)
         if not source.has_labels:
             raise InputError("A score is measured against labels, and the data has none. Pass y.")
         scored = self._collect(partial(_beside_labels, predictions), model, source)
-        predicted, true, weights = map(np.concatenate, zip(*scored, strict=True))
-        weighed = y is None or weight is not None  # a store's weights go with its own labels
-        return float(metric(true, predicted, sample_weight=weights if weighed else None))
+        predicted, true, weights = map(joined_labels, zip(*scored, strict=True))
+        check_targets(true, model.targets)
+        if y is not None and weight is None:  # a store's weights go with its own labels
+            weights = np.ones(len(true))
+        true, predicted = (it.reshape(len(it), -1) for it in (true, predicted))
+        known = ~unlabelled(true)
+        if not known.any(axis=0).all():
+            raise InputError("A score is measured against labels, and a target has only gaps.")
+        return float(metric(np.ma.getdata(true), predicted, known, weights))
 
     def _collect(
         self, function: Callable[[Model, Chunk], T], model: Model, source: DataSource
@@ -187,6 +213,16 @@ class SupportVectorMachine(BaseEstimator):
         if self._fitted().sparse:
             return sparse.csr_matrix(block)
         return block.toarray() if sparse.issparse(block) else block
+
+    def _of_each_target(self) -> list[Self]:
+        model, options = self._fitted(), {"client": self.client, "memory": self.memory}
+        return [self.from_model(model.of_target(at), **options) for at in range(model.problems)]
+
+    @property
+    def target_names_(self) -> Array:
+        if not self._fitted().targets:
+            raise AttributeError("Only a model with several targets has target_names_.")
+        return np.array(self.model_.targets, object)
 
     @property
     def support_(self) -> Array:
@@ -228,11 +264,11 @@ class SupportVectorMachine(BaseEstimator):
 
     @property
     def objective_(self) -> float | Array:
-        return _one_or_each(self._fitted().solution.objective)
+        return one_or_each(self._fitted().solution.objective)
 
     @property
     def margin_(self) -> float | Array:
-        return _one_or_each(self._fitted().margins)
+        return one_or_each(self._fitted().margins)
 
     @property
     def kkt_gap_(self) -> float:
@@ -301,6 +337,7 @@ class SupportVectorMachine(BaseEstimator):
         tags.input_tags.pairwise = self.kernel == "precomputed"
         tags.input_tags.sparse = self.kernel != "precomputed"
         tags.input_tags.allow_nan = self.missing is not None
+        tags.target_tags.multi_output = self._task != "one-class"
         return tags
 
     def __sklearn_clone__(self) -> Self:
@@ -337,5 +374,5 @@ def _slack(model: Model, chunk: Chunk) -> Array:
     return outputs.slack(model, model.decide(chunk), chunk.y)
 
 
-def _one_or_each(values: Array) -> float | Array:
+def one_or_each(values: Array) -> float | Array:
     return float(values[0]) if len(values) == 1 else read_only(values)

@@ -5,23 +5,22 @@ to the bins' means.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import reduce
 from operator import add
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from dsvm.arrays import Array
 from dsvm.estimators.folds import Folds
 from dsvm.estimators.formulations import formulate
-from dsvm.estimators.labeller import Labeller
+from dsvm.estimators.held_out import Decided, held_out
 from dsvm.estimators.setup import Setup
-from dsvm.model.classes import signs
 from dsvm.model.fitted import Model
+from dsvm.model.outputs import sides_of
 from dsvm.model.probabilities import fit_sigmoid
-from dsvm.model.vectors import batch_rows
-from dsvm.runtime.source import Chunk, Fold
+from dsvm.runtime.source import Fold
 from dsvm.runtime.task import Task
 from dsvm.solver.records import Solution
 
@@ -29,7 +28,6 @@ FOLDS = 5  # as in LIBSVM
 _BIN_WIDTH = 1 / 32  # of asinh(value): equal steps near the margins, relative ones far out
 _BINS = 512  # for each side; the outermost take all beyond +-1,400
 _TABLE_CELLS = 2**22  # of one batch's tables; folds that would make more are solved apart
-_PAIR_BYTES = 64  # of the temporary arrays, for each row and problem
 
 Solve = Callable[[Task, Any, str], Solution]  # task, start, and the name of this stage
 
@@ -56,13 +54,11 @@ def calibrate(setup: Setup, model: Model, fold: Fold, solve: Solve) -> Model:
         if solution.reason == "max_time":
             return replace(model, solution=replace(model.solution, reason="max_time"))
         reason = solution.reason if reason == "converged" else reason
-        fitted = setup.model(solution, model.budget // len(keep)).using(
-            model.budget // len(keep), 1
-        )
-        own = {first + at: at * count + np.arange(count) for at in range(len(keep))}
-        models = {lot: fitted.only(problems) for lot, problems in own.items()}
-        histogram += fold(_HeldOut(labeller, models, count), add)
-    histogram *= setup.survey.rows / setup.survey.totals.sum()  # Platt's prior counts rows
+        fitted = setup.model(solution, model.budget // len(keep))
+        lots = first + np.arange(len(keep))
+        histogram += reduce(add, held_out(fold, labeller, fitted, lots, _binned, add))
+    weight = np.atleast_2d(setup.survey.totals).sum(axis=1).max()
+    histogram *= setup.survey.rows / weight  # Platt's prior counts rows
     sigmoids = np.array([_sigmoid(histogram[[problem]]) for problem in range(count)])
     return replace(model, sigmoids=sigmoids, solution=replace(model.solution, reason=reason))
 
@@ -71,41 +67,21 @@ def over_rows(model: Model, rows: int) -> Any:
     """The model's multipliers as problems x rows of a whole set, as the solver takes them."""
     beta, support = model.solution.beta, model.solution.support
     parts = beta.data, support[beta.indices], beta.indptr
-    whole = sparse.csr_array(parts, shape=(model.problems, max(rows, model.rows)))
-    return whole[:, :rows] if rows < model.rows else whole
+    width = max(rows, support.max(initial=0) + 1)
+    whole = sparse.csr_array(parts, shape=(model.problems, width))
+    return whole[:, :rows] if rows < width else whole
 
 
-@dataclass(frozen=True)
-class _HeldOut:
+def _binned(model: Model, rows: Decided) -> Any:
     """Sums for problems x bins: of the weights, and as the imaginary part of weight x value."""
-
-    labeller: Labeller
-    models: dict[int, Model]  # by the lot that each was not trained on
-    problems: int
-
-    def __call__(self, chunk: Chunk) -> Any:
-        rows, class_weight = self.labeller(chunk), self.labeller.class_weight
-        assert class_weight is not None
-        lots, codes = np.divmod(rows.kind, len(class_weight))
-        weight = rows.weight / class_weight[codes]
-        sums = sparse.csr_array((self.problems, 2 * _BINS), dtype=complex)
-        for lot, model in self.models.items():
-            targets = signs(len(class_weight), model.parameters.multiclass).T
-            held = np.flatnonzero((lots == lot) & (weight > 0))
-            step = batch_rows(_PAIR_BYTES * self.problems, model.budget)
-            for some in (held[at : at + step] for at in range(0, len(held), step)):
-                values = model.decide_prepared(rows.X[some])
-                sums += _binned(values, targets[codes[some]], weight[some])
-        return sums
-
-
-def _binned(values: Array, targets: Array, weight: Array) -> Any:
-    row, problem = np.nonzero(targets)
-    values = values[row, problem]
+    sides = sides_of(model, rows.true)
+    weight = np.abs(sides) * (rows.weight if model.targets else rows.weight[:, None])
+    row, problem = np.nonzero(weight)
+    values = rows.decisions[row, problem]
     bins = (np.arcsinh(values) / _BIN_WIDTH + _BINS / 2).clip(0, _BINS - 1).astype(np.intp)
-    places = problem, bins + _BINS * (targets[row, problem] > 0)
-    shape = targets.shape[1], 2 * _BINS
-    return sparse.csr_array((weight[row] * (1 + 1j * values), places), shape=shape)
+    places = problem, bins + _BINS * (sides[row, problem] > 0)
+    shape = model.problems, 2 * _BINS
+    return sparse.csr_array((weight[row, problem] * (1 + 1j * values), places), shape=shape)
 
 
 def _sigmoid(bins: Any) -> tuple[float, float]:

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score
+from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from dsvm.arrays import Array
@@ -38,13 +39,15 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
     decision_function_shape: str = "ovr"
     break_ties: bool = False
 
-    def predict(self, X: Any) -> Any:
-        """Each row's label: a lazy Dask array for Dask input, else a NumPy array."""
-        return self._map(self._predictions(), X)
+    def predict(self, X: Any, *, feature_dim: str | None = None) -> Any:
+        """The label of each row or pixel. It is lazy for Dask input."""
+        return self._map(self._predictions(), X, feature_dim)
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The accuracy, on any data that `fit` takes."""
-        return self._score(accuracy_score, self._predictions(), X, y, sample_weight)
+    def score(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, feature_dim: str | None = None
+    ) -> float:
+        """The accuracy, on any data that `fit` takes. A row is right if all its labels are."""
+        return self._score(_accuracy, self._predictions(), X, y, sample_weight, feature_dim)
 
     def _predictions(self) -> Callable[[Model, Array], Array]:
         if self.break_ties and self.decision_function_shape == "ovo":
@@ -54,39 +57,41 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
             )
         return partial(outputs.predictions, break_ties=bool(self.break_ties))
 
-    def decision_function(self, X: Any) -> Any:
+    def decision_function(self, X: Any, *, feature_dim: str | None = None) -> Any:
         """One value a row for two classes, positive for the second; else one a class or pair."""
         scheme = self._fitted().scheme
-        if self.decision_function_shape == "ovr" or scheme == "binary":
-            return self._map(outputs.scores, X)
+        if self.decision_function_shape == "ovr" or scheme == "binary" or self.model_.targets:
+            return self._map(outputs.scores, X, feature_dim)
         if scheme == "ovr":
             raise InputError(
                 "decision_function_shape='ovo' needs a model for each pair of classes. "
                 "Fit again with multiclass='ovo'."
             )
-        return self._map(_unchanged, X)
+        return self._map(outputs.pairwise, X, feature_dim)
 
-    def claims(self, X: Any) -> Any:
+    def claims(self, X: Any, *, feature_dim: str | None = None) -> Any:
         """Rows x classes: which classes claim each row. It may be none, one or several."""
-        return self._map(outputs.claims, X)
+        return self._map(outputs.claims, X, feature_dim)
 
     @available_if(_gives_probabilities)
-    def predict_proba(self, X: Any) -> Any:
+    def predict_proba(self, X: Any, *, feature_dim: str | None = None) -> Any:
         """Rows x classes. Near a boundary, the largest need not be the class of `predict`."""
         if self._fitted().sigmoids is None:
             raise NotFittedError(
                 "predict_proba is not available when fitted with probability=False. Fit again."
             )
-        return self._map(outputs.probabilities, X)
+        return self._map(outputs.probabilities, X, feature_dim)
 
     @available_if(_gives_probabilities)
-    def predict_log_proba(self, X: Any) -> Any:
+    def predict_log_proba(self, X: Any, *, feature_dim: str | None = None) -> Any:
         with np.errstate(divide="ignore"):
-            return np.log(self.predict_proba(X))
+            return np.log(self.predict_proba(X, feature_dim=feature_dim))
 
     @property
     def classes_(self) -> Array:
-        return read_only(self._fitted().classes)
+        """With several labels, their column numbers, as in `OneVsRestClassifier`."""
+        model = self._fitted()
+        return read_only(np.arange(model.problems) if model.targets else model.classes)
 
     @property
     def class_weight_(self) -> Array:
@@ -98,6 +103,8 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
         model = self._fitted()
         if model.scheme == "binary":
             return [self]
+        if model.targets:
+            return self._of_each_target()
         binary = replace(
             model,
             parameters=replace(model.parameters, class_weight=None),
@@ -109,6 +116,11 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
             for problem in range(model.problems)
         ]
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
     def _to_save(self) -> Model:
         """These two may be changed after the fit."""
         model = self._fitted()
@@ -117,8 +129,14 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
         return replace(model, parameters=parameters)
 
 
-def _unchanged(model: Model, decisions: Array) -> Array:
-    return decisions
+def _accuracy(true: Array, predicted: Array, known: Array, weight: Array) -> float:
+    rows = known.any(axis=1)
+    if true.shape[1] == 1:  # it refuses labels of another type than the classes
+        labels = true[rows, 0]
+        labels = np.array(labels.tolist()) if labels.dtype == object else labels
+        return accuracy_score(labels, predicted[rows, 0].tolist(), sample_weight=weight[rows])
+    right = (np.where(known, true, predicted) == predicted).all(axis=1)
+    return float(np.average(right[rows], weights=weight[rows]))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

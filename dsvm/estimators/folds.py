@@ -28,7 +28,7 @@ class Folds:
 
     @classmethod
     def stratified(cls, fold: Fold, labeller: Labeller, count: int, seed: int = 0) -> "Folds":
-        numbers, kinds = fold(partial(_first_rows, labeller, seed), partial(_merge, seed))
+        numbers, kinds = fold(partial(_first_rows, labeller, seed), partial(merge_first, seed))
         dealt = np.where(np.bincount(kinds)[kinds] == 1, count, np.arange(len(kinds)) % count)
         order = np.argsort(numbers)
         return cls(count, seed, numbers[order], dealt[order])
@@ -44,28 +44,28 @@ class Folds:
 
     def __call__(self, chunk: Chunk) -> Array:
         start, stop = chunk.start, chunk.start + chunk.X.shape[0]
-        lots = (_hashes(np.arange(start, stop), self.seed) % np.uint64(self.count)).astype(np.intp)
+        lots = (hashes(np.arange(start, stop), self.seed) % np.uint64(self.count)).astype(np.intp)
         inside = slice(*np.searchsorted(self.numbers, [start, stop]))
         lots[self.numbers[inside] - start] = self.dealt[inside]
         return lots
 
 
-def _hashes(numbers: Array, seed: int) -> Array:
+def hashes(numbers: Array, seed: int) -> Array:
     return mixed(mixed(numbers + 1) + np.uint64(seed))
 
 
 def _first_rows(labeller: Labeller, seed: int, chunk: Chunk) -> Array:
     rows = labeller(chunk)
-    used = np.flatnonzero(rows.weight)
-    return _first(seed, np.array([chunk.start + used, rows.kind[used]]))
+    used = np.flatnonzero(labeller.lots_of(rows) >= 0)
+    return first_of(seed, np.array([chunk.start + used, labeller.strata(rows)[used]]))
 
 
-def _merge(seed: int, some: Array, others: Array) -> Array:
-    return _first(seed, np.hstack([some, others]))
+def merge_first(seed: int, some: Array, others: Array) -> Array:
+    return first_of(seed, np.hstack([some, others]))
 
 
-def _first(seed: int, rows: Array) -> Array:
+def first_of(seed: int, rows: Array) -> Array:
     """Of 2 x rows (numbers, classes), each class's first, sorted by class and then by hash."""
-    rows = rows[:, np.lexsort((_hashes(rows[0], seed), rows[1]))]
+    rows = rows[:, np.lexsort((hashes(rows[0], seed), rows[1]))]
     ranks = np.arange(rows.shape[1]) - np.searchsorted(rows[1], rows[1])
     return rows[:, ranks < _DEALT]

@@ -15,12 +15,18 @@ from dsvm.solver.problem import Batch
 def formulate(parameters: Parameters, totals: Array, keep: Array | None = None) -> Batch:
     """The model's problems, once for each row of `keep`, one such set after another.
 
-    `totals` (lots x classes) are the summed weights. `keep` (sets x lots) says which lots each set
-    trains on; without it there is one set, on all of them.
+    `totals` ([targets x] lots x classes) are the summed weights. `keep` (sets x lots) says which
+    lots each set trains on; without it there is one set, on all of them.
     """
+    sets = np.ones((1, totals.shape[-2]), bool) if keep is None else np.asarray(keep, bool)
+    return stack([_over_lots(_problems(parameters, lots @ totals), lots) for lots in sets])
+
+
+def _problems(parameters: Parameters, totals: Array) -> Batch:
     adapt = _ADAPTERS[parameters.task]
-    sets = np.ones((1, len(totals)), bool) if keep is None else np.asarray(keep, bool)
-    return stack([_over_lots(adapt(parameters, lots @ totals), lots) for lots in sets])
+    if totals.ndim == 1:
+        return adapt(parameters, totals)
+    return replace(stack([adapt(parameters, it) for it in totals]), line=np.arange(len(totals)))
 
 
 def stack(batches: Sequence[Batch]) -> Batch:
@@ -78,13 +84,13 @@ def _side_totals(t: Array, totals: Array) -> Array:
     return np.column_stack([(t > 0) @ totals, (t < 0) @ totals])
 
 
-def check_nu(parameters: Parameters, classes: Array, totals: Array) -> None:
+def check_nu(parameters: Parameters, classes: Array, totals: Array, targets: Sequence[str]) -> None:
     """Refuse a nu that asks more of a problem's lighter side than it weighs."""
-    sides = _side_totals(signs(len(classes), parameters.multiclass), totals)
+    sides = totals if targets else _side_totals(signs(len(classes), parameters.multiclass), totals)
     limits = 2 * sides.min(axis=1) / sides.sum(axis=1)
     if parameters.nu <= limits.min() * (1 + 1e-12):
         return
-    where, advice = "", ""
+    where, advice = f' of the target "{targets[limits.argmin()]}"' if targets else "", ""
     if len(classes) > 2:
         name = problem_names(classes, parameters.multiclass)[limits.argmin()]
         one_vs_rest = parameters.multiclass == "ovr"

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from numbers import Number
-from typing import Any
 
 import numpy as np
 
 from dsvm.arrays import Array
-from dsvm.errors import InputError
 from dsvm.model.classes import UNKNOWN, codes_of
+from dsvm.model.labels import as_numbers
 from dsvm.model.preparation import Preparation
 from dsvm.runtime.source import Chunk, Fold
 from dsvm.runtime.task import Labelled
@@ -22,7 +20,8 @@ class Labeller:
     """A row's kind is `lot * classes + class`.
 
     Lots are the pieces that problems mask: folds, subsamples, or both crossed. A row whose lot is
-    negative, or whose label is none of the classes, gets the weight zero.
+    negative, or whose label is none of the classes, gets the weight zero. With several targets, a
+    row has a kind and a weight for each, and one lot.
     """
 
     preparation: Preparation
@@ -31,6 +30,7 @@ class Labeller:
     regression: bool = False
     split: Split | None = None
     lots: int = 1
+    rarity: Array | None = None  # of several labels: targets x 2, the rank of each side's weight
 
     @property
     def class_count(self) -> int:
@@ -41,52 +41,52 @@ class Labeller:
         count = chunk.X.shape[0]
         kind, value = np.zeros(count, np.intp), np.zeros(count)
         weight = np.ones(count) if prepared.weight is None else prepared.weight
-        if self.classes is not None and self.class_weight is not None:
+        if self.classes is not None:
             assert chunk.y is not None
-            codes = codes_of(chunk.y, self.classes)
-            kind, weight = codes.clip(0), weight * self.class_weight[codes] * (codes != UNKNOWN)
+            codes = np.ascontiguousarray(codes_of(chunk.y, self.classes).T)
+            kind, value = codes.clip(0), np.zeros(codes.shape)
+            weight = weight * self.class_weights(kind) * (codes != UNKNOWN)
         elif self.regression:
-            value = targets_of(chunk)
-            gaps = np.isnan(value)
+            assert chunk.y is not None
+            value = np.ascontiguousarray(as_numbers(chunk.y).T)
+            kind, gaps = np.zeros(value.shape, np.intp), np.isnan(value)
             value, weight = np.where(gaps, 0, value), weight * ~gaps
         if self.split is not None:
             lot = self.split(chunk)
             kind, weight = kind + lot.clip(0) * self.class_count, weight * (lot >= 0)
         return Labelled(prepared.X, kind, value, weight)
 
+    def class_weights(self, codes: Array) -> Array | float:
+        if self.class_weight is None:
+            return 1.0
+        return np.take_along_axis(self.class_weight, codes, axis=-1)
+
+    def lots_of(self, rows: Labelled) -> Array:
+        """Each row's lot, or -1 if it has no weight."""
+        kind, weight = np.atleast_2d(rows.kind, rows.weight)
+        return np.where(weight.any(axis=0), kind[0] // self.class_count, -1)
+
+    @property
+    def stratum_count(self) -> int:
+        return self.class_count if self.rarity is None else self.rarity.size
+
+    def strata(self, rows: Labelled) -> Array:
+        """What folds and samples keep in proportion: a row's class, or the rarest of its labels."""
+        codes = np.atleast_2d(rows.kind) % self.class_count
+        if self.rarity is None:
+            return codes[0]
+        ranks = np.take_along_axis(self.rarity, codes, axis=1)
+        return np.where(rows.weight > 0, ranks, self.rarity.size - 1).min(axis=0)
+
     def in_lots(self, split: Split, lots: int) -> "Labeller":
         return replace(self, split=split, lots=lots)
 
     def totals(self, fold: Fold) -> Array:
-        """Lots x classes: the summed weights, class weights included. It takes a pass."""
+        """[Targets x] lots x classes: summed weights, class weights included. It takes a pass."""
         return fold(self._totals, np.add)
 
     def _totals(self, chunk: Chunk) -> Array:
-        rows = self(chunk)
-        sums = np.bincount(rows.kind, rows.weight, self.lots * self.class_count)
-        return sums.reshape(self.lots, self.class_count)
-
-
-def unlabelled(labels: Array) -> Array:
-    """A mask of the gaps: NaN, NaT, None and pandas's NA."""
-    if labels.dtype.kind == "O":
-        return np.array([_is_gap(label) for label in labels.tolist()], bool)
-    return labels != labels
-
-
-def _is_gap(label: Any) -> bool:
-    if isinstance(label, Number):
-        return bool(label != label)
-    return label is None or type(label).__name__ in ("NAType", "NaTType")
-
-
-def targets_of(chunk: Chunk) -> Array:
-    """The labels as float64, with NaN for a gap."""
-    assert chunk.y is not None
-    y = np.where(unlabelled(chunk.y), np.nan, chunk.y) if chunk.y.dtype.kind == "O" else chunk.y
-    try:
-        return y.astype(np.float64, copy=False)
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"Regression needs numbers as targets ({error}). To predict labels, classify."
-        ) from error
+        rows, kinds = self(chunk), self.lots * self.class_count
+        lines = zip(*np.atleast_2d(rows.kind, rows.weight), strict=True)
+        sums = [np.bincount(kind, weight, kinds) for kind, weight in lines]
+        return np.reshape(sums, (*rows.kind.shape[:-1], self.lots, self.class_count))

@@ -21,13 +21,13 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
 
     nu: float = 0.5
 
-    def decision_function(self, X: Any) -> Any:
+    def decision_function(self, X: Any, *, feature_dim: str | None = None) -> Any:
         """Negative outside the boundary."""
-        return self._map(outputs.scores, X)
+        return self._map(outputs.scores, X, feature_dim)
 
-    def score_samples(self, X: Any) -> Any:
+    def score_samples(self, X: Any, *, feature_dim: str | None = None) -> Any:
         """The decision values without their intercept."""
-        return self.decision_function(X) + self.offset_[0]
+        return self.decision_function(X, feature_dim=feature_dim) + self.offset_[0]
 
     @property
     def offset_(self) -> Array:

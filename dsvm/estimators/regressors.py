@@ -1,19 +1,33 @@
 """SVR and NuSVR."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
-from dsvm.estimators.base import SupportVectorMachine
+from dsvm.arrays import Array
+from dsvm.estimators.base import SupportVectorMachine, one_or_each
 from dsvm.model import outputs
 
 
 class Regressor(RegressorMixin, SupportVectorMachine):
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """R^2, on any data that `fit` takes."""
-        return self._score(r2_score, outputs.predictions, X, y, sample_weight)
+    def score(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, feature_dim: str | None = None
+    ) -> float:
+        """R^2, on any data that `fit` takes. With several targets, its mean."""
+        return self._score(_r2, outputs.predictions, X, y, sample_weight, feature_dim)
+
+    @property
+    def estimators_(self) -> list[Self]:
+        """The model of each target."""
+        return self._of_each_target() if self._fitted().targets else [self]
+
+
+def _r2(true: Array, predicted: Array, known: Array, weight: Array) -> float:
+    each = zip(true.T, predicted.T, known.T, strict=True)
+    return float(np.mean([r2_score(y[at], f[at], sample_weight=weight[at]) for y, f, at in each]))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -42,6 +56,6 @@ class NuSVR(Regressor):
     nu: float = 0.5
 
     @property
-    def epsilon_(self) -> float:
+    def epsilon_(self) -> float | Array:
         """The half-width of the tube that was found."""
-        return float(self._fitted().solution.epsilon[0])
+        return one_or_each(self._fitted().solution.epsilon)

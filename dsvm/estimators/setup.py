@@ -16,7 +16,7 @@ from dsvm.estimators.sealing import Sealed
 from dsvm.estimators.survey import Survey, Surveyor, screening
 from dsvm.kernels.functions import Kernel
 from dsvm.model.classes import problem_names
-from dsvm.model.fitted import Model
+from dsvm.model.fitted import Model, several_targets
 from dsvm.model.learning import check_room, scale_warning
 from dsvm.model.parameters import Parameters
 from dsvm.model.preparation import Preparation
@@ -43,13 +43,14 @@ class Setup:
 
     @property
     def totals(self) -> Array:
-        """1 x classes: the summed weights, class weights included."""
+        """[Targets x] 1 x classes: the summed weights, class weights included."""
         weights = self.labeller.class_weight
-        return (self.survey.totals * (1 if weights is None else weights))[None]
+        return (self.survey.totals * (1 if weights is None else weights))[..., None, :]
 
     def task(self, batch: Batch | None = None, labeller: Labeller | None = None) -> Task:
         """The model's own problems, or another batch with the labeller that makes its kinds."""
-        names = problem_names(self.labeller.classes, self.parameters.multiclass)
+        names = several_targets(self.parameters, self.labeller.preparation)
+        names = names or problem_names(self.labeller.classes, self.parameters.multiclass)
         if batch is None:
             batch = formulate(self.parameters, self.totals)
         names = names * (len(batch) // len(names)) if names else ()
@@ -156,12 +157,13 @@ def set_up(
         )
     if advise and survey.ranges and (advice := scale_warning(source.schema, survey.ranges)):
         advise(advice)
-    class_weight = None
+    class_weight, targets = None, several_targets(parameters, preparation)
+    _check_targets(targets, survey)
     if survey.classes is not None:
         _check_classes(parameters, survey.classes, survey.rows)
         class_weight = _class_weight(parameters, survey.classes, survey.totals)
         if parameters.task == "nu-classify":
-            check_nu(parameters, survey.classes, survey.totals * class_weight)
+            check_nu(parameters, survey.classes, survey.totals * class_weight, targets)
     kernel = Kernel(
         parameters.kernel_name,
         _gamma(parameters, preparation.width, survey),
@@ -169,7 +171,9 @@ def set_up(
         float(parameters.coef0),
         parameters.kernel if callable(parameters.kernel) else None,
     )
-    labeller = Labeller(preparation, survey.classes, class_weight, parameters.regresses)
+    labeller = Labeller(
+        preparation, survey.classes, class_weight, parameters.regresses, rarity=survey.rarity
+    )
     return Setup(source, parameters, kernel, labeller, survey)
 
 
@@ -191,6 +195,16 @@ def _gamma(parameters: Parameters, width: int, survey: Survey) -> float:
             "The values of X are so large that their variance is not finite. Divide them first."
         )
     return float(f"{1 / (width * variance):.{_GAMMA_DIGITS}g}") if variance else 1.0
+
+
+def _check_targets(targets: tuple[str, ...], survey: Survey) -> None:
+    for target, totals in zip(targets, survey.totals, strict=False):
+        if not totals.all():
+            lack = "only one class" if totals.any() else "no labels"
+            raise InputError(
+                f'The target "{target}" has {lack} in the rows with a positive weight. Leave it '
+                "out, or give more rows."
+            )
 
 
 def _check_classes(parameters: Parameters, classes: Array, rows: int) -> None:
@@ -225,7 +239,8 @@ def _check_classes(parameters: Parameters, classes: Array, rows: int) -> None:
 def _class_weight(parameters: Parameters, classes: Array, totals: Array) -> Array:
     given: Any = parameters.class_weight
     if not isinstance(given, Mapping):
-        return totals.sum() / (len(classes) * totals) if given else np.ones(len(classes))
+        balanced = totals.sum(axis=-1, keepdims=True) / (len(classes) * totals)
+        return balanced if given else np.ones(totals.shape)
     labels = classes.tolist()
     # A fold may lack a class, so a stray key is taken for a slip only if a class has none.
     strays = [label for label, weight in given.items() if weight and label not in labels]
@@ -234,4 +249,4 @@ def _class_weight(parameters: Parameters, classes: Array, totals: Array) -> Arra
             f"class_weight names {strays[0]!r}, which is no class, and not the class "
             f"{left[0]!r}. Give its keys the labels' own type and spelling."
         )
-    return np.array([given.get(label, 1) for label in labels], np.float64)
+    return np.ones(totals.shape) * np.array([given.get(label, 1) for label in labels], np.float64)

@@ -11,8 +11,9 @@ from scipy import sparse
 from dsvm.arrays import Array, Block
 from dsvm.errors import InputError
 from dsvm.estimators.fingerprint import MODULUS, fingerprint
-from dsvm.estimators.labeller import targets_of, unlabelled
 from dsvm.model.classes import UNKNOWN, codes_of
+from dsvm.model.hashes import mixed
+from dsvm.model.labels import as_numbers, unlabelled
 from dsvm.model.learning import Ranges
 from dsvm.model.parameters import Parameters
 from dsvm.model.preparation import Preparation
@@ -30,10 +31,17 @@ class Survey:
 
     rows: int
     classes: Array | None
-    totals: Array  # the row weights of each class, or of all rows
+    totals: Array  # the row weights of each class, or of all rows; with several, for each target
     moments: Moments | None  # of all prepared values, as one column
     ranges: Ranges | None
     fingerprint: int
+
+    @property
+    def rarity(self) -> Array | None:
+        """For `Labeller`."""
+        if self.classes is None or self.totals.ndim == 1:
+            return None
+        return self.totals.ravel().argsort(kind="stable").argsort().reshape(self.totals.shape)
 
     def merge(self, other: "Survey") -> "Survey":
         if self.classes is None or other.classes is None:
@@ -41,7 +49,9 @@ class Survey:
         else:
             both = [self, other]
             labels = np.concatenate([each.classes for each in both if each.rows] or [self.classes])
-            classes, totals = _tally(labels, np.concatenate([each.totals for each in both]))
+            classes, codes = _distinct(labels, several=self.totals.ndim > 1)
+            totals = np.zeros((*self.totals.shape[:-1], len(classes)))
+            np.add.at(totals.T, codes, np.concatenate([each.totals.T for each in both]))
         return Survey(
             self.rows + other.rows,
             classes,
@@ -71,37 +81,61 @@ class Surveyor:
         classes, totals = None, weight.sum(keepdims=True)
         if self.parameters.classifies and chunk.y is not None:
             classes, totals = _tally(chunk.y[used], weight[used])
+        elif self.parameters.regresses and chunk.y is not None and chunk.y.ndim > 1:
+            totals = (weight @ ~unlabelled(chunk.y))[:, None]
         return Survey(
             int(np.count_nonzero(weight)),
             classes,
             totals,
             _moments(chunk.X if weight.all() else chunk.X[used]) if self.variance else None,
             Ranges.of(stored) if self.ranges else None,
-            fingerprint(stored) if self.fingerprint else 0,
+            _fingerprint(stored) if self.fingerprint else 0,
         )
+
+
+def _fingerprint(chunk: Chunk) -> int:
+    """Further targets and masks each add a share of their own."""
+    if chunk.y is None:
+        return fingerprint(chunk)
+    first, *others = np.atleast_2d(np.ma.getdata(chunk.y).T)
+    total = fingerprint(replace(chunk, y=first))
+    for place, column in enumerate(others):
+        alone = Chunk(chunk.start, np.full((len(column), 1), place), column)
+        total += fingerprint(alone)
+    masked = np.flatnonzero(np.ma.getmaskarray(chunk.y)) + chunk.start * (1 + len(others))
+    return (total + int(mixed(masked + 1).sum(dtype=np.uint64))) % MODULUS
 
 
 def screened(parameters: Parameters, chunk: Chunk) -> Chunk:
-    """With the weight zero on rows that their label rules out. A bad label is refused here."""
+    """With the weight zero on rows that their labels rule out. A bad label is refused here."""
     if chunk.y is None or parameters.task == "one-class":
         return chunk
-    y = targets_of(chunk) if parameters.regresses else chunk.y
-    out = unlabelled(y)
-    bad = out & (parameters.missing != "drop") | (np.isinf(y) if y.dtype.kind == "f" else False)
+    y = as_numbers(chunk.y) if parameters.regresses else chunk.y
+    y = y[:, None] if y.ndim == 1 else y
+    gaps = unlabelled(y)
+    bad = gaps & (parameters.missing != "drop")
     if chunk.weight is not None:
-        bad &= (chunk.weight != 0) | ~out
+        bad &= (chunk.weight != 0)[:, None]
+    if y.dtype.kind == "f":
+        bad |= np.isinf(np.ma.getdata(y)) & ~gaps
     if bad.any():
-        row = int(bad.argmax())
+        row, place = divmod(int(bad.argmax()), y.shape[1])
+        where = f"row {chunk.start + row}"
+        if y.shape[1] > 1:
+            where += f", target {place + 1} of {y.shape[1]}"
         raise InputError(
-            f"row {chunk.start + row}: the label is empty (NaN). Fill it, or train with "
+            f"{where}: the label is empty (NaN). Fill it, or train with "
             '--missing drop (in Python, missing="drop").'
-            if out[row]
-            else f"row {chunk.start + row}: the label is infinity. Give a finite one."
+            if gaps[row, place]
+            else f"{where}: the label is infinity. Give a finite one."
         )
     if parameters.classifies and isinstance(parameters.class_weight, Mapping):
         absent = [label for label, weight in parameters.class_weight.items() if weight == 0]
+        if absent and y.shape[1] > 1:
+            raise InputError("With the class weight zero, each label has one class. Raise it.")
         if absent:
-            out |= codes_of(y, np.array(absent, object)) != UNKNOWN
+            gaps |= codes_of(y, np.array(absent, object)) != UNKNOWN
+    out = gaps.all(axis=1)
     if not out.any():
         return chunk
     return replace(chunk, weight=np.where(out, 0.0, 1.0 if chunk.weight is None else chunk.weight))
@@ -121,19 +155,37 @@ def _measure_screened(parameters: Parameters, measure: Callable[[Chunk], T], chu
 
 
 def _tally(labels: Array, weight: Array) -> tuple[Array, Array]:
+    """The classes, and the weight of each: for each target, if there are several."""
+    if labels.ndim == 1:
+        classes, codes = _distinct(np.ma.getdata(labels), several=False)
+        return classes, np.bincount(codes, weight, len(classes))
+    row, target = np.nonzero(~unlabelled(labels))
+    classes, codes = _distinct(np.ma.getdata(labels)[row, target], several=True)
+    shape = labels.shape[1], len(classes)
+    sums = np.bincount(target * len(classes) + codes, weight[row], shape[0] * shape[1])
+    return classes, sums.reshape(shape)
+
+
+def _distinct(labels: Array, several: bool) -> tuple[Array, Array]:
     try:
         classes, codes = np.unique(labels, return_inverse=True)
     except TypeError as error:
         raise InputError(
             f"Unknown label type: the labels cannot be sorted ({error}). Give them one type."
         ) from error
+    if several and len(classes) > 2:
+        raise InputError(
+            "Several targets are classified as labels that share two classes, such as 0 and 1, "
+            f"and these hold {', '.join(map(repr, classes[:3].tolist()))}. Train each target "
+            "alone, or regress (SVR, --task regress)."
+        )
     if len(classes) > MAX_CLASSES:
         raise InputError(
             f"The labels have at least {len(classes):,} classes, and the limit is "
             f"{MAX_CLASSES:,}. If they are ids, choose another column; if they are continuous, "
             "regress (SVR, --task regress)."
         )
-    return classes, np.bincount(codes, weight, len(classes))
+    return classes, codes
 
 
 def _moments(X: Block) -> Moments:

@@ -1,6 +1,7 @@
 """From a source and parameters to a fitted model. Nothing here imports scikit-learn."""
 
 import json
+import logging
 import math
 import time
 from collections.abc import Callable, Mapping
@@ -28,6 +29,8 @@ from dsvm.storage.sources import DataSource
 
 if TYPE_CHECKING:
     from distributed import Client
+
+log = logging.getLogger("dsvm")
 
 CHECKPOINT_SECONDS = 300.0
 _SAME_OPTIMUM = ("tol", "probability", "random_state", "decision_function_shape", "break_ties")
@@ -72,6 +75,8 @@ def train(
             return solve(job, task, replace(settings, checkpointer=checkpointer), start)
 
         start = None if previous is None else warm_start(previous, setup)
+        if previous is not None and start is None:
+            log.info("The earlier model has other problems than this fit, which starts afresh.")
         model = setup.model(solve_stage(setup.task(), start, "model"), run.memory)
         if parameters.probability:
             model = calibrate(setup, model, job.fold, solve_stage)

@@ -14,7 +14,9 @@ from dsvm.estimators.labeller import Labeller
 from dsvm.estimators.setup import Setup, check_source, gathered
 from dsvm.estimators.survey import Survey, Surveyor
 from dsvm.model.alignment import check_width
-from dsvm.model.fitted import Model
+from dsvm.model.fitted import Model, several_targets
+from dsvm.model.names import quoted
+from dsvm.model.preparation import Preparation
 from dsvm.runtime.fit import certify
 from dsvm.solver.problem import Batch
 from dsvm.solver.records import Solution
@@ -70,7 +72,7 @@ def verify(
     found = replace(found, rows=None)
     faults = [
         *_wrong_vectors(model, source, memory or model.budget),
-        *_wrong_sums(model, task.batch, setup.totals[0]),
+        *_wrong_sums(model, task.batch, setup.totals[..., 0, :]),
         *_wrong_functions(model, found, tol),
     ]
     return Verdict(found.objective, found.gap, tol, tuple(faults))
@@ -83,6 +85,11 @@ def _check_shape(model: Model, source: DataSource) -> None:
         raise InputError(
             "The data's columns differ from the model's in name, order or categories. "
             "Verify against the store that the model was trained on."
+        )
+    if (theirs := several_targets(model.parameters, Preparation(source.schema))) != model.targets:
+        raise InputError(
+            f"The data's targets ({quoted(theirs) or 'one'}) are not the model's "
+            f"({quoted(model.targets) or 'one'}). Verify against the store that it was trained on."
         )
     if source.shape.rows < model.rows:
         raise InputError(
@@ -123,7 +130,7 @@ def _wrong_sums(model: Model, batch: Batch, totals: Array) -> list[str]:
     total, size = model.solution.beta.sum(axis=1), abs(model.solution.beta).sum(axis=1)
     up = down = np.zeros(len(batch))
     if batch.fill is not None:
-        up, down = batch.fill[:, 0] * (batch.high @ totals), batch.fill[:, 1] * (batch.low @ totals)
+        up, down = batch.fill.T * (np.array([batch.high, batch.low]) * totals).sum(axis=2)
     errors = {"The multipliers' sum is off by": np.abs(total - up - down)}
     if batch.sided:
         errors["The multipliers' magnitudes miss the sum that nu sets by"] = abs(size - up + down)

@@ -35,8 +35,12 @@ def problem_names(classes: Array | None, multiclass: str) -> tuple[str, ...]:
 
 def codes_of(labels: Array, classes: Array) -> Array:
     """Each label's place among the sorted classes, or UNKNOWN."""
+    if np.ma.isMaskedArray(labels):
+        codes = codes_of(np.ma.getdata(labels), classes)
+        return np.where(np.ma.getmaskarray(labels), UNKNOWN, codes)
     if labels.dtype.kind in "biuf" and classes.dtype.kind in "biuf":
         places = np.searchsorted(classes, labels).clip(max=len(classes) - 1)
         return np.where(classes[places] == labels, places, UNKNOWN)
     known = {label: code for code, label in enumerate(classes.tolist())}
-    return np.array([known.get(label, UNKNOWN) for label in labels.tolist()], np.intp)
+    codes = np.array([known.get(label, UNKNOWN) for label in labels.ravel().tolist()], np.intp)
+    return codes.reshape(labels.shape)

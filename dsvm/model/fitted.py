@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from dsvm.arrays import Array, Block
+from dsvm.errors import InputError
 from dsvm.kernels.functions import Kernel
 from dsvm.kernels.products import project
 from dsvm.kernels.rows import Rows
@@ -29,6 +30,11 @@ _SHARED_WORK = 10**6  # multiply-adds; less is not worth waking a thread for
 _ROUNDING = 1e-12  # of a float64 decision value, relative to the size of what is summed
 
 
+def several_targets(parameters: Parameters, preparation: Preparation) -> tuple[str, ...]:
+    targets = preparation.schema.targets
+    return targets if len(targets) > 1 and parameters.task != "one-class" else ()
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     """One decision function for each problem: (K beta + offset) / divisor."""
@@ -41,7 +47,7 @@ class Model:
     rows: int  # of the training data
     sparse: bool  # the training data was
     classes: Array | None = None
-    class_weight: Array | None = None
+    class_weight: Array | None = None  # for each class; with several targets, targets x classes
     sigmoids: Array | None = None  # problems x 2: P(positive) = 1 / (1 + exp(a f + b))
     memory: int | None = None  # the budget for prediction; None is this machine's default
     threads: int | None = None  # for prediction; None is every usable core
@@ -55,15 +61,22 @@ class Model:
         return len(self.solution.w0)
 
     @property
+    def targets(self) -> tuple[str, ...]:
+        """Their names, if there are several. Each is one problem."""
+        return several_targets(self.parameters, self.preparation)
+
+    @property
     def names(self) -> tuple[str, ...]:
         """Of the problems, if there are several."""
-        return problem_names(self.classes, self.parameters.multiclass)
+        return self.targets or problem_names(self.classes, self.parameters.multiclass)
 
     @property
     def scheme(self) -> str | None:
-        """One of "binary", "ovr" and "ovo"; None without classes."""
+        """One of "binary", "ovr" and "ovo"; None without classes. Several labels are "ovr"."""
         if self.classes is None:
             return None
+        if self.targets:
+            return "ovr"
         return "binary" if len(self.classes) == 2 else self.parameters.multiclass
 
     @property
@@ -133,6 +146,22 @@ class Model:
         vectors = None if self.vectors is None else self.vectors.take(used)
         sigmoids = None if self.sigmoids is None else self.sigmoids[problems]
         return replace(self, solution=solution, vectors=vectors, sigmoids=sigmoids)
+
+    def of_target(self, place: int) -> "Model":
+        """The model of one among several targets."""
+        schema = replace(self.preparation.schema, target=self.targets[place])
+        return replace(
+            self.only([place]),
+            preparation=replace(self.preparation, schema=schema),
+            class_weight=None if self.class_weight is None else self.class_weight[place],
+        )
+
+    def require_one_target(self, purpose: str) -> None:
+        if self.targets:
+            raise InputError(
+                f"The model has {len(self.targets)} targets, and {purpose} takes one. Export it "
+                "to ONNX, or in Python each of its `estimators_`, which has one target."
+            )
 
     def decide(self, chunk: Chunk) -> Array:
         """Rows x problems, for unprepared rows that have the training data's columns."""

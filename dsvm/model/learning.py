@@ -44,8 +44,8 @@ def summarise(schema: Schema, fold: Fold, missing: str | None) -> ColumnStatisti
     summary = fold(partial(_measure, schema, missing), ColumnStatistics.merge)
     if summary.rows == 0:
         raise InputError(
-            "Every row has a gap or the weight zero, so none is left. Pass --missing median, or "
-            "drop the columns that are mostly empty."
+            "Every row has a gap, no label or the weight zero, so none is left. Check the target, "
+            "pass --missing median, or drop the columns that are mostly empty."
             if missing == "drop"
             else "Every row has the weight zero. Give some rows a positive weight."
         )

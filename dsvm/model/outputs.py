@@ -4,16 +4,20 @@ from functools import lru_cache
 
 import numpy as np
 from scipy import sparse
+from scipy.special import expit
 
 from dsvm.arrays import Array
 from dsvm.errors import InputError
 from dsvm.model.classes import UNKNOWN, codes_of, pairs, signs
 from dsvm.model.fitted import Model
+from dsvm.model.labels import as_numbers, check_targets
 from dsvm.model.probabilities import from_decisions
 
 
 def predictions(model: Model, decisions: Array, break_ties: bool | None = None) -> Array:
     """Labels in their own type, targets, or +-1 for inliers. The first of tied classes wins."""
+    if model.targets:
+        return decisions if model.classes is None else model.classes[(decisions > 0) * 1]
     if model.parameters.regresses:
         return decisions[:, 0]
     if model.classes is None:
@@ -26,7 +30,7 @@ def predictions(model: Model, decisions: Array, break_ties: bool | None = None) 
 
 
 def scores(model: Model, decisions: Array) -> Array:
-    """One value a row, or with more than two classes one for each class.
+    """One value a row, or with more than two classes one for each class, or one for each label.
 
     Under one-vs-one that is the class's votes, moved by less than 1/3 by its summed decision
     values, as in scikit-learn.
@@ -35,6 +39,11 @@ def scores(model: Model, decisions: Array) -> Array:
         return decisions if model.scheme == "ovr" else decisions[:, 0]
     confidence = (_sides(model) @ decisions.T).T
     return votes(model, decisions) + confidence / (3 * (np.abs(confidence) + 1))
+
+
+def pairwise(model: Model, decisions: Array) -> Array:
+    """Under one-vs-one, a value for each pair of classes."""
+    return decisions
 
 
 def votes(model: Model, decisions: Array) -> Array:
@@ -68,7 +77,7 @@ def claims(model: Model, decisions: Array) -> Array:
 
 
 def probabilities(model: Model, decisions: Array) -> Array:
-    """Rows x classes."""
+    """Rows x classes; with several labels, rows x labels: the probability of the second class."""
     if model.lacks_calibration:
         raise InputError(
             "The model has no probabilities: its fit reached --max-time before they were "
@@ -79,7 +88,17 @@ def probabilities(model: Model, decisions: Array) -> Array:
             "The model was trained without probabilities. Train it with --probability "
             "(in Python, probability=True)."
         )
+    if model.targets:
+        return expit(-(decisions * model.sigmoids[:, 0] + model.sigmoids[:, 1]))
     return from_decisions(decisions, model.sigmoids, len(model.classes), model.scheme)
+
+
+def sides_of(model: Model, codes: Array) -> Array:
+    """Rows x problems: +1 or -1 for rows of these classes, and 0 where a problem has no use."""
+    assert model.classes is not None
+    if model.targets:
+        return 2.0 * codes - 1
+    return signs(len(model.classes), model.parameters.multiclass).T[codes]
 
 
 def slack(model: Model, decisions: Array, y: Array | None) -> Array:
@@ -88,8 +107,9 @@ def slack(model: Model, decisions: Array, y: Array | None) -> Array:
         return np.maximum(0, -decisions[:, 0])
     if y is None:
         raise InputError("Slack is measured against labels, and the data has none. Pass y.")
+    check_targets(y, model.targets)
     if model.classes is None:
-        distance = np.abs(y.astype(np.float64) - decisions[:, 0])
+        distance = np.abs(as_numbers(y) - predictions(model, decisions))
         return np.maximum(0, distance - model.solution.epsilon)
     codes = codes_of(y, model.classes)
     if (codes == UNKNOWN).any():
@@ -97,6 +117,6 @@ def slack(model: Model, decisions: Array, y: Array | None) -> Array:
             f"The label {y[codes == UNKNOWN].tolist()[0]!r} is none of the model's classes. "
             "Leave its rows out."
         )
-    targets = signs(len(model.classes), model.parameters.multiclass).T[codes]
+    targets = sides_of(model, codes)
     slacks = np.maximum(0, np.abs(targets) - targets * decisions)
     return slacks[:, 0] if model.scheme == "binary" else slacks

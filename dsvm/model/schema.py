@@ -37,6 +37,14 @@ def new_categories(texts: Iterable[str], known: Iterable[str] = ()) -> tuple[str
     return tuple(sorted(found[value] for value in found.keys() - map(spelling, known)))
 
 
+def listed(names: str | Sequence[str] | None) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names or ())
+
+
+def one_or_several(names: str | Sequence[str] | None) -> str | tuple[str, ...] | None:
+    return every if len(every := listed(names)) > 1 else next(iter(every), None)
+
+
 @dataclass(frozen=True)
 class Column:
     """A named column of X. A date is stored as days since 1970, a category as its index."""
@@ -66,9 +74,17 @@ class Schema:
 
     width: int
     columns: tuple[Column, ...] | None = None
-    target: str | None = None
+    target: str | tuple[str, ...] | None = None
     weight: str | None = None
     index_base: int | None = None  # of LIBSVM text: the index that stands for column 0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "target", one_or_several(self.target))
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        """The names of all targets. Several always have names; a single one may have none."""
+        return listed(self.target)
 
     @property
     def names(self) -> list[str] | None:

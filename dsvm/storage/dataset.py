@@ -11,16 +11,18 @@ from scipy import sparse
 
 from dsvm.arrays import Array, Block
 from dsvm.errors import InputError
+from dsvm.model.labels import unlabelled
 from dsvm.model.schema import Schema
 from dsvm.runtime.source import Chunk, Shape
 from dsvm.storage.csr import StoredCsr
 from dsvm.storage.dense import StoredArray
 from dsvm.storage.location import Location
-from dsvm.storage.manifest import Manifest, Transaction
+from dsvm.storage.manifest import LATEST, VERSION, Manifest, Transaction
 from dsvm.storage.parts import PartRecord, Stored
 
 KIND = "dataset"
 _ASIDE = "aside-"
+MASK = "gaps-"  # of a column whose type has no NaN, in the parts where it has gaps
 
 
 def working_type(stored: np.dtype) -> np.dtype:
@@ -46,13 +48,22 @@ class DatasetWriter:
 
     def write_part(self, name: str, chunks: Iterable[Chunk]) -> PartRecord:
         """Store `chunks` in their own types. `name` identifies them to `finished_part`."""
-        part = self._transaction.part(name)
+        part, rows, masked = self._transaction.part(name), 0, set()
         for chunk in chunks:
             weight = None if chunk.weight is None else np.asarray(chunk.weight, np.float64)
             aside = {_ASIDE + quote(key, safe=""): values for key, values in chunk.aside.items()}
             for key, values in {"X": chunk.X, "y": chunk.y, "weight": weight, **aside}.items():
-                if values is not None:
-                    part.append(key, values, ("row", "column"))
+                if values is None:
+                    continue
+                axes = "row", "column" if key == "X" else "target"
+                values, gaps = _unmasked(key, values)
+                part.append(key, values, axes)
+                if key not in masked and gaps.any():
+                    masked.add(key)
+                    part.append(MASK + key, np.broadcast_to(False, (rows, *gaps.shape[1:])), axes)
+                if key in masked:
+                    part.append(MASK + key, np.broadcast_to(gaps, values.shape), axes)
+            rows += chunk.X.shape[0]
         return part.finish()
 
     def finished_part(self, name: str) -> PartRecord | None:
@@ -66,7 +77,9 @@ class DatasetWriter:
         parts = [part for part in (*self._kept, *parts) if part.rows]
         _check([part.open(self._transaction.location) for part in parts], schema)
         attributes = {"rows": sum(part.rows for part in parts), "schema": schema.to_json()}
-        return Dataset(self._transaction.commit(parts, attributes))
+        masks = any(name.startswith(MASK) for part in parts for name in part.arrays)
+        version = LATEST if masks or len(schema.targets) > 1 else VERSION
+        return Dataset(self._transaction.commit(parts, attributes, version))
 
     def abort(self) -> None:
         """Remove every uncommitted part. A store that was already there stays as it was."""
@@ -88,8 +101,8 @@ class Dataset:
         self._parts = [part.open(manifest.location) for part in manifest.parts]
         self._starts = [0, *accumulate(part.rows for part in manifest.parts)]
         self.types = {  # of each array over all parts
-            name: np.result_type(*{part[name].dtype for part in self._parts})
-            for name in self._parts[0]
+            name: np.result_type(*{part[name].dtype for part in self._parts if name in part})
+            for name in {name: None for part in self._parts for name in part}
         }
         self.dtype = working_type(self.types["X"])
         self.has_labels = "y" in self.types
@@ -144,18 +157,26 @@ class _Rows:
     def read(self) -> Chunk:
         is_sparse = isinstance(self.spans[0].arrays["X"], StoredCsr)
         X = self._sparse() if is_sparse else self._dense("X", self.width)
-        columns = {name: self._dense(name) for name in self.types if name != "X"}
+        columns = {name: self._column(name) for name in _without_masks(self.types) if name != "X"}
         y, weight = columns.pop("y", None), columns.pop("weight", None)
         aside = {unquote(name.removeprefix(_ASIDE)): values for name, values in columns.items()}
         return Chunk(self.start, X, y, weight, aside)
+
+    def _column(self, name: str) -> Array:
+        row_shape = self.spans[0].arrays[name].shape[1:]
+        values = self._dense(name, *row_shape)
+        if MASK + name not in self.types:
+            return values
+        return np.ma.MaskedArray(values, self._dense(MASK + name, *row_shape))
 
     def _dense(self, name: str, *row_shape: int) -> Array:
         ends = list(accumulate(span.stop - span.start for span in self.spans))
         values = np.empty((ends[-1], *row_shape), self.types[name])
         for span, out in zip(self.spans, np.split(values, ends[:-1]), strict=True):
-            array = span.arrays[name]
-            assert isinstance(array, StoredArray)
-            array.read(span.start, span.stop, out)
+            if isinstance(array := span.arrays.get(name), StoredArray):
+                array.read(span.start, span.stop, out)
+            else:
+                out[:] = False  # a part without gaps has no mask
         return values
 
     def _sparse(self) -> Block:
@@ -166,6 +187,19 @@ class _Rows:
             widened = replace(X, shape=(X.shape[0], self.width))
             blocks.append(widened.read(span.start, span.stop, self.types["X"]))
         return blocks[0] if len(blocks) == 1 else sparse.vstack(blocks, format="csr")
+
+
+def _unmasked(name: str, values: Block) -> tuple[Block, Array]:
+    """The values, with another of them in each gap that their type cannot hold; and those gaps."""
+    if not np.ma.isMaskedArray(values) and (name != "y" or values.dtype != object):
+        return values, np.zeros(1, bool)
+    gaps, values = unlabelled(values), np.ma.getdata(values)
+    blank = np.array("" if values.dtype == object else 0, values.dtype)
+    return np.where(gaps, blank if gaps.all() else values[~gaps][:1], values), gaps
+
+
+def _without_masks(names: Iterable[str]) -> list[str]:
+    return [name for name in names if not name.startswith(MASK)]
 
 
 def _extended(old: Schema, new: Schema) -> Schema:
@@ -181,6 +215,11 @@ def _extended(old: Schema, new: Schema) -> Schema:
                 f'Column "{before.name}" has another kind or other category codes in the new '
                 "rows than in the store. Write a new store from all the files."
             )
+    if old.targets != new.targets and max(len(old.targets), len(new.targets)) > 1:
+        raise InputError(
+            f"The store has the targets {[*old.targets]}, and the new rows have {[*new.targets]}. "
+            "Append rows with the same targets, or write a new store."
+        )
     if old.index_base != new.index_base:
         raise InputError(
             f"The store's indices start at {old.index_base}, and the new rows' at "
@@ -206,7 +245,8 @@ def _check(parts: Sequence[dict[str, Stored]], schema: Schema) -> None:
                 "Give every row the same columns."
             )
         for name, array in part.items():
-            if name != "X" and array.shape != X.shape[:1]:
+            several = name in ("y", MASK + "y") and len(schema.targets) > 1
+            if name != "X" and array.shape != (X.shape[0], *[len(schema.targets)] * several):
                 raise InputError(
                     f"X has {X.shape[0]} rows, and {name} has the shape {array.shape}. "
                     "Give one value for each row."
@@ -221,4 +261,4 @@ def _contents(part: dict[str, Stored]) -> str:
             array.stored.kind, "times" if array.dtype.kind in "mM" else "numbers"
         )
 
-    return ", ".join(f"{unquote(name)} ({kind(part[name])})" for name in sorted(part))
+    return ", ".join(f"{unquote(it)} ({kind(part[it])})" for it in sorted(_without_masks(part)))

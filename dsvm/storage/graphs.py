@@ -25,6 +25,7 @@ from scipy import sparse
 from dsvm.arrays import Block
 from dsvm.errors import InputError
 from dsvm.model.hashes import digest
+from dsvm.model.labels import joined_labels
 from dsvm.storage.persisted import Persisted
 from dsvm.storage.rows import RowSource, as_block
 
@@ -163,7 +164,7 @@ class _GraphWindow:
         first = self.stripes[0].read(self.convert, dtype)
         if dtype is None or sparse.issparse(first):
             pieces = [first, *(stripe.read(self.convert, dtype) for stripe in self.stripes[1:])]
-            joined = np.concatenate(pieces) if dtype is None else sparse.vstack(pieces, "csr")
+            joined = joined_labels(pieces) if dtype is None else sparse.vstack(pieces, "csr")
             return as_block(joined, dtype)
         # Always a copy: a view would keep its whole block alive.
         ends = list(accumulate(stripe.stop - stripe.start for stripe in self.stripes))

@@ -22,6 +22,7 @@ from dsvm.storage.lock import Lock
 from dsvm.storage.parts import PartRecord, PartWriter, Stored
 
 VERSION = 1
+LATEST = 2  # of a data set with several targets or with masks, which version 1 would misread
 _PART = re.compile(r"part-(\d+)-[0-9a-f]{16}")
 _CLAIMS = 10  # tries, each lost only to a writer that began in the same moment
 
@@ -125,7 +126,9 @@ class Transaction:
         folders = (_folder(at, name) for at in range(self._generation, self._spent, -1))
         return next(filter(None, (PartRecord.find(self.location, at) for at in folders)), None)
 
-    def commit(self, parts: Sequence[PartRecord], attributes: dict[str, Any]) -> Manifest:
+    def commit(
+        self, parts: Sequence[PartRecord], attributes: dict[str, Any], version: int = VERSION
+    ) -> Manifest:
         for part in parts:
             if PartRecord.find(self.location, part.folder) != part:
                 if (self.location / metadata.DOCUMENT).read() != self._document:
@@ -137,7 +140,7 @@ class Transaction:
         manifest = Manifest(self.location, self.kind, attributes, tuple(parts))
         fields = {
             "kind": self.kind,
-            "version": VERSION,
+            "version": version,
             "identity": manifest.identity,
             "generation": self._generation,
             "attributes": attributes,
@@ -269,10 +272,10 @@ def _checked(
 ) -> dict[str, Any] | None:
     if fields is None or "kind" not in fields or not isinstance(fields.get("version"), int):
         return None
-    if fields["version"] > VERSION:
+    if fields["version"] > LATEST:
         raise StorageError(
             f"{location} has format version {fields['version']}, and this dsvm reads up to "
-            f"version {VERSION}. Upgrade dsvm."
+            f"version {LATEST}. Upgrade dsvm."
         )
     if kind is not None and fields["kind"] != kind:
         raise StorageError(

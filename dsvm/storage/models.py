@@ -21,7 +21,7 @@ from dsvm.storage.location import Location
 from dsvm.storage.manifest import Manifest, Writer
 
 KIND = "model"
-VERSION = 2  # the latest; a model that needs nothing of it is written as version 1
+VERSION = 3  # the latest; a model is written as the oldest that can hold it
 _VECTORS = "support_vectors"
 _DIMENSIONS = {
     **dict.fromkeys(("support", _VECTORS), ("vector", "prepared_column")),
@@ -35,6 +35,7 @@ _DIMENSIONS = {
 def save_model(model: Model, location: Location) -> Model:
     """Write the model whole or not at all. The one returned streams, if it must, from there."""
     solution, vectors = model.solution, model.vectors
+    dimensions = _DIMENSIONS | ({"class_weight": ("problem", "class")} if model.targets else {})
     preparation, learnt = model.preparation.to_state()
     arrays = {
         "support": solution.support,
@@ -61,10 +62,12 @@ def save_model(model: Model, location: Location) -> Model:
     }
     if model.compression:
         attributes |= {"model_version": 2, "compression": asdict(model.compression)}
+    if model.targets:
+        attributes["model_version"] = 3
     with Writer(location, KIND) as writer:
         for name, array in arrays.items():
             if array is not None:
-                writer.append(name, array, _DIMENSIONS.get(name, ()))
+                writer.append(name, array, dimensions.get(name, ()))
         if vectors is not None:
             writer.append(_VECTORS, vectors.rows[:0], _DIMENSIONS[_VECTORS])
             for _, block in vectors.segments():

@@ -38,7 +38,8 @@ class RowSource:
 def as_block(values: Block, dtype: np.dtype | None) -> Block:
     """`values` as `Window.read` returns them, copied only if they are not in that form yet."""
     if dtype is None:
-        values = np.asarray(values)
+        values = values.toarray() if sparse.issparse(values) else values
+        values = values if np.ma.isMaskedArray(values) else np.asarray(values)
         return values.astype(object) if values.dtype.kind == "T" else values
     if sparse.issparse(values):
         matrix = canonical(values)

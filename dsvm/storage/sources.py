@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from dsvm.errors import InputError
-from dsvm.model.schema import Schema
+from dsvm.model.schema import Schema, listed
 from dsvm.runtime.source import Chunk, Part, Shape, Source
 from dsvm.storage.arrow import as_pandas
 from dsvm.storage.dataset import Dataset, working_type
@@ -53,13 +53,13 @@ def open_source(
     `y` and `weight` are arrays of any kind, paths of Zarr or `.npy` arrays, or columns of the
     frame `X`; they replace those of a store. `x_name` and `y_name` name a foreign group's arrays.
     """
-    X = as_pandas(X)
+    X, y = as_pandas(X), as_pandas(y)
     named: dict[str, Any] = {}
     if hasattr(X, "columns") and hasattr(X, "iloc"):
         roles = {"target": y, "weight": weight}
         named = {role: name for role, name in roles.items() if _is_column(X, name)}
         y, weight = (X[named[role]] if role in named else roles[role] for role in roles)
-        X = X.drop(columns=list(named.values())) if named else X
+        X = X.drop(columns=[it for name in named.values() for it in listed(name)]) if named else X
     if any(hasattr(type(data), "to_delayed") for data in (X, y, weight)):
         from dsvm.storage.shuffles import settled
 
@@ -75,11 +75,24 @@ def open_source(
         return features
     _check_column(labels, "y", rows)
     _check_column(weights, "weight", rows)
+    if labels is not None and labels.shape[1:] > (1,):
+        named["target"] = _target_names(getattr(y, "columns", range(labels.shape[1])))
+    elif labels is not None and len(features.schema.targets) > 1:
+        named["target"] = None
     return _Labelled(features, labels, weights, replace(features.schema, **named))
 
 
 def _is_column(frame: Any, name: Any) -> bool:
+    if isinstance(name, list) and 0 < len(name) < len(frame.columns):
+        return all(_is_column(frame, it) for it in name) and len(set(name)) == len(name)
     return isinstance(name, str) and name in frame.columns
+
+
+def _target_names(columns: Any) -> tuple[str, ...]:
+    names = tuple(it if isinstance(it, str) else f"y{it}" for it in columns)
+    if len(set(names)) < len(names):
+        raise InputError("Two columns of y have the same name. Rename one.")
+    return names
 
 
 def _is_a(data: Any, module: str, *names: str) -> bool:
@@ -179,9 +192,10 @@ def _check_features(X: RowSource) -> None:
 def _check_column(column: RowSource | None, name: str, rows: int) -> None:
     if column is None:
         return
-    if column.entries is not None:
+    several = name == "y" and len(column.shape) == 2 and column.shape[1] > 1
+    if column.entries is not None and not several:
         raise InputError(f"{name} is a sparse matrix. Give a dense array, one value for each row.")
-    if not column.shape or column.shape[1:] not in ((), (1,)):
+    if not several and (not column.shape or column.shape[1:] not in ((), (1,))):
         raise InputError(f"{name} has the shape {column.shape}. Give one value for each row.")
     if column.shape[0] != rows:
         raise InputError(
@@ -254,7 +268,8 @@ class _LabelledPart:
     def read(self) -> Chunk:
         chunk = self.features.read()
         if self.y is not None:
-            chunk = replace(chunk, y=self.y.read(None).reshape(-1))
+            y = self.y.read(None)
+            chunk = replace(chunk, y=y if y.shape[1:] > (1,) else y.reshape(-1))
         if self.weight is not None:
             weight = self.weight.read(np.dtype(np.float64)).reshape(-1)
             if (bad := ~np.isfinite(weight) | (weight < 0)).any():

@@ -68,6 +68,38 @@ class Curve:
         precision = found[steps] / (found + np.cumsum(negative))[steps]
         return float(positive[steps] @ precision / found[-1])
 
+    def best_thresholds(self) -> dict[str, dict[str, float]]:
+        """For each metric, the threshold above which rows are best called positive, and its score.
+
+        It lies midway between two scores. Of equally good ones, it is the nearest to zero.
+        """
+        missed, rejected = (np.r_[0, np.cumsum(side)] for side in (self.positive, self.negative))
+        positive, negative = missed[-1], rejected[-1]
+        if not (positive and negative):
+            return {}
+        found, first = positive - missed, self.keys << self.dropped
+        lowest, highest = _score(first), _score(first + ((1 << self.dropped) - 1))
+        middle = highest[:-1] / 2 + lowest[1:] / 2
+        between = np.where(middle < lowest[1:], middle, highest[:-1])
+        cuts = np.r_[np.nextafter(lowest[0] - 1, -np.inf), between, highest[-1] + 1]
+        scores = {
+            "accuracy": (found + rejected) / (positive + negative),
+            "balanced_accuracy": (found / positive + rejected / negative) / 2,
+            "f1": 2 * found / (positive + found + negative - rejected),
+        }
+        best = {
+            name: np.where(it == it.max(), abs(cuts), np.inf).argmin()
+            for name, it in scores.items()
+        }
+        return {
+            name: {"threshold": float(cuts[at]), "score": float(scores[name][at])}
+            for name, at in best.items()
+        }
+
     def _of_pairs(self, weight: float) -> float:
         pairs = self.positive.sum() * self.negative.sum()
         return float(weight / pairs) if pairs else math.nan
+
+
+def _score(keys: Array) -> Array:
+    return np.where(keys < 0, keys ^ _MAGNITUDE, keys).view(np.float64)

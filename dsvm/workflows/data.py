@@ -13,7 +13,7 @@ from dsvm.arrays import Array
 from dsvm.cluster.prediction import map_chunks, map_stream
 from dsvm.errors import InputError, StorageError
 from dsvm.model.fitted import Model
-from dsvm.model.schema import Column
+from dsvm.model.schema import Column, Schema, listed
 from dsvm.model.unseen import counting, warning_at_end
 from dsvm.runtime.source import Chunk
 from dsvm.storage.dataset import Dataset
@@ -95,7 +95,12 @@ class Data:
         job = Ingest(self.paths, scratch, self.roles, self.options, memory=memory)
         with alone(scratch):  # or a second run would replace, and then remove, this one's rows
             try:
-                job.run()
+                for column in job.run().columns:
+                    if column.became == "target" and column.gaps:
+                        log.warning(
+                            f'{column.gaps:,} rows have no "{column.name}". If a mark such as NA '
+                            "is a label, pass --na-values ''."
+                        )
                 yield Dataset.open(scratch)
             finally:
                 with suppress(StorageError):
@@ -132,7 +137,7 @@ class Data:
             options = replace(options, precomputed=model.kernel.name == "precomputed")
         chunks = read_like(
             self.paths,
-            replace(schema, target=self.roles.target or schema.target),
+            replace(schema, target=in_order(self.roles.target, schema)),
             options=options,
             aside=aside,
             need_target=labelled,
@@ -142,12 +147,21 @@ class Data:
         return map_stream(function, model, filled, client)
 
 
+def in_order(target: str | tuple[str, ...] | None, trained: Schema) -> str | tuple[str, ...] | None:
+    """The columns that hold a model's targets: its own, unless `target` names others."""
+    return trained.target if set(listed(target)) in (set(), set(trained.targets)) else target
+
+
 def _spelled_as(classes: Array | None, chunk: Chunk) -> Chunk:
     """Labels that a file has as text, as the model has them: `true` may be its class `True`."""
     if classes is None or chunk.y is None or chunk.y.dtype != object:
         return chunk
-    codes = np.array(Column("", "category", tuple(map(str, classes))).codes(chunk.y.tolist()))
-    return replace(chunk, y=np.where(codes < 0, chunk.y, classes.astype(object)[codes]))
+    y = chunk.y.copy()
+    texts = np.ma.getdata(y)
+    codes = np.array(Column("", "category", tuple(map(str, classes))).codes([*texts.flat]))
+    codes = codes.reshape(texts.shape)
+    texts[codes >= 0] = classes.astype(object)[codes[codes >= 0]]
+    return replace(chunk, y=y)
 
 
 def is_store(location: Location) -> bool:

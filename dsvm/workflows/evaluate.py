@@ -7,13 +7,13 @@ import numpy as np
 
 from dsvm.arrays import Array
 from dsvm.errors import InputError
-from dsvm.estimators.labeller import targets_of, unlabelled
-from dsvm.model import outputs
+from dsvm.estimators.held_out import Decided
 from dsvm.model.classes import codes_of
 from dsvm.model.fitted import Model
+from dsvm.model.labels import as_numbers, check_targets, unlabelled
 from dsvm.runtime.source import Chunk
 from dsvm.workflows.data import Data
-from dsvm.workflows.metrics import CURVE_POINTS, Confusion, Errors
+from dsvm.workflows.metrics import CURVE_POINTS, Confusion, Targets, measured
 from dsvm.workflows.predict import check_threshold, predictions_at
 
 if TYPE_CHECKING:
@@ -36,32 +36,59 @@ def evaluate(
     if total is None or not total.rows:
         raise InputError("No row has a label and a positive weight. Check the data and --target.")
     result = {"rows": rows, "unscored_rows": rows - total.rows, **total.metrics()}
-    return result if model.classes is None else {**result, **_by_class(total, model.classes)}
+    if model.targets:
+        return {**result, **_by_target(total, model)}
+    if model.classes is None:
+        return result
+    _check_known(total.counts, model.classes)
+    return {**result, **_by_class(total, model.classes), **_best_thresholds(total)}
 
 
 def _measure(threshold: float | None, points: int, model: Model, chunk: Chunk) -> tuple[int, Any]:
-    decisions = model.decide(chunk)
-    y = targets_of(chunk) if model.classes is None else chunk.y
+    y = chunk.y
     assert y is not None
-    weight = np.ones(len(y)) if chunk.weight is None else chunk.weight
-    used = ~unlabelled(y) & (weight > 0)
-    y, weight, decisions = y[used], weight[used], decisions[used]
-    if model.classes is None:
-        return len(used), Errors.of(y, decisions[:, 0], weight)
-    true, predicted = (
-        codes_of(it, model.classes) for it in (y, predictions_at(model, decisions, threshold))
-    )
-    scores = outputs.scores(model, decisions)
-    return len(used), Confusion.of(len(model.classes), true, predicted, weight, scores, points)
+    check_targets(y, model.targets)
+    true = as_numbers(y) if model.classes is None else codes_of(y, model.classes)
+    weight = (~unlabelled(y).T * (1.0 if chunk.weight is None else chunk.weight)).T
+    rows = Decided(model.decide(chunk), true, weight)
+    return len(y), measured(model, rows, points, threshold or 0.0)
 
 
-def _by_class(total: Confusion, classes: Array) -> dict[str, Any]:
-    counts = total.counts if (total.counts % 1).any() else total.counts.astype(np.int64)
+def _check_known(counts: Array, classes: Array) -> None:
     if not counts[:-1].any():
         raise InputError(
             f"No label of the data is one of the model's classes, such as {classes.tolist()[0]!r}. "
             "Check --target, and that the labels are spelt as they were in training."
         )
+
+
+def _best_thresholds(total: Confusion) -> dict[str, Any]:
+    """Of two classes. A curve would take a label that is neither for the first."""
+    if len(total.curves) > 1 or total.counts[-1].any():
+        return {}
+    return {"best_thresholds": total.curves[0].best_thresholds()}
+
+
+def _by_target(total: Targets, model: Model) -> dict[str, Any]:
+    each = [
+        {"target": name, "rows": sums.rows, **sums.metrics()}
+        for name, sums in zip(model.targets, total.each, strict=True)
+    ]
+    if model.classes is None:
+        return {"per_target": each}
+    _check_known(total.counts, model.classes)
+    for figures, sums in zip(each, total.each, strict=True):
+        tables = _by_class(sums, model.classes)
+        figures |= {
+            name: tables["per_class"][1][name] for name in ("precision", "recall", "support")
+        }
+        figures |= {"confusion_matrix": tables["confusion_matrix"], **_best_thresholds(sums)}
+    unknown = total.counts[-1].sum()
+    return {"classes": model.classes, "per_target": each, "unknown_labels": unknown}
+
+
+def _by_class(total: Confusion, classes: Array) -> dict[str, Any]:
+    counts = total.counts if (total.counts % 1).any() else total.counts.astype(np.int64)
     each = {**total.per_class(), "support": counts[:-1].sum(axis=1)}
     return {
         "classes": classes,

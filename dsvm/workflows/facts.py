@@ -111,7 +111,7 @@ def of_path(data: Data) -> Facts:
     location = Location(data.paths[0], data.options.storage_options)
     kind = kind_at(location)
     if kind == models.KIND:
-        return {"kind": kind, **of_model(_unloaded(location))}
+        return {"kind": kind, **of_model(unloaded(location))}
     if kind not in (None, "dataset", checkpoints.KIND):
         return {"kind": kind}
     if fits := _checkpoints_at(location):
@@ -125,7 +125,7 @@ def of_path(data: Data) -> Facts:
     return {"kind": "dataset", **of_data(data.store)}
 
 
-def _unloaded(location: Location) -> Model:
+def unloaded(location: Location) -> Model:
     """Enough of a model to describe it. A Python kernel is never called, so any function serves."""
     kernel = Manifest.open(location, models.KIND).attributes["parameters"]["kernel"]
     return models.load_model(location, _LEAST_MEMORY, np.dot if kernel == CALLABLE else None)

@@ -13,7 +13,7 @@ from dask.system import CPU_COUNT
 
 from dsvm.cluster.jobs import executor_on
 from dsvm.errors import ClusterError, InputError
-from dsvm.model.schema import Schema
+from dsvm.model.schema import Schema, one_or_several
 from dsvm.runtime.executor import Watch, computed
 from dsvm.sizes import parse_bytes
 from dsvm.storage.arrow import as_pandas
@@ -76,7 +76,7 @@ def ingest(
     """
     options = ReadOptions(**read_options)
     names = [_names(given) for given in (drop, aside, categorical)]
-    if all(isinstance(role, str | None) for role in (target, weight)):
+    if all(isinstance(role, str | None) for role in (target, weight)) or _are_columns(target, data):
         data = as_pandas(data)  # beside arrays of labels, an Arrow table goes the way of an array
     is_path = isinstance(data, str | os.PathLike)
     is_array = is_path and is_store(Location(data, options.storage_options))
@@ -187,7 +187,8 @@ def ingest_array(
         parts = _run(
             partial(write_rows, writer), named, client if client and source.lazy else 1, progress
         )
-        schema = Schema(shape.columns, source.schema.columns)
+        several = source.schema.targets if len(source.schema.targets) > 1 else None
+        schema = Schema(shape.columns, source.schema.columns, several)
         dataset = writer.commit([part.record for part in parts], schema)
     return _summary(dataset, parts)
 
@@ -207,7 +208,7 @@ def _columns_of(stored: Dataset | None) -> list[str | None]:
     if stored is None:
         return []
     schema = stored.schema
-    return [*(schema.names or ()), schema.target, schema.weight, *stored.part(0, 1).read().aside]
+    return [*(schema.names or ()), *schema.targets, schema.weight, *stored.part(0, 1).read().aside]
 
 
 @contextmanager
@@ -254,7 +255,12 @@ def _summary(
     notes = list(layout)
     if not dataset.has_labels:
         notes.append("The store has no target. To classify or regress, name one with --target.")
-    if any(column.gaps for column in columns):
+    if any(column.gaps for column in columns if column.became == "target"):
+        notes.append(
+            "Some rows have no label: train with --missing drop. If a mark such as NA is a label, "
+            "ingest with --na-values ''."
+        )
+    if any(column.gaps for column in columns if column.became != "target"):
         notes.append("Some cells are empty: train with --missing median or --missing drop.")
     if dataset.schema.index_base is not None:
         notes.append(f"The indices start at {dataset.schema.index_base}.")
@@ -270,7 +276,14 @@ def _summary(
     )
 
 
-def _name(given: Any, role: str) -> str | None:
+def _are_columns(names: Any, table: Any) -> bool:
+    columns = getattr(table, "column_names", getattr(table, "columns", ()))
+    return isinstance(names, list | tuple) and all(str(name) in columns for name in names)
+
+
+def _name(given: Any, role: str) -> Any:
+    if role == "target" and isinstance(given, list | tuple):
+        return one_or_several([_name(it, "each target") for it in given])
     if given is not None and not isinstance(given, str | int):
         raise InputError(f"For a table, {role} is the name of a column, not {type(given)}.")
     return None if given is None else str(given)

@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 
 from dsvm.arrays import Array
-from dsvm.model.classes import UNKNOWN
+from dsvm.estimators.held_out import Decided
+from dsvm.model import outputs
+from dsvm.model.classes import UNKNOWN, codes_of
+from dsvm.model.fitted import Model
 from dsvm.workflows.curves import Curve
 
 CURVE_POINTS = 2**20  # over all classes: 24 MB
@@ -62,7 +65,7 @@ class Confusion:
         """With more than two classes, all but accuracy are plain means over the classes."""
         each = self.per_class()
         return {
-            "accuracy": float(np.trace(self.counts) / self.counts.sum()),
+            "accuracy": _share(np.trace(self.counts), self.counts.sum()),
             "balanced_accuracy": _mean(each["recall"]),
             "f1": _mean(each["f1"][1:] if len(each["f1"]) == 2 else each["f1"]),
             **{
@@ -104,10 +107,75 @@ class Errors:
 
     def metrics(self) -> dict[str, Any]:
         return {
-            "rmse": math.sqrt(self.squared / self.weight),
-            "mae": float(self.absolute / self.weight),
+            "rmse": math.sqrt(_share(self.squared, self.weight)),
+            "mae": _share(self.absolute, self.weight),
             "r2": float(1 - self.squared / self.spread) if self.spread else math.nan,
         }
+
+
+@dataclass(frozen=True)
+class Targets:
+    """Of several targets. The weights are of the rows with any label, and with none wrong."""
+
+    rows: int
+    each: tuple[Any, ...]  # all `Confusion`, or all `Errors`
+    weight: float = 0.0
+    right: float = 0.0
+
+    def merge(self, other: "Targets") -> "Targets":
+        each = tuple(map(merged, self.each, other.each))
+        return Targets(
+            self.rows + other.rows, each, self.weight + other.weight, self.right + other.right
+        )
+
+    @property
+    def counts(self) -> Array:
+        """The confusion matrix of all labels together."""
+        return np.sum([sums.counts for sums in self.each], axis=0)
+
+    def metrics(self) -> dict[str, Any]:
+        """Plain means over the targets for which they are defined."""
+        each = [sums.metrics() for sums in self.each]
+        means = {name: _mean(np.array([it[name] for it in each])) for name in each[0]}
+        if isinstance(self.each[0], Errors):
+            return means
+        pooled = Confusion(self.rows, self.counts, ()).metrics()
+        return {
+            **means,
+            "micro_f1": pooled["f1"],
+            "subset_accuracy": _share(self.right, self.weight),
+        }
+
+
+def measured(model: Model, rows: Decided, points: int = 0, threshold: float = 0.0) -> Any:
+    """The sums that suit the model, over the rows with a weight. `points` are for all curves."""
+    decisions, true, weight = rows
+    if not model.targets:
+        decisions, true, weight = (it[weight > 0] for it in rows)
+        if model.classes is None:
+            return Errors.of(true, decisions[:, 0], weight)
+        predicted = codes_of(outputs.predictions(model, decisions - threshold), model.classes)
+        scores = outputs.scores(model, decisions) if points else None
+        return Confusion.of(len(model.classes), true, predicted, weight, scores, points)
+    each: list[Any] = []
+    for columns in zip(decisions.T, true.T, weight.T, strict=True):
+        f, y, w = (it[columns[2] > 0] for it in columns)
+        if model.classes is None:
+            each.append(Errors.of(y, f, w))
+        else:
+            share = points // model.problems
+            each.append(Confusion.of(2, y, f > threshold, w, f if points else None, share))
+    right = ((true == (decisions > threshold)) | (weight == 0)).all(axis=1)
+    weight = weight.max(axis=1)
+    return Targets(int(np.count_nonzero(weight)), tuple(each), weight.sum(), weight @ right)
+
+
+def merged(some: Any, others: Any) -> Any:
+    return some.merge(others)
+
+
+def _share(part: float, whole: float) -> float:
+    return float(part / whole) if whole else math.nan
 
 
 def _mean(values: Array) -> float:

@@ -22,12 +22,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Columns:
-    """What the table holds beside the column "prediction"."""
+    """What the table holds beside the predictions."""
 
     ids: tuple[str, ...] = ()
     threshold: float | None = None
     decision: bool = False
     probability: bool = False
+    top: int | None = None
 
     def __call__(self, model: Model, chunk: Chunk) -> Table:
         table = self._of(model, model.decide(chunk))
@@ -38,15 +39,29 @@ class Columns:
         check_threshold(model, self.threshold)
         if self.decision and model.parameters.regresses:
             raise InputError("A regression's decision value is its prediction. Drop --decision.")
+        if self.top and (model.classes is None or self.top > len(_choices(model))):
+            found = "none" if model.classes is None else len(_choices(model))
+            raise InputError(
+                f"--top {self.top} ranks classes or labels, and this model has {found}. "
+                "Lower it, or leave it out."
+            )
         for name in self._of(model, np.zeros((1, model.problems))).keys() & self.ids:
             raise InputError(f'The output has a column "{name}" of its own. Rename the id column.')
 
     def _of(self, model: Model, decisions: Array) -> Table:
-        table = {"prediction": predictions_at(model, decisions, self.threshold)}
+        table = _named("prediction", predictions_at(model, decisions, self.threshold), model)
         if self.decision:
             table |= _named("decision", outputs.scores(model, decisions), model)
         if self.probability:
             table |= _named("probability", outputs.probabilities(model, decisions), model)
+        return table | self._best(model, decisions) if self.top else table
+
+    def _best(self, model: Model, decisions: Array) -> Table:
+        scores = (outputs.probabilities if self.probability else outputs.scores)(model, decisions)
+        scores = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
+        rows, table = np.arange(len(scores)), Table()
+        for rank, best in enumerate(np.argsort(-scores, kind="stable").T[: self.top], 1):
+            table |= {f"top_{rank}": _choices(model)[best], f"top_{rank}_score": scores[rows, best]}
         return table
 
 
@@ -68,8 +83,10 @@ def predict(
     def tables() -> Iterator[Table]:
         nonlocal rows
         for table in data.map(columns, model, client, aside=columns.ids):
+            if str(output).lower().endswith(".zarr"):
+                table = _without_gaps(table, rows)
             yield table
-            rows += len(table["prediction"])
+            rows += len(next(iter(table.values())))
             if progress:
                 progress(rows)
         if not rows:
@@ -79,10 +96,26 @@ def predict(
     return rows
 
 
+def _without_gaps(table: Table, start: int) -> Table:
+    """For Zarr, which has no null."""
+    plain = {}
+    for name, values in table.items():
+        plain[name], gaps = np.ma.getdata(values), np.ma.getmaskarray(values)
+        if gaps.any() and values.dtype.kind in "fM":
+            gap = np.array("nat" if values.dtype.kind == "M" else "nan", values.dtype)
+            plain[name] = np.where(gaps, gap, values)
+        elif gaps.any() and values.dtype.kind in "biu":
+            raise InputError(
+                f'row {start + gaps.argmax()}, column "{name}": empty, and a Zarr array of '
+                f"{values.dtype} has no gaps. Write Parquet or CSV."
+            )
+    return plain
+
+
 def check_threshold(model: Model, threshold: float | None) -> None:
     if threshold is None:
         return
-    if model.parameters.regresses or model.problems > 1:
+    if model.parameters.regresses or (model.problems > 1 and not model.targets):
         found = "regresses" if model.classes is None else f"has {len(model.classes)} classes"
         raise InputError(
             f"--threshold divides two classes, and this model {found}. Leave the option out."
@@ -95,12 +128,18 @@ def predictions_at(model: Model, decisions: Array, threshold: float | None) -> A
     return outputs.predictions(model, decisions - threshold if threshold else decisions)
 
 
+def _choices(model: Model) -> Array:
+    """What the columns of scores stand for."""
+    assert model.targets or model.classes is not None
+    return np.array(model.targets, object) if model.targets else np.asarray(model.classes)
+
+
 def _named(name: str, values: Array, model: Model) -> Table:
-    if values.ndim == 1 or model.classes is None:
+    if values.ndim == 1:
         return {name: values}
     return {
         f"{name}_{label_text(label)}": column
-        for label, column in zip(model.classes.tolist(), values.T, strict=True)
+        for label, column in zip(_choices(model).tolist(), values.T, strict=True)
     }
 
 

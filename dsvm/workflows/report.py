@@ -104,6 +104,7 @@ def _parameters(model: Model) -> dict[str, Any]:
     names = ["task", "kernel", *_OF_KERNEL.get(given.kernel_name, ()), *_OF_TASK[given.task]]
     names += ["tol", "scale", "missing"]
     if given.classifies:
-        names += ["multiclass"] * (model.scheme != "binary") + ["class_weight", "probability"]
+        many = model.scheme != "binary" and not model.targets
+        names += ["multiclass"] * many + ["class_weight", "probability"]
     values = {**vars(given), "kernel": given.kernel_name, "gamma": f"{model.kernel.gamma:.6g}"}
     return {name: "none" if values[name] is None else values[name] for name in names}

@@ -12,7 +12,7 @@ from dsvm import SVC
 @pytest.mark.parametrize(
     ("arguments", "named"),
     [
-        ("ingest shop.csv out --target left --target region", "--target"),
+        ("ingest shop.csv out --weight left --weight region", "--weight"),
         ("ingest shop.csv out --header --no-header", "--header/--no-header"),
         ("ingest shop.csv out --storage-option a=1 --storage-option a=2", "--storage-option"),
         ("train shop.csv out -C 1 --cost=2", "--cost"),

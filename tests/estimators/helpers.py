@@ -23,6 +23,15 @@ def wave(rows=120, columns=3, seed=0):
     return X, np.sin(2 * X[:, 0]) + X[:, 1] / 2 + 0.1 * random.normal(size=rows)
 
 
+def tagged(rows=200, seed=0):
+    """X, three labels of which the last is rare, and three numbers."""
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(rows, 4))
+    numbers = np.column_stack([np.sin(2 * X[:, 0]), X[:, 1] + X[:, 2], np.abs(X[:, 3]) - 1.5])
+    numbers += random.normal(0, 0.2, numbers.shape)
+    return X, (numbers > 0).astype(int), numbers
+
+
 def data_for(estimator, rows=120, classes=2, seed=0):
     return wave(rows, seed=seed) if "SVR" in estimator else blobs(rows, classes, seed=seed)
 

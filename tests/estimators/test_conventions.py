@@ -31,6 +31,7 @@ def exceptions(estimator):
     expected = {check.__name__: reason for check in WEIGHT_CHECKS}
     if isinstance(estimator, NuSVC):
         expected["check_class_weight_classifiers"] = "its weights make any usual nu infeasible"
+        expected["check_classifier_multioutput"] = "nu=0.5 is infeasible for its rarest label"
     if isinstance(estimator, NuSVC) and estimator.multiclass == "ovr":
         reason = "nu=0.5 is infeasible for the smallest of its four classes against the rest"
         expected |= {f"check_estimator_sparse_{kind}": reason for kind in ("array", "matrix")}
@@ -49,6 +50,10 @@ def test_scikit_learns_estimator_checks(estimator, check):
 @pytest.mark.parametrize("estimator", [SVC(), SVR(), NuSVC(nu=0.2), NuSVR()], ids=repr)
 def test_weights_are_repeated_rows_at_a_tight_tol_and_a_given_gamma(estimator, check):
     check(type(estimator).__name__, clone(estimator).set_params(gamma=0.3, tol=1e-11))
+
+
+def test_several_labels_pass_with_a_feasible_nu():
+    estimator_checks.check_classifier_multioutput("NuSVC", NuSVC(nu=0.2))
 
 
 @pytest.mark.parametrize("name", ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"])

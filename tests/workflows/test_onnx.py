@@ -17,7 +17,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 from dsvm import SVC, SVR, InputError, NuSVC, NuSVR, OneClassSVM, to_onnx
 from tests.cli.tables import files, shop
-from tests.estimators.helpers import blobs, data_for, dense, wave
+from tests.estimators.helpers import blobs, data_for, dense, tagged, wave
 
 SERVICE = """
 import importlib.util, json, sys
@@ -180,3 +180,11 @@ def test_without_the_extra_the_error_names_it():
     )
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "InputError: The ONNX export needs onnx: pip install 'dsvm[onnx]'" in ended.stderr
+
+
+def test_several_targets_give_a_column_each():
+    X, tags, numbers = tagged()
+    for model in SVC(probability=True).fit(X, np.where(tags, "yes", "no")), SVR().fit(X, numbers):
+        running = session(model)
+        assert_same(model, running.run(None, {"X": X}), X)
+        assert running.get_modelmeta().custom_metadata_map["targets"] == '["y0", "y1", "y2"]'

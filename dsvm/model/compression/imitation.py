@@ -91,7 +91,7 @@ def _stressed(model: Model, decisions: Array, rows: Array) -> Array:
 
 def _leads(model: Model, decisions: Array) -> Array:
     """How far each row's decision values are from giving another label."""
-    if model.scheme == "ovr":
+    if model.scheme == "ovr" and not model.targets:
         second, best = np.partition(decisions, -2, axis=1)[:, -2:].T
         return best - second
     if model.scheme == "ovo":

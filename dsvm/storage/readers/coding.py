@@ -17,6 +17,7 @@ import pyarrow as pa
 from dsvm.arrays import Array
 from dsvm.errors import InputError
 from dsvm.model.alignment import MAX_CATEGORIES
+from dsvm.model.labels import joined_labels
 from dsvm.model.names import list_of, quoted
 from dsvm.model.schema import Column, Schema, new_categories
 from dsvm.runtime.source import Chunk
@@ -68,7 +69,7 @@ def labels_of(dtype: np.dtype) -> Labels:
 class TableCoder:
     schema: Schema
     labels: Labels | None = None
-    aside: tuple[Column, ...] = ()  # dates stay dates; any other kind is kept as its text
+    aside: tuple[Column, ...] = ()  # a category is kept as its text
     dropped: tuple[str, ...] = ()
     lenient: bool = False  # for new data: ignore extra columns, and code unseen categories -1
 
@@ -87,8 +88,8 @@ class TableCoder:
         def cells_of(name: str) -> Cells:
             return Cells(batch, names.find([name])[0])
 
-        target, weight = self.schema.target, self.schema.weight
-        y = read_labels(cells_of(target), self.labels) if target and self.labels else None
+        targets, weight = self.schema.targets, self.schema.weight
+        y = _read_targets(map(cells_of, targets), self.labels) if targets and self.labels else None
         weights = _read_weights(cells_of(weight)) if weight else None
         aside = {column.name: _read_aside(cells_of(column.name), column) for column in self.aside}
         return Chunk(start, narrowed(X), y, weights, aside)
@@ -153,7 +154,7 @@ class TableCoder:
 
     def _refuse_others(self, names: Names, features: Sequence[int]) -> None:
         known = [column.name for column in self.aside]
-        known += filter(None, [self.schema.target, self.schema.weight])
+        known += filter(None, [*self.schema.targets, self.schema.weight])
         used = {*features, *names.find(known), *map(names.get, self.dropped)}
         if extra := [name for at, name in enumerate(names.names) if at not in used]:
             raise InputError(
@@ -171,22 +172,36 @@ class TableCoder:
         return np.append(codes, np.nan)[rows]
 
 
+def _read_targets(targets: Iterable[Cells], labels: Labels) -> Array:
+    first, *others = (read_labels(cells, labels) for cells in targets)
+    return joined_labels([it[None] for it in (first, *others)]).T if others else first
+
+
 def read_labels(cells: Cells, labels: Labels) -> Array:
     if labels == "text":
         texts, codes = cells.distinct()
-        _refuse_gaps(cells, codes < 0, "target")
-        return np.array(texts, object)[codes]
+        return _masked(np.array([*texts, ""], object)[codes], codes < 0)
     numbers = cells.numbers()
-    _refuse_gaps(cells, np.isnan(numbers), "target")
+    gaps = np.isnan(numbers)
+    if labels == "float":
+        return numbers
+    return _masked(_typed(cells, np.where(gaps, 0, numbers), labels), gaps)
+
+
+def _masked(values: Array, gaps: Array) -> Array:
+    return np.ma.MaskedArray(values, gaps) if gaps.any() else values
+
+
+def _typed(cells: Cells, numbers: Array, labels: Labels) -> Array:
     if labels == "boolean":
         if (other := ~np.isin(numbers, (0, 1))).any():
             raise cells.error(int(other.argmax()), "not true or false. Pass --categorical.")
         return numbers.astype(bool)
-    if labels == "float" or not are_whole(numbers):
+    if not are_whole(numbers):
         return numbers
     if np.abs(numbers).max() >= 2**53:  # float64 has rounded these
         try:
-            return np.asarray(cells.text().cast(pa.int64()))
+            return np.asarray(cells.text().cast(pa.int64()).fill_null(0))
         except pa.ArrowInvalid:
             return numbers
     return numbers.astype(np.int64)
@@ -194,26 +209,30 @@ def read_labels(cells: Cells, labels: Labels) -> Array:
 
 def _read_weights(cells: Cells) -> Array:
     weights = cells.numbers()
-    _refuse_gaps(cells, np.isnan(weights), "weight")
+    if (gaps := np.isnan(weights)).any():
+        raise cells.error(int(gaps.argmax()), "the weight is missing. Fill it, or remove the row.")
     if (negative := weights < 0).any():
         raise cells.error(int(negative.argmax()), "a weight cannot be negative.")
     return weights
 
 
-def _refuse_gaps(cells: Cells, gaps: Array, role: str) -> None:
-    if gaps.any():
-        row = int(gaps.argmax())
-        problem = f"the {role} is missing. Fill it, or remove the row."
-        if cells.is_text and (mark := cells.raw_text()[row].as_py()):
-            problem += (
-                f""" If "{mark}" is a value, pass --na-values '' or name the marks of gaps."""
-            )
-        raise cells.error(row, problem)
+def has_own_type(cells: Cells) -> bool:
+    """Whether the file says that the column holds no text, and NumPy has its type."""
+    kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_date32
+    stored = cells.values.type
+    return any(it(stored) for it in kinds) or (pa.types.is_timestamp(stored) and not stored.tz)
 
 
 def _read_aside(cells: Cells, column: Column) -> Array:
     if column.kind == "date":
         return cells.times()
+    if column.kind == "number" and has_own_type(cells):
+        known = cells.values.drop_null().to_numpy(zero_copy_only=False)
+        values, gaps = np.zeros(len(cells.values), known.dtype), np.array(cells.values.is_null())
+        values[~gaps] = known
+        return _masked(values, gaps)
+    if column.kind == "number":
+        return read_labels(cells, "number")
     return np.asarray(cells.raw_text().fill_null("").to_numpy(zero_copy_only=False))
 
 

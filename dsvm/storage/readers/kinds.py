@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 from dsvm.errors import InputError
 from dsvm.model.alignment import MAX_CATEGORIES
 from dsvm.model.names import embedded, quoted
-from dsvm.model.schema import Column, Schema
+from dsvm.model.schema import Column, Schema, listed
 from dsvm.runtime.source import Chunk
 from dsvm.storage.readers.batch import CellBatch, Names
 from dsvm.storage.readers.cells import DATE_LIKE, NUMBER_LIKE, Cells, is_date, reads_as_date
-from dsvm.storage.readers.coding import Labels, TableCoder, labels_of, not_features
+from dsvm.storage.readers.coding import Labels, TableCoder, has_own_type, labels_of, not_features
 from dsvm.storage.readers.options import PLAIN_NUMBER, Roles
 
 Kind = Literal["number", "date", "category"]
@@ -38,7 +38,7 @@ def plan_table(sample: Sequence[CellBatch], roles: Roles) -> TableCoder:
     def cells_of(name: str) -> list[Cells]:
         return [Cells(b, its.find([name])[0]) for b, its in zip(sample, seen, strict=True)]
 
-    target, weight = find("target", roles.target), find("weight", roles.weight)
+    target, weight = find("target", *listed(roles.target)), find("weight", roles.weight)
     aside, forced = find("aside", *roles.aside), find("categorical", *roles.categorical)
     # A column to drop may be in later files only.
     drop = [name if (at := names.get(name)) is None else names.names[at] for name in roles.drop]
@@ -72,12 +72,13 @@ def plan_table(sample: Sequence[CellBatch], roles: Roles) -> TableCoder:
         raise not_features(refused)
     labels: Labels | None = None
     if target:
-        labels = "text" if target[0] in forced else label_kind(cells_of(target[0]))
-    schema = Schema(
-        len(columns), tuple(columns), next(iter(target), None), next(iter(weight), None)
+        labels = shared_kind(
+            {it: "text" if it in forced else label_kind(cells_of(it)) for it in target}
+        )
+    schema = Schema(len(columns), tuple(columns), tuple(target), next(iter(weight), None))
+    kept = tuple(
+        Column(it, "category" if it in forced else _aside_kind(cells_of(it))) for it in aside
     )
-    dates = [name for name in aside if name not in forced and _kind(cells_of(name)) == "date"]
-    kept = tuple(Column(name, "date" if name in dates else "category") for name in aside)
     coder = TableCoder(schema, labels, kept, tuple(drop))
     return coder.merge([coder.widen(batch) for batch in sample])
 
@@ -85,7 +86,7 @@ def plan_table(sample: Sequence[CellBatch], roles: Roles) -> TableCoder:
 def plan_append(schema: Schema, row: Chunk, roles: Roles) -> TableCoder:
     """New rows take the columns and roles of the store, of which `row` is one."""
     for option, given, kept in (
-        ("target", [roles.target], [schema.target]),
+        ("target", listed(roles.target), schema.targets),
         ("weight", [roles.weight], [schema.weight]),
         ("aside", roles.aside, row.aside),
     ):
@@ -96,11 +97,28 @@ def plan_append(schema: Schema, row: Chunk, roles: Roles) -> TableCoder:
                     f'"{name}" is not the store\'s --{option} ({quoted(names.names) or "none"}). '
                     f"Leave --{option} out: appended rows are read as the first ones were."
                 )
+    kinds: dict[str, Kind] = {"M": "date", "O": "category", "U": "category"}
     aside = tuple(
-        Column(name, "date" if values.dtype.kind == "M" else "category")
-        for name, values in row.aside.items()
+        Column(name, kinds.get(it.dtype.kind, "number")) for name, it in row.aside.items()
     )
     return TableCoder(schema, None if row.y is None else labels_of(row.y.dtype), aside, roles.drop)
+
+
+def _aside_kind(sample: Sequence[Cells]) -> Kind:
+    if _kind(sample) == "date":
+        return "date"
+    return "number" if all(map(has_own_type, sample)) else "category"
+
+
+def shared_kind(kinds: dict[str, Labels]) -> Labels:
+    """The type that holds the labels of all these targets."""
+    texts = [name for name, kind in kinds.items() if kind == "text"]
+    if 0 < len(texts) < len(kinds):
+        raise InputError(
+            f"Of the targets, only {quoted(texts)} hold text. Give them all the same two labels, "
+            "or all numbers."
+        )
+    return max(kinds.values(), key=("boolean", "number", "float", "text").index)
 
 
 def label_kind(sample: Sequence[Cells]) -> Labels:

@@ -13,8 +13,8 @@ from dsvm.model.schema import Column, Schema
 from dsvm.runtime.source import Chunk
 from dsvm.storage.readers.batch import CellBatch
 from dsvm.storage.readers.cells import Cells
-from dsvm.storage.readers.coding import Coder, Labels, TableCoder, labels_of
-from dsvm.storage.readers.kinds import label_kind, usual_length
+from dsvm.storage.readers.coding import Coder, Labels, TableCoder, has_own_type, labels_of
+from dsvm.storage.readers.kinds import label_kind, shared_kind, usual_length
 from dsvm.storage.readers.libsvm import SparseBatch, SparseCoder
 from dsvm.storage.readers.options import ReadOptions
 from dsvm.storage.readers.pieces import to_pieces
@@ -35,9 +35,9 @@ def read_like(
     Columns are matched by name, others are ignored, and an unseen category is coded -1. A table's
     target, and its weight if it has one, are read only with `need_target`; the target is then read
     as `label_type` (the dtype of the model's classes), or as its first rows suggest. The columns
-    in `aside` come as their text.
+    in `aside` come as their text, unless the file gives them another type.
     """
-    named = [*(schema.names or ()), *aside, *[schema.target, schema.weight] * need_target]
+    named = [*(schema.names or ()), *aside, *[*schema.targets, schema.weight] * need_target]
     options = (options or ReadOptions()).naming(named)
     inputs = to_pieces(data, options, keep_empty=not need_target)
     start, labels = 0, None if label_type is None else labels_of(label_type)
@@ -71,12 +71,14 @@ def _table_coder(
     names = batch.names
     if schema.columns is None or not batch.named:
         schema = _by_position(schema, batch, aside, need_target)
-    kept = tuple(Column(name, "category") for name in aside)
+    typed = (has_own_type(Cells(batch, at)) for at in names.find(aside))
+    kept = tuple(map(Column, aside, ("number" if it else "category" for it in typed)))
     if not need_target:
         return TableCoder(replace(schema, weight=None), None, kept, lenient=True)
     if schema.target is None:
         raise InputError(f"The model names no target column to look for in {batch.origin}.")
-    labels = labels or label_kind([Cells(batch, names.find([schema.target], " (the target)")[0])])
+    targets = [Cells(batch, at) for at in names.find(schema.targets, " (the target)")]
+    labels = labels or shared_kind({cells.name: label_kind([cells]) for cells in targets})
     if schema.weight and names.get(schema.weight) is None:
         schema = replace(schema, weight=None)
     return TableCoder(schema, labels, kept, lenient=True)
@@ -92,7 +94,8 @@ def _by_position(
     known = schema.names is not None and all(names.get(n) is not None for n in schema.names)
     if known and (len(left) > schema.width or need_target):
         return schema  # laid out as the training file, which had no header either
-    target = left.pop() if need_target and left else None
+    count = min(len(left), len(schema.targets) or 1) * need_target
+    left, target = left[: len(left) - count], tuple(left[len(left) - count :])
     for cells in (Cells(batch, at) for at in range(batch.packed, len(names.names))):
         if cells.is_embedding and cells.name in left:
             at = left.index(cells.name)

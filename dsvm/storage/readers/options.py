@@ -99,7 +99,7 @@ class ReadOptions:
 class Roles:
     """The columns of a table that are not simply features."""
 
-    target: str | None = None
+    target: str | tuple[str, ...] | None = None
     weight: str | None = None
     drop: tuple[str, ...] = ()
     aside: tuple[str, ...] = ()

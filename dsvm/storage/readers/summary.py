@@ -10,6 +10,7 @@ from unicodedata import normalize
 import numpy as np
 
 from dsvm.arrays import Array, Block
+from dsvm.model.labels import unlabelled
 from dsvm.model.names import folded, list_of, quoted
 from dsvm.model.schema import Column
 from dsvm.storage.readers.coding import TableCoder
@@ -47,14 +48,19 @@ class Tally:
     low: Any = np.nan
     high: Any = np.nan
     labels: set[Any] = field(default_factory=set)
+    unlabelled: Any = 0  # for each target
 
     def count(self, X: Block, y: Array | None) -> None:
+        if y is not None:
+            empty = unlabelled(y)
+            self.unlabelled, y = self.unlabelled + empty.sum(0), np.ma.getdata(y)[~empty]
         labels = set() if y is None or len(self.labels) > MOST_LABELS else set(y.tolist())
         missing = np.isnan(X)
         gaps = missing.sum(0) if missing.any() else np.zeros(X.shape[1], int)
         self.add(Tally(gaps, np.fmin.reduce(X), np.fmax.reduce(X), labels))
 
     def add(self, other: "Tally") -> None:
+        self.unlabelled = self.unlabelled + other.unlabelled
         self.gaps = self.gaps + other.gaps
         self.low, self.high = np.fmin(self.low, other.low), np.fmax(self.high, other.high)
         if len(self.labels) <= MOST_LABELS:
@@ -72,14 +78,14 @@ def describe_columns(coder: TableCoder, tally: Tally) -> tuple[ColumnSummary, ..
         if name != column.name:
             became, detail = "embedding", f"{1 + len(more):,} values, {detail}"
         columns.append(ColumnSummary(name, became, sum(gaps), detail))
-    if coder.schema.target:
+    for target, empty in zip(coder.schema.targets, np.ravel(tally.unlabelled), strict=False):
         many = f"over {MOST_LABELS:,} different values"
         detail = many if len(tally.labels) > MOST_LABELS else _examples(sorted(tally.labels))
-        columns.append(ColumnSummary(coder.schema.target, "target", 0, detail))
+        columns.append(ColumnSummary(target, "target", int(empty), detail))
     if coder.schema.weight:
         columns.append(ColumnSummary(coder.schema.weight, "weight"))
     for column in coder.aside:
-        kept_as = "dates" if column.kind == "date" else "text"
+        kept_as = {"date": "dates", "number": "numbers", "category": "text"}[column.kind]
         columns.append(ColumnSummary(column.name, "aside", 0, kept_as))
     return (*columns, *(ColumnSummary(name, "dropped") for name in coder.dropped))
 
@@ -99,8 +105,8 @@ def describe_layout(pieces: Sequence[Any]) -> list[str]:
 def describe_lookalikes(coder: TableCoder, tally: Tally) -> list[str]:
     """Texts that were probably meant as one. They are not merged: "a" and "A" may be two things."""
     texts = {column.name: list(column.categories) for column in coder.columns if column.categories}
-    if coder.schema.target:
-        texts[coder.schema.target] = [it for it in tally.labels if isinstance(it, str)]
+    for target in coder.schema.targets[:1]:
+        texts[target] = [it for it in tally.labels if isinstance(it, str)]
     notes = []
     for name, values in texts.items():
         groups = defaultdict(list)

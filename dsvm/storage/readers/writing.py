@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from dsvm.runtime.source import Chunk, Part
-from dsvm.storage.dataset import DatasetWriter
+from dsvm.storage.dataset import MASK, DatasetWriter
 from dsvm.storage.dense import StoredArray
 from dsvm.storage.location import Location
 from dsvm.storage.parts import PartRecord
@@ -61,9 +63,11 @@ def write_rows(
 
 def _recount(record: PartRecord, store: Location) -> Tally:
     arrays, tally = record.open(store), Tally()
-    X, y = arrays["X"], arrays.get("y")
+    X, y, gaps = arrays["X"], arrays.get("y"), arrays.get(MASK + "y")
     assert isinstance(X, StoredArray)
     for start in range(0, record.rows, X.chunk_rows):
         stop = min(start + X.chunk_rows, record.rows)
-        tally.count(X.read(start, stop), None if y is None else y.read(start, stop))
+        mask = False if gaps is None else gaps.read(start, stop)
+        labels = None if y is None else np.ma.MaskedArray(y.read(start, stop), mask)
+        tally.count(X.read(start, stop), labels)
     return tally

@@ -34,6 +34,7 @@ _KERNELS = {
 
 def write(model: Model, location: Location) -> list[Location]:
     """Returns the files written."""
+    model.require_one_target("a LIBSVM model file")
     if reason := _obstacle(model):
         raise InputError(
             f"A LIBSVM model file cannot express this model: {reason}, or export to scikit-learn."

@@ -75,8 +75,9 @@ def _convert(model: Model) -> Any:
     graph, properties = Graph(), {"task": model.parameters.task}
     x, unseen = prepared(graph, model.preparation)
     decisions = graph.finite(_sums(model, x), _OVERFLOW) + model.intercepts
+    each = [model.problems] if model.targets else []  # the columns of a result
     if model.parameters.regresses:
-        graph.output("value", decisions.take(0, axis=1), float)
+        graph.output("value", decisions if each else decisions.take(0, axis=1), float, *each)
     elif model.classes is None:
         for new in unseen:  # as in `Model.decide`
             decisions = new.where(decisions.op("Min", model.intercepts), decisions)
@@ -85,14 +86,16 @@ def _convert(model: Model) -> Any:
         labels = _labels(model.classes)
         assert labels is not None
         winners = _winners(model, decisions, len(labels))
-        graph.output("label", graph.node("Gather", labels, winners), labels.dtype)
+        graph.output("label", graph.node("Gather", labels, winners), labels.dtype, *each)
         if model.sigmoids is not None:
             odds = decisions * -model.sigmoids[:, 0] - model.sigmoids[:, 1]
-            found = _probabilities(model.scheme, odds, len(labels))
-            graph.output("probabilities", found, float, len(labels))
+            found = _probabilities(model, odds, len(labels))
+            graph.output("probabilities", found, float, *(each or [len(labels)]))
         properties["classes"] = json.dumps(labels.tolist())
     if names := model.preparation.schema.names:
         properties["columns"] = json.dumps(names)
+    if model.targets:
+        properties["targets"] = json.dumps(model.targets)
     if model.compression:
         properties["compression"] = json.dumps(asdict(model.compression))
     return graph.model(properties)
@@ -144,6 +147,8 @@ def _kernel(kernel: Kernel, vectors: Array) -> Callable[[Tensor], Tensor]:
 
 def _winners(model: Model, decisions: Tensor, classes: int) -> Tensor:
     """The index of each row's class, as in `outputs.predictions`."""
+    if model.targets:
+        return (decisions > 0.0).cast(np.int64)
     if model.scheme == "binary":
         return (decisions.take(0, axis=1) > 0.0).cast(np.int64)
     scores = decisions
@@ -156,11 +161,13 @@ def _winners(model: Model, decisions: Tensor, classes: int) -> Tensor:
     return scores.op("ArgMax", axis=1, keepdims=0)
 
 
-def _probabilities(scheme: str | None, odds: Tensor, classes: int) -> Tensor:
-    """As in `probabilities.from_decisions`."""
-    if scheme == "binary":
+def _probabilities(model: Model, odds: Tensor, classes: int) -> Tensor:
+    """As in `outputs.probabilities`."""
+    if model.targets:
+        return _log_expit(odds).op("Exp")
+    if model.scheme == "binary":
         return _log_expit(odds * [-1.0, 1.0]).op("Exp")
-    if scheme == "ovr":
+    if model.scheme == "ovr":
         return _log_expit(odds).op("Softmax", axis=1)
     won = _log_expit(odds).op("Exp").op("Max", SURE).op("Min", 1 - SURE)
     return odds.graph.by_blocks(partial(_couple, classes), won, classes**2, classes)

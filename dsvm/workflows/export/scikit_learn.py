@@ -61,6 +61,7 @@ def write(model: Model, location: Location) -> list[Location]:
 
 
 def convert(model: Model) -> Any:
+    model.require_one_target("the export to scikit-learn")
     steps, order = _preparing(model.preparation)
     if model.parameters.task == "one-class" and category_counts(model.preparation.schema):
         log.warning("Unlike the model, the export may take a row with a new category for normal.")

@@ -4,31 +4,27 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from dsvm.arrays import Array
 from dsvm.errors import DsvmError
 from dsvm.estimators.calibration import over_rows
 from dsvm.estimators.formulations import formulate
+from dsvm.estimators.held_out import held_out
 from dsvm.estimators.labeller import Labeller
-from dsvm.model import outputs
-from dsvm.model.classes import codes_of
 from dsvm.model.fitted import Model
-from dsvm.model.vectors import batch_rows
 from dsvm.runtime.fit import solve
 from dsvm.runtime.job import Job
 from dsvm.runtime.settings import Checkpointer, Settings
-from dsvm.runtime.source import Chunk
 from dsvm.solver.records import Round
-from dsvm.workflows.metrics import CURVE_POINTS, Confusion, Errors
+from dsvm.workflows.metrics import CURVE_POINTS, measured, merged
 from dsvm.workflows.tuning.grid import Candidate
 from dsvm.workflows.tuning.stages import Stage
 
 _RANKING_METRICS = ("roc_auc", "average_precision")
-_PAIR_BYTES = 64  # of the temporary arrays, for each row and problem
 
 
 class SearchStopped(DsvmError):
@@ -84,13 +80,9 @@ class Path:
     def _score(
         self, stage: Stage, job: Job, labeller: Labeller, model: Model, metric: str
     ) -> dict[int, float]:
-        model = model.using(model.budget, 1)
-        own = np.arange(model.problems).reshape(len(self.folds), -1)
-        lots = stage.splitting.test[[*self.folds]]
-        held_out = _HeldOutScores(
-            labeller, lots, [*map(model.only, own)], metric in _RANKING_METRICS
-        )
-        sums = job.fold(held_out, _merge)
+        points = CURVE_POINTS // len(self.folds) if metric in _RANKING_METRICS else 0
+        lots, measure = stage.splitting.test[[*self.folds]], partial(measured, points=points)
+        sums = held_out(job.fold, labeller, model, lots, measure, merged)
         return {fold: it.metrics()[metric] for fold, it in zip(self.folds, sums, strict=True)}
 
 
@@ -99,48 +91,3 @@ def _start(previous: Model, C: float) -> Any:
     solution, ratio = previous.solution, C / previous.parameters.C
     grows = (solution.bound > solution.free) & math.isfinite(ratio)
     return sparse.diags_array(np.where(grows, ratio, 1.0)) @ over_rows(previous, previous.rows)
-
-
-@dataclass(frozen=True)
-class _HeldOutScores:
-    """The sums of each fold's model over the rows that it was not trained on."""
-
-    labeller: Labeller
-    lots: Array
-    models: list[Model]
-    curves: bool
-
-    def __call__(self, chunk: Chunk) -> list[Any]:
-        rows, class_weight = self.labeller(chunk), self.labeller.class_weight
-        lots, codes = np.divmod(rows.kind, self.labeller.class_count)
-        sums: list[Any] = []
-        for lot, model in zip(self.lots, self.models, strict=True):
-            held = np.flatnonzero((lots == lot) & (rows.weight > 0))
-            step = batch_rows(_PAIR_BYTES * model.problems, model.budget)
-            pieces = (rows.X[held[at : at + step]] for at in range(0, len(held), step))
-            if model.classes is None or class_weight is None:
-                predicted = [np.empty(0), *(model.decide_prepared(X)[:, 0] for X in pieces)]
-                sums.append(Errors.of(rows.value[held], np.hstack(predicted), rows.weight[held]))
-                continue
-            none = _classified(model, np.empty((0, model.problems)))
-            found = [none, *(_classified(model, model.decide_prepared(X)) for X in pieces)]
-            labels, scores = (np.concatenate(each) for each in zip(*found, strict=True))
-            sums.append(
-                Confusion.of(
-                    len(class_weight),
-                    codes[held],
-                    codes_of(labels, model.classes),
-                    rows.weight[held] / class_weight[codes[held]],
-                    scores if self.curves else None,
-                    CURVE_POINTS // len(self.models),
-                )
-            )
-        return sums
-
-
-def _classified(model: Model, decisions: Array) -> tuple[Array, Array]:
-    return outputs.predictions(model, decisions), outputs.scores(model, decisions)
-
-
-def _merge(some: list[Any], others: list[Any]) -> list[Any]:
-    return [one.merge(other) for one, other in zip(some, others, strict=True)]

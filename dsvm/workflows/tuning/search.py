@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+import numpy as np
+
 from dsvm.cluster.jobs import open_job
 from dsvm.errors import InputError
 from dsvm.estimators.labeller import Labeller
@@ -17,7 +19,7 @@ from dsvm.model.parameters import Parameters, check_choice
 from dsvm.runtime.source import Chunk, Fold
 from dsvm.storage.location import Location
 from dsvm.storage.sources import DataSource
-from dsvm.workflows.metrics import Errors
+from dsvm.workflows.metrics import Errors, Targets
 from dsvm.workflows.tuning.grid import Candidate, Grid
 from dsvm.workflows.tuning.ledger import Ledger
 from dsvm.workflows.tuning.paths import Rules
@@ -133,13 +135,15 @@ def _splitting(setup: Setup, fold: Fold, search: Search, seed: int) -> Splitting
 
 
 def _deviation(labeller: Labeller, fold: Fold) -> float:
-    sums = fold(partial(_target_sums, labeller), Errors.merge)
-    return math.sqrt(sums.spread / sums.weight) or 1.0
+    """With several targets, the root of their mean variance."""
+    each = fold(partial(_target_sums, labeller), Targets.merge).each
+    return math.sqrt(sum(sums.spread / sums.weight for sums in each) / len(each)) or 1.0
 
 
-def _target_sums(labeller: Labeller, chunk: Chunk) -> Errors:
+def _target_sums(labeller: Labeller, chunk: Chunk) -> Targets:
     rows = labeller(chunk)
-    return Errors.of(rows.value, rows.value, rows.weight)
+    values, weights = np.atleast_2d(rows.value, rows.weight)
+    return Targets(len(rows.kind.T), tuple(map(Errors.of, values, values, weights)))
 
 
 def _subsamples(whole: Stage, trials: Trials, candidates: int, seed: int) -> Iterator[Stage]:

@@ -11,6 +11,7 @@ from dsvm.errors import InputError
 from dsvm.estimators.folds import Folds
 from dsvm.estimators.labeller import Labeller, Split
 from dsvm.model.hashes import mixed
+from dsvm.model.labels import as_numbers
 from dsvm.runtime.source import Chunk, Fold
 from dsvm.storage.sources import DataSource
 
@@ -55,7 +56,8 @@ class Splitting:
         return cls(split, np.tri(count, count + 1, dtype=bool), np.arange(1, count + 1))
 
     def check(self, totals: Array) -> None:
-        """`totals` are the weights of lots x classes."""
+        """`totals` are the weights of lots x classes, or those for each target."""
+        totals = totals.sum(axis=0) if totals.ndim > 2 else totals
         for number, (train, test) in enumerate(zip(self.train, self.test, strict=True), 1):
             classes = np.count_nonzero(train @ totals)
             if classes < min(2, totals.shape[1]) or not totals[test].any():
@@ -83,7 +85,8 @@ class SplitColumn:
 
     def __call__(self, chunk: Chunk) -> Array:
         if self.place is None:
-            return chunk.aside[self.name]
+            values = chunk.aside[self.name]
+            return as_numbers(values) if np.ma.isMaskedArray(values) else values
         values = chunk.X[:, [self.place]]
         return (values.toarray() if sparse.issparse(values) else values)[:, 0]
 

@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import add, attrgetter
+from operator import add
 from typing import TypeVar
 
 import numpy as np
 
 from dsvm.arrays import Array
 from dsvm.estimators.labeller import Labeller, Split
+from dsvm.estimators.samples import united
 from dsvm.estimators.setup import Setup
 from dsvm.estimators.survey import screening
 from dsvm.model.preparation import Preparation
-from dsvm.model.vectors import joined
 from dsvm.runtime.source import Chunk, Fold
 from dsvm.storage.sources import open_source
 from dsvm.workflows.tuning.splits import Splitting, chances
@@ -27,7 +27,7 @@ _RARE_ROWS = 30  # of a class in one lot: a subsample takes this many, or all
 class Stage:
     setup: Setup
     splitting: Splitting
-    totals: Array  # the weights of lots x classes
+    totals: Array  # the weights of [targets x] lots x classes
     preparations: tuple[Preparation, ...]  # one for each fold, or none where one serves them all
 
     @classmethod
@@ -90,27 +90,28 @@ def subsample(
     counts: Array = fold(partial(_count, labeller), add)
     rates = np.clip(_RARE_ROWS / counts.clip(1), share, 1)
     chunks = fold(partial(_draw, labeller, rates, share, seed), add)
-    chunks.sort(key=attrgetter("start"))
-    X, y, weight, lots = (
-        joined(list(pieces))
-        for pieces in zip(*((it.X, it.y, it.weight, it.aside["lot"]) for it in chunks), strict=True)
-    )
-    sample = replace(setup, source=open_source(X, y, weight))
-    return sample, replace(splitting, split=partial(_listed_lots, lots))
+    rows = united(chunks)
+    sample = replace(setup, source=open_source(rows.X, rows.y, rows.weight))
+    return sample, replace(splitting, split=partial(_listed_lots, rows.aside["lot"]))
+
+
+def _cells(labeller: Labeller, chunk: Chunk) -> Array:
+    """Each row's place among lots x strata; negative if it has no weight."""
+    rows = labeller(chunk)
+    return labeller.lots_of(rows) * labeller.stratum_count + labeller.strata(rows)
 
 
 def _count(labeller: Labeller, chunk: Chunk) -> Array:
-    rows = labeller(chunk)
-    return np.bincount(rows.kind[rows.weight > 0], minlength=labeller.lots * labeller.class_count)
+    cells = _cells(labeller, chunk)
+    return np.bincount(cells[cells >= 0], minlength=labeller.lots * labeller.stratum_count)
 
 
 def _draw(labeller: Labeller, rates: Array, share: float, seed: int, chunk: Chunk) -> list[Chunk]:
-    rows = labeller(chunk)
-    drawn = np.flatnonzero((chances(chunk, seed) < rates[rows.kind]) & (rows.weight > 0))
-    kinds = rows.kind[drawn]
-    weight = share / rates[kinds] * (1 if chunk.weight is None else chunk.weight[drawn])
+    cells = _cells(labeller, chunk)
+    drawn = np.flatnonzero((chances(chunk, seed) < rates[cells]) & (cells >= 0))
+    weight = share / rates[cells[drawn]] * (1 if chunk.weight is None else chunk.weight[drawn])
     assert chunk.y is not None
-    lots = {"lot": kinds // labeller.class_count}
+    lots = {"lot": cells[drawn] // labeller.stratum_count}
     return [Chunk(chunk.start, chunk.X[drawn], chunk.y[drawn], weight, lots)]
 
 

@@ -3,7 +3,8 @@ import pytest
 
 from dsvm.errors import InputError
 from dsvm.storage.readers import batch, coding
-from tests.storage.readers.stored import ingested, saved, table
+from dsvm.workflows.ingest import ingest
+from tests.storage.readers.stored import ingested, read_back, saved, table
 
 PEOPLE = "id,full name,age\n" + "".join(f"{n:03},person {n},{n % 9}\n" for n in range(60))
 
@@ -76,7 +77,7 @@ def test_labels_keep_their_type(tmp_path, labels, expected):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"target": "b"}, 'line 3, column "b": the target is missing'),
+        ({"weight": "b"}, 'line 3, column "b": the weight is missing'),
         ({"weight": "c"}, 'line 2, column "c": a weight cannot be negative'),
         ({"target": "d"}, r'no column "d" \(from --target\). Its columns are "a", "b", "c"'),
         ({"drop": "d"}, r'no column "d" \(from --drop\)'),
@@ -102,9 +103,10 @@ def test_limits_on_columns_and_categories_are_named(tmp_path, monkeypatch):
 REGIONS = "a,home,y\n1,NA,NA\n-999.0,EU,EU\n,-,EU\n"
 
 
-def test_the_label_na_is_refused_with_the_option_that_keeps_it(tmp_path):
-    with pytest.raises(InputError, match=r"""line 2.*If "NA" is a value, pass --na-values ''"""):
-        table(tmp_path, REGIONS, target="y")
+def test_the_label_na_is_a_gap_and_a_note_names_the_option_that_keeps_it(tmp_path):
+    summary = ingest(saved(tmp_path, REGIONS), tmp_path / "gaps.zarr", target="y")
+    assert read_back(tmp_path / "gaps.zarr")[1].y.tolist() == [None, "EU", "EU"]
+    assert any("NA is a label, ingest with --na-values ''" in note for note in summary.notes)
     columns = table(tmp_path, REGIONS, target="y", na_values="")
     assert columns == {"a": [1, -999, None], "home": ["NA", "EU", "-"], "y": ["NA", "EU", "EU"]}
 

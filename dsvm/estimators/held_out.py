@@ -1,0 +1,73 @@
+"""The pass in which each fold's model decides the rows that it was not trained on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from dsvm.arrays import Array
+from dsvm.estimators.labeller import Labeller
+from dsvm.model.fitted import Model
+from dsvm.model.vectors import batch_rows
+from dsvm.runtime.source import Chunk, Fold
+
+T = TypeVar("T")
+
+_PAIR_BYTES = 64  # of the temporary arrays, for each row and problem
+
+
+class Decided(NamedTuple):
+    """Some rows. With several targets, `true` and `weight` are rows x targets."""
+
+    decisions: Array  # rows x problems
+    true: Array  # the codes of classes, or a regression's targets
+    weight: Array  # without class weights; zero where there is no label
+
+
+def held_out(
+    fold: Fold,
+    labeller: Labeller,
+    model: Model,
+    lots: Array,
+    measure: Callable[[Model, Decided], T],
+    merge: Callable[[T, T], T],
+) -> list[T]:
+    """`measure` of each of these lots. `model` has a set of problems for each, in their order."""
+    own = np.arange(model.problems).reshape(len(lots), -1)
+    models = [*map(model.using(model.budget, 1).only, own)]
+    return fold(_HeldOut(labeller, lots, models, measure, merge), partial(_each, merge))
+
+
+@dataclass(frozen=True)
+class _HeldOut(Generic[T]):
+    labeller: Labeller
+    lots: Array
+    models: list[Model]
+    measure: Callable[[Model, Decided], T]
+    merge: Callable[[T, T], T]
+
+    def __call__(self, chunk: Chunk) -> list[T]:
+        rows, labeller = self.labeller(chunk), self.labeller
+        codes, lots = rows.kind % labeller.class_count, labeller.lots_of(rows)
+        true = (rows.value if labeller.regression else codes).T
+        weight = (rows.weight / labeller.class_weights(codes)).T
+
+        def measured(model: Model, some: Array) -> T:
+            decisions = np.empty((0, model.problems))
+            if len(some):
+                decisions = model.decide_prepared(rows.X[some])
+            return self.measure(model, Decided(decisions, true[some], weight[some]))
+
+        results = []
+        for lot, model in zip(self.lots, self.models, strict=True):
+            held = np.flatnonzero(lots == lot)
+            step = batch_rows(_PAIR_BYTES * model.problems, model.budget)
+            pieces = np.split(held, range(step, len(held), step))
+            results.append(reduce(self.merge, (measured(model, some) for some in pieces)))
+        return results
+
+
+def _each(merge: Callable[[T, T], T], some: list[T], others: list[T]) -> list[T]:
+    return [*map(merge, some, others)]
