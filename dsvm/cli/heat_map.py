@@ -6,6 +6,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from dsvm.cli.console import console, print_table, shown
+from dsvm.workflows.report.words import number
 from dsvm.workflows.tuning.search import ERRORS, SearchResult
 from dsvm.workflows.tuning.trials import Trial
 
@@ -20,8 +21,8 @@ def print_trials(findings: SearchResult) -> None:
     rows = (
         [
             *map(shown, [*trial.candidate.values.values(), trial.rows]),
-            f"{trial.score:.5g}",
-            f"{trial.deviation:.2g}",
+            number(trial.score, 5),
+            number(trial.deviation, 2),
             "" if trial.converged else "unconverged",
         ]
         for trial in trials[:_BEST_LISTED]
@@ -39,11 +40,13 @@ def print_heat_map(findings: SearchResult) -> None:
     sign, best = -1 if findings.metric in ERRORS else 1, findings.trials[0]
     scores = sorted(sign * trial.score for trial in cells.values() if not math.isnan(trial.score))
 
-    def cell(trial: Trial) -> Text:
+    def cell(trial: Trial | None) -> Text:
+        if trial is None:
+            return Text("  ?")
         # By rank: on a linear scale, one hopeless corner would flatten all the rest.
         at_most = sum(score <= sign * trial.score for score in scores)
         level = max(0, math.ceil(len(_SHADES) * at_most / len(scores)) - 1)
-        figure = f"{trial.score:.4g}"
+        figure = number(trial.score, 4)
         figure = f"({figure})" if trial.rows < best.rows else figure + "*" * (trial is best)
         return Text.assemble((_SHADES[level] * 2, _COLOURS[level]), figure)
 
@@ -51,6 +54,7 @@ def print_heat_map(findings: SearchResult) -> None:
     columns = (Column(Text(heading), overflow="fold") for heading in headings)
     table = Table(*columns, box=None, pad_edge=False, collapse_padding=True)
     for C in costs:
-        table.add_row(Text(shown(C)), *(cell(cells[C, gamma]) for gamma in gammas))
+        table.add_row(Text(shown(C)), *(cell(cells.get((C, gamma))) for gamma in gammas))
     console().print(table)
-    print(f"{findings.metric}: * is the best; in brackets, dropped on a subsample.\n")
+    untried = "; ? was not tried" * (len(cells) < len(costs) * len(gammas))
+    print(f"{findings.metric}: * is the best; in brackets, scored on fewer rows{untried}.\n")

@@ -8,26 +8,43 @@ from dsvm.cli import options
 from dsvm.cli.console import print_json, printable
 
 
+@options.taking(options.CLUSTER, {"target": options.Target}, options.READING, options.ARRAYS)
 def report(
-    model: Annotated[str, typer.Argument(help="The model's store.")],
+    context: typer.Context,
+    model: options.ModelPath,
     output: Annotated[str, typer.Argument(help="The HTML file to write.")],
-    memory: options.Memory = None,
-    storage_option: options.StorageOption = None,
+    data: Annotated[
+        list[str] | None,
+        typer.Option("--data", metavar="PATH", help="Held-out rows to score on; repeatable."),
+    ] = None,
     json: options.Json = False,
 ) -> None:
     """Describe a model in one self-contained HTML file.
 
-    It shows the parameters, the convergence, and the rows outside, inside and across the margin.
+    It leads with how well the model predicts, set against a trivial one: the score that `tune`
+    left in it, and with --data the held-out scores and their pictures. The fit follows.
     """
-    from dsvm.storage.location import Location
-    from dsvm.storage.models import load_model
-    from dsvm.workflows.report import report
+    from dsvm.workflows.report.held_out import held_out
+    from dsvm.workflows.report.page import check_reportable, report
+    from dsvm.workflows.report.quality import verdict
 
-    storage = options.storage_options(storage_option)
-    source, target = Location(model, storage), Location(output, storage)
-    title = str(source).rstrip("/").rpartition("/")[2]
-    target.write(report(load_model(source, memory), title).encode(errors="replace"))
+    for name in ("target", "labels", "weights"):
+        if context.params[name] and not data:
+            raise typer.BadParameter("Pass --data too.", param_hint=f"--{name}")
+    source, target = options.location(context, model), options.location(context, output)
+    with options.cluster(context) as client:
+        fitted, held = options.model(context, model, client), None
+        check_reportable(fitted)
+        if data:
+            names = ", ".join(_name(options.location(context, path)) for path in data)
+            held = held_out(fitted, options.data(context, data), names, client)
+    target.write(report(fitted, _name(source), held).encode(errors="replace"))
+    found = verdict(fitted, held)
     if json:
-        print_json({"report": str(target)})
+        print_json({"report": str(target), "quality": found.grade})
     else:
-        print(printable(f"{target}: the report on {source}"))
+        print(printable(f"{target}: the report on {source}\n{found.headline}. {found.reason}"))
+
+
+def _name(location: object) -> str:
+    return str(location).rstrip("/").rpartition("/")[2]

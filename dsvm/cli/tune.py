@@ -57,12 +57,12 @@ def tune(
 ) -> None:
     """Search C, gamma and epsilon by cross-validation, and train the best on all rows.
 
-    If it is interrupted, run the same command again: finished fits are kept.
+    If it is interrupted, run the same command again: finished fits are kept. At --max-time it
+    trains the best so far, and says what was not tried.
     """
     from dsvm.estimators.samples import over_whole
     from dsvm.storage.models import save_model
     from dsvm.workflows.tuning import search
-    from dsvm.workflows.tuning.paths import SearchStopped
     from dsvm.workflows.whole import beside
 
     if group and time:
@@ -78,12 +78,16 @@ def tune(
         with fitting(context, given, output, chosen) as (source, chosen, run):
             findings, fitted = search.tune(source, chosen, run, wanted)
             fitted = save_model(over_whole(fitted, source), output)
-    except SearchStopped as stop:
+    except search.SearchStopped as stop:
         say(f"{stop} No model was written. Run the same command to go on.")
         raise typer.Exit(NOT_CONVERGED) from None
-    if not folder and fitted.solution.reason != "max_time":
+    if findings.shortfall:
+        say(f"Warning: {findings.shortfall} Run the same command to go on.")
+    elif not folder and fitted.solution.reason != "max_time":
         ledger.remove()
     conclude(fitted, output, json, **_report(findings, json))
+    if findings.unfinished:
+        raise typer.Exit(NOT_CONVERGED)
 
 
 def _values(context: typer.Context, name: str) -> list[float]:
@@ -126,4 +130,6 @@ def _report(findings: "SearchResult", as_json: bool) -> dict[str, Any]:
         {**trial.candidate.values, **{name: getattr(trial, name) for name in figures}}
         for trial in findings.trials
     ]
-    return {**facts, "candidates": table}
+    undone = {"untried": findings.untried, "unfinished": findings.unfinished}
+    listed = {name: [it.values for it in some] for name, some in undone.items()}
+    return {**facts, "candidates": table, **listed}

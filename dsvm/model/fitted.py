@@ -20,6 +20,7 @@ from dsvm.model.expansions import Expansions
 from dsvm.model.parameters import Parameters
 from dsvm.model.preparation import Preparation
 from dsvm.model.unseen import unseen_rows
+from dsvm.model.validation import Validation
 from dsvm.model.vectors import Vectors
 from dsvm.runtime.budget import default_memory
 from dsvm.runtime.source import Chunk
@@ -52,6 +53,7 @@ class Model:
     memory: int | None = None  # the budget for prediction; None is this machine's default
     threads: int | None = None  # for prediction; None is every usable core
     compression: Compression | None = None  # of a model that only imitates an exact one
+    validation: Validation | None = None  # of a model that a search chose
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -145,7 +147,7 @@ class Model:
         )
         vectors = None if self.vectors is None else self.vectors.take(used)
         sigmoids = None if self.sigmoids is None else self.sigmoids[problems]
-        return replace(self, solution=solution, vectors=vectors, sigmoids=sigmoids)
+        return replace(self, solution=solution, vectors=vectors, sigmoids=sigmoids, validation=None)
 
     def of_target(self, place: int) -> "Model":
         """The model of one among several targets."""

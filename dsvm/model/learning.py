@@ -160,8 +160,12 @@ def scale_warning(schema: Schema, ranges: Ranges) -> str | None:
         return None
     widest, narrowest = (column_name(schema, int(ranges.columns[at])) for at in (wide, narrow))
     return (
-        f"The columns differ wildly in scale: column {widest} spans {spans[wide]:.3g}, and "
-        f"column {narrowest} only {spans[narrow]:.3g}. "
+        f"The columns differ wildly in scale: column {widest} spans {_span_text(spans[wide])}, and "
+        f"column {narrowest} only {_span_text(spans[narrow])}. "
         "The model will all but ignore the narrow ones. Pass --scale standard (in Python, "
         'scale="standard").'
     )
+
+
+def _span_text(span: float) -> str:
+    return f"{span:,.0f}" if 100 <= span < 1e15 else f"{span:.3g}"

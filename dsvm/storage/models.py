@@ -14,6 +14,7 @@ from dsvm.model.compression.record import Compression
 from dsvm.model.fitted import PER_PROBLEM, Model
 from dsvm.model.parameters import CALLABLE, KernelFunction, Parameters
 from dsvm.model.preparation import Preparation
+from dsvm.model.validation import Validation
 from dsvm.model.vectors import Stream, Vectors
 from dsvm.runtime.budget import default_memory
 from dsvm.solver.records import Round, Solution, WorkerRecord
@@ -60,6 +61,8 @@ def save_model(model: Model, location: Location) -> Model:
         "reason": solution.reason,
         "history": [asdict(record) for record in solution.history],
     }
+    if model.validation:  # in any version: a reader that ignores it still predicts the same
+        attributes["validation"] = asdict(model.validation)
     if model.compression:
         attributes |= {"model_version": 2, "compression": asdict(model.compression)}
     if model.targets:
@@ -109,6 +112,7 @@ def load_model(
         sigmoids=arrays.get("sigmoids"),
         memory=memory,
         compression=Compression(**fields["compression"]) if "compression" in fields else None,
+        validation=Validation(**fields["validation"]) if "validation" in fields else None,
     )
 
 

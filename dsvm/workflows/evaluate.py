@@ -29,10 +29,19 @@ def evaluate(
     check_threshold(model, threshold)
     if model.parameters.task == "one-class":
         return _outliers(model, data, threshold, client)
-    measure = partial(_measure, threshold, min(CURVE_POINTS, model.budget // _POINT_BYTES))
+    measure = partial(_measure, threshold, curve_points(model))
     rows, total = 0, None
     for count, sums in data.map(measure, model, client, labelled=True):
         rows, total = rows + count, sums if total is None else total.merge(sums)
+    return summary(model, rows, total)
+
+
+def curve_points(model: Model) -> int:
+    return min(CURVE_POINTS, model.budget // _POINT_BYTES)
+
+
+def summary(model: Model, rows: int, total: Any) -> dict[str, Any]:
+    """The figures that follow from the sums over so many rows."""
     if total is None or not total.rows:
         raise InputError("No row has a label and a positive weight. Check the data and --target.")
     result = {"rows": rows, "unscored_rows": rows - total.rows, **total.metrics()}
@@ -45,13 +54,15 @@ def evaluate(
 
 
 def _measure(threshold: float | None, points: int, model: Model, chunk: Chunk) -> tuple[int, Any]:
-    y = chunk.y
+    rows = beside_truth(model, model.decide(chunk), chunk.y, chunk.weight)
+    return len(rows.true), measured(model, rows, points, threshold or 0.0)
+
+
+def beside_truth(model: Model, decisions: Array, y: Array | None, weight: Array | None) -> Decided:
     assert y is not None
     check_targets(y, model.targets)
     true = as_numbers(y) if model.classes is None else codes_of(y, model.classes)
-    weight = (~unlabelled(y).T * (1.0 if chunk.weight is None else chunk.weight)).T
-    rows = Decided(model.decide(chunk), true, weight)
-    return len(y), measured(model, rows, points, threshold or 0.0)
+    return Decided(decisions, true, (~unlabelled(y).T * (1.0 if weight is None else weight)).T)
 
 
 def _check_known(counts: Array, classes: Array) -> None:

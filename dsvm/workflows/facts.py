@@ -67,6 +67,8 @@ def of_model(model: Model) -> Facts:
         "rounds": last.number if last else 0,
         "seconds": last.seconds if last else 0.0,
     }
+    if model.validation:
+        facts["validation"] = asdict(model.validation)
     if model.compression:
         of_fit = dict.fromkeys(("on_margin", "at_bound", "stopped_by", "rounds", "seconds"))
         facts |= {**of_fit, "compression": asdict(model.compression)}

@@ -293,4 +293,4 @@ def test_the_advice_to_scale_names_the_columns_of_wide_sparse_rows():
     places = [0, 1, 2], [900, 70, 900]
     source = open_source(sparse.csr_array(([-500.0, 1, 500], places), shape=(4, 1000)))
     advice = scale_warning(source.schema, fold_over(source, 1)(Ranges.of, Ranges.merge))
-    assert "column 900 spans 1e+03, and column 70 only 1." in advice
+    assert "column 900 spans 1,000, and column 70 only 1." in advice

@@ -4,7 +4,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from dsvm import SVC, SVR, NuSVC, OneClassSVM
 from dsvm.cli.main import main
-from dsvm.workflows.report import report, zones
+from dsvm.workflows.report.page import report
+from dsvm.workflows.report.zones import zones
 from tests.browser import LABELS, assert_labels_are_text, browser_page
 
 RANDOM = np.random.default_rng(0)
@@ -16,6 +17,7 @@ def counts(estimator):
     return {zone.name: zone.rows.tolist() for zone in zones(estimator.model_)}
 
 
+@pytest.mark.usefixtures("many_rounds")
 def test_the_report_opens_in_a_browser_and_loads_nothing(tmp_path):
     model = SVC().fit(X, Y)
     model.save(tmp_path / "<b>model.zarr")
@@ -27,7 +29,9 @@ def test_the_report_opens_in_a_browser_and_loads_nothing(tmp_path):
         page.on("request", lambda request: requests.append(request.url))
         page.goto((tmp_path / "report.html").as_uri())
         assert requests == [page.url]
-        assert page.inner_text("h1") == "<b>model.zarr converged"
+        assert page.inner_text("h1") == "<b>model.zarr"
+        assert page.inner_text("#verdict h2") == "Quality not measured"
+        assert page.inner_text("#state") == "converged"
         assert page.locator("#gap circle").count() == model.n_iter_
         assert f"{model.gamma_:.6g}" in page.inner_text("#parameters")
         assert_labels_are_text(page, "#margin")
@@ -58,11 +62,16 @@ def test_regression_counts_the_rows_outside_the_tube():
         (SVR(epsilon=100), X[:50], X[:50, 0], "Inside the tube"),
         (OneClassSVM(), X[:50], None, "Inside the boundary"),
         (SVC(kernel="precomputed"), X[:50] @ X[:50].T, Y[:50], "Inside or across"),
-        (SVC(C=np.inf), X[:50], X[:50, 0] > 0, "True vs False"),
+        (SVC(C=np.inf), X[:50], X[:50, 0] > 0, "true vs false"),
     ],
 )
 def test_every_kind_of_model_has_a_report(model, rows, y, words):
     assert words in report(model.fit(rows, y).model_, "model")
+
+
+def test_a_fit_of_one_round_has_no_curves():
+    model = SVC().fit(X[:50], Y[:50])
+    assert (model.n_iter_, "<svg" in report(model.model_, "model")) == (1, False)
 
 
 @pytest.mark.usefixtures("many_rounds")

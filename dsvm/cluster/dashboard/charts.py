@@ -62,18 +62,20 @@ def _chart(
     }
     values = [value for pairs in series.values() for _, value in pairs]
     if tol is None:
-        ticks = _ticks([*values, 0, 1] if from_zero or not values else values, whole=from_zero)
+        ticks = round_numbers(
+            [*values, 0, 1] if from_zero or not values else values, whole=from_zero
+        )
         labels, height = [brief(tick, 6) for tick in ticks], float
     else:
         floor = tol / 100
-        ticks = _ticks([math.log10(max(it, floor)) for it in (*values, tol / 2)], whole=True)
+        ticks = round_numbers([math.log10(max(it, floor)) for it in (*values, tol / 2)], whole=True)
         labels = [f"{10.0**tick:g}" for tick in ticks]
 
         def height(value: float) -> float:  # type: ignore[misc]
             return math.log10(max(value, floor))
 
     first, last = history[0].number, max(history[-1].number, history[0].number + 1)
-    x, y = _scale(first, last, LEFT, RIGHT), _scale(ticks[0], ticks[-1], BOTTOM, TOP)
+    x, y = scale(first, last, LEFT, RIGHT), scale(ticks[0], ticks[-1], BOTTOM, TOP)
     return Chart(
         name,
         title,
@@ -81,17 +83,21 @@ def _chart(
             label: [Point(x(number), y(height(value)), number, value) for number, value in pairs]
             for label, pairs in series.items()
         },
-        {x(at): f"{at:.0f}" for at in _ticks([first, last], whole=True) if first <= at <= last},
+        {
+            x(at): f"{at:.0f}"
+            for at in round_numbers([first, last], whole=True)
+            if first <= at <= last
+        },
         {y(tick): label for tick, label in zip(ticks, labels, strict=True)},
         None if tol is None else y(math.log10(tol)),
     )
 
 
-def _scale(low: float, high: float, start: float, stop: float) -> Callable[[float], float]:
+def scale(low: float, high: float, start: float, stop: float) -> Callable[[float], float]:
     return lambda value: round(start + (value - low) / (high - low) * (stop - start), 1)
 
 
-def _ticks(values: Sequence[float], whole: bool) -> list[float]:
+def round_numbers(values: Sequence[float], whole: bool) -> list[float]:
     """Two or more round numbers that enclose the values."""
     low, high = min(values), max(values)
     least = max(high - low, 1e-3 * abs(high), 1e-12) / _MOST_TICKS

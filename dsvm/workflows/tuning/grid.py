@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dsvm.estimators.setup import Setup
 from dsvm.model.parameters import Parameters
@@ -27,6 +27,9 @@ class Candidate(NamedTuple):
     def values(self) -> dict[str, float]:
         return {name: value for name, value in self._asdict().items() if value is not None}
 
+    def __str__(self) -> str:
+        return ", ".join(f"{name} = {value:g}" for name, value in self.values.items())
+
     def within(self, parameters: Parameters) -> Parameters:
         return replace(parameters, sigma=None, **self.values)  # type: ignore[arg-type]
 
@@ -36,7 +39,7 @@ class Grid:
     axes: tuple[tuple[float | None, ...], ...]  # sorted, in the order of a candidate's fields
 
     @classmethod
-    def of(cls, setup: Setup, given: Mapping[str, Sequence[float]], deviation: float) -> "Grid":
+    def of(cls, setup: Setup, given: Mapping[str, Sequence[Any]], deviation: float) -> "Grid":
         """Defaults follow the data: its gamma="scale", and the deviation of its targets."""
         parameters, kernel = setup.parameters, setup.kernel
         costs = _C_POWERS.get(kernel.name, _C_POWERS["other"])
@@ -46,6 +49,8 @@ class Grid:
             "gamma": [kernel.gamma] if parameters.sigma else _powers(kernel.gamma, gammas),
             "epsilon": _powers(deviation, _EPSILON_POWERS),
         }
+        named = {"scale": kernel.gamma, "auto": 1 / setup.labeller.preparation.width}
+        given = {name: [named.get(it, it) for it in values] for name, values in given.items()}
         used = parameters_in_use(parameters)
         return cls(
             tuple(
@@ -58,6 +63,16 @@ class Grid:
     def candidates(self) -> list[Candidate]:
         """The smoothest first: among equals, the first one wins."""
         return [Candidate(*values) for values in product(*self.axes)]
+
+    @property
+    def outwards(self) -> list[Candidate]:
+        """The middle of the ranges first, where the best is likeliest."""
+
+        def distance(candidate: Candidate) -> float:
+            places = zip(self.axes, candidate, strict=True)
+            return sum(abs(axis.index(value) - (len(axis) - 1) / 2) for axis, value in places)
+
+        return sorted(self.candidates, key=distance)
 
     def bolder(self, candidate: Candidate) -> list[Candidate]:
         """Its neighbours with the next C and the next gamma, which a subsample underrates."""

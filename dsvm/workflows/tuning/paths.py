@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from dsvm.errors import DsvmError
 from dsvm.estimators.calibration import over_rows
 from dsvm.estimators.formulations import formulate
 from dsvm.estimators.held_out import held_out
@@ -27,10 +26,6 @@ from dsvm.workflows.tuning.stages import Stage
 _RANKING_METRICS = ("roc_auc", "average_precision")
 
 
-class SearchStopped(DsvmError):
-    """The time ran out. What was finished is in the ledger."""
-
-
 class Score(NamedTuple):
     candidate: Candidate
     fold: int
@@ -44,6 +39,10 @@ class Rules:
     tol: float
     max_rounds: int | None
     deadline: float | None  # on the clock of time.time, which other machines share
+
+    @property
+    def expired(self) -> bool:
+        return self.deadline is not None and time.time() >= self.deadline
 
 
 @dataclass(frozen=True)
@@ -59,9 +58,11 @@ class Path:
         callback: Callable[[Round], object] | None = None,
         checkpointer: Callable[[Candidate], Checkpointer] | None = None,
     ) -> Iterator[list[Score]]:
-        """The scores of one candidate after another."""
+        """The scores of one candidate after another, until the time runs out."""
         labeller, previous = stage.labeller(self.folds[0]), None
         for candidate in self.candidates:
+            if rules.expired:
+                return
             parameters = candidate.within(stage.setup.parameters)
             kernel = replace(stage.setup.kernel, gamma=candidate.gamma or 0.0)
             setup = replace(stage.setup, parameters=parameters, kernel=kernel, labeller=labeller)
@@ -72,7 +73,7 @@ class Path:
             start = previous and _start(previous, parameters.C)
             solution = solve(job, setup.task(batch), settings, start)
             if solution.reason == "max_time":
-                raise SearchStopped("The search reached --max-time.")
+                return
             previous = setup.model(solution, job.resources().budget // len(self.folds))
             values = self._score(stage, job, labeller, previous, rules.metric)
             yield [Score(candidate, *each, previous.converged) for each in values.items()]

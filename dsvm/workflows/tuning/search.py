@@ -6,24 +6,30 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from hashlib import sha256
+from operator import add
+from typing import Any
 
 import numpy as np
 
+from dsvm.arrays import Array
 from dsvm.cluster.jobs import open_job
-from dsvm.errors import InputError
+from dsvm.errors import DsvmError, InputError
 from dsvm.estimators.labeller import Labeller
 from dsvm.estimators.setup import Setup, check_source, set_up
 from dsvm.estimators.training import Run, checkpoint_key, train
 from dsvm.model.fitted import Model
 from dsvm.model.parameters import Parameters, check_choice
+from dsvm.model.validation import Validation
 from dsvm.runtime.source import Chunk, Fold
 from dsvm.storage.location import Location
 from dsvm.storage.sources import DataSource
 from dsvm.workflows.metrics import Errors, Targets
+from dsvm.workflows.trivial import of_classes, trivial_scores
 from dsvm.workflows.tuning.grid import Candidate, Grid
 from dsvm.workflows.tuning.ledger import Ledger
 from dsvm.workflows.tuning.paths import Rules
-from dsvm.workflows.tuning.splits import SplitColumn, Splitting
+from dsvm.workflows.tuning.splits import SplitColumn, Splitting, chances
 from dsvm.workflows.tuning.stages import Stage, subsample
 from dsvm.workflows.tuning.trials import Progress, Trial, Trials
 
@@ -37,13 +43,21 @@ ERRORS = ("rmse", "mae")  # the metrics of which less is better
 _GROWTH = 3  # each stage has this many times the rows of the last, and that share of its candidates
 _FEWEST_ROWS = 2000  # of a subsample: on fewer, chance decides the ranking
 _FINALISTS = 3
+# Of a time limit; the final fit has the rest. It costs about as much as one candidate's folds on
+# all rows, so it ends in time if the search could have scored two.
+_SEARCH_SHARE = 2 / 3
+_MOST_NAMED = 5  # candidates in a message
+
+
+class SearchStopped(DsvmError):
+    """The time ran out before any candidate had a score. Finished fits are in the ledger."""
 
 
 @dataclass(frozen=True)
 class Search:
     """`values` are those to try of C, gamma and epsilon; the others get default ranges."""
 
-    values: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    values: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     metric: str | None = None
     folds: int = 3
     group: str | None = None
@@ -51,6 +65,7 @@ class Search:
     exhaustive: bool = False
     ledger: Location | None = None  # the folder that keeps the scores
     progress: Progress | None = None
+    splitting: Splitting | None = None  # the folds themselves, instead of a way to draw them
 
 
 @dataclass(frozen=True)
@@ -58,20 +73,52 @@ class SearchResult:
     metric: str
     grid: Grid
     trials: list[Trial]  # each candidate's last one, the best first
+    trivial: float  # the score of one answer for every row
+    unfinished: list[Candidate]  # still in the running when the time ran out
+
+    @property
+    def untried(self) -> list[Candidate]:
+        scored = {trial.candidate for trial in self.trials}
+        return [candidate for candidate in self.grid.candidates if candidate not in scored]
+
+    @property
+    def validation(self) -> Validation:
+        best = self.trials[0]
+        counts = len(best.folds), best.rows, len(self.trials), len(self.untried)
+        return Validation(self.metric, best.score, best.deviation, self.trivial, *counts)
+
+    @property
+    def shortfall(self) -> str | None:
+        """What the time limit left undone; None if the search ended."""
+        if not self.unfinished:
+            return None
+        best, untried = self.trials[0], self.untried
+        words = f"The search reached its time limit. The best so far, on {best.rows:,} rows, is "
+        words += f"{best.candidate}."
+        if untried:
+            words += f" Not tried, of {len(self.grid.candidates)} candidates: {_named(untried)}."
+        if waiting := [it for it in self.unfinished if it not in untried]:
+            words += f" Not yet scored on all rows: {_named(waiting)}."
+        return words
+
+
+def _named(candidates: Sequence[Candidate]) -> str:
+    more = len(candidates) - _MOST_NAMED
+    return "; ".join([*map(str, candidates[:_MOST_NAMED]), *[f"and {more} more"] * (more > 0)])
 
 
 def tune(
     source: DataSource, parameters: Parameters, run: Run, search: Search
 ) -> tuple[SearchResult, Model]:
     """The search, and its best candidate fitted to all rows. `run.max_seconds` is for both."""
-    deadline = None if run.max_seconds is None else time.time() + run.max_seconds
-    findings = _search(source, parameters, run, search, deadline)
+    limit, started = run.max_seconds, time.monotonic()
+    share = limit and limit * _SEARCH_SHARE
+    findings = explore(source, parameters, replace(run, max_seconds=share), search)
     best = findings.trials[0].candidate
-    log.info("Fitting %s to all rows.", ", ".join(f"{k} = {v:g}" for k, v in best.values.items()))
-    left = deadline and max(0.0, deadline - time.time())
-    return findings, train(
-        source, best.within(parameters), replace(run, max_seconds=left, advise=None)
-    )
+    log.info("Fitting %s to all rows.", best)
+    left = limit and max(0.0, started + limit - time.monotonic())
+    model = train(source, best.within(parameters), replace(run, max_seconds=left, advise=None))
+    return findings, replace(model, validation=findings.validation)
 
 
 def metric_for(parameters: Parameters, metric: str | None) -> str:
@@ -82,9 +129,9 @@ def metric_for(parameters: Parameters, metric: str | None) -> str:
     return metric or choices[0]
 
 
-def _search(
-    source: DataSource, parameters: Parameters, run: Run, search: Search, deadline: float | None
-) -> SearchResult:
+def explore(source: DataSource, parameters: Parameters, run: Run, search: Search) -> SearchResult:
+    """The search alone."""
+    deadline = None if run.max_seconds is None else time.time() + run.max_seconds
     metric, seed = metric_for(parameters, search.metric), parameters.random_state or 0
     check_source(source, parameters, run.budget)
     with open_job(source, run.client, run.memory) as job:
@@ -92,14 +139,15 @@ def _search(
         setup = set_up(source, job.fold, parameters, fingerprint=unnamed, advise=run.advise)
         whole = Stage.of(setup, _splitting(setup, job.fold, search, seed), job.fold)
         whole.splitting.check(whole.totals)
-        deviation = _deviation(setup.labeller, job.fold) if parameters.regresses else 1.0
+        deviation, trivial = _unaided(setup, job.fold, metric)
+        listed = [_digest(whole.splitting, job.fold)] if search.splitting else []
         resources = job.resources()
     grid = Grid.of(setup, search.values, deviation)
     # Comparing candidates needs no more digits where the targets are large.
     rules = Rules(metric, parameters.tol * max(1.0, deviation), run.max_rounds, deadline)
     key = {
         **checkpoint_key(setup),
-        "search": [metric, search.folds, search.group, search.time, seed],
+        "search": [metric, search.folds, search.group, search.time, seed, *listed],
         "limits": [parameters.tol, run.max_rounds],
     }
     ledger = Ledger(search.ledger, key)
@@ -107,24 +155,51 @@ def _search(
         log.info("Resuming the search: %d fits are done.", len(ledger))
     trials = Trials(run, resources, rules, key, ledger, search.progress)
 
-    candidates, last = grid.candidates, dict[Candidate, Trial]()
-    for stage in () if search.exhaustive else _subsamples(whole, trials, len(candidates), seed):
+    stages = () if search.exhaustive else _subsamples(whole, trials, len(grid.candidates), seed)
+    ranked, unfinished = _race(grid, stages, whole, trials)
+    if not ranked:
+        raise SearchStopped(
+            "The search reached its time limit before any candidate had a score. Allow more time."
+        )
+    _advise(ranked[0], grid, metric, trivial)
+    return SearchResult(metric, grid, ranked, trivial, unfinished)
+
+
+def _race(
+    grid: Grid, subsamples: Iterable[Stage], whole: Stage, trials: Trials
+) -> tuple[list[Trial], list[Candidate]]:
+    """Each candidate's last trial, the best first; and those that the deadline left unfinished."""
+    metric, candidates, last = trials.rules.metric, grid.outwards, dict[Candidate, Trial]()
+
+    def run_off(stage: Stage) -> list[Trial]:
         ranked = _ranked(trials(stage, candidates), metric)
-        last |= {trial.candidate: trial for trial in ranked}
+        found = {trial.candidate: trial for trial in ranked}
+        # More rows rank higher, so a stage that ended without the leader would unseat it unfairly.
+        leaders = _ranked(last.values(), metric)[:1]
+        if all(it.candidate in found or it.rows == stage.rows for it in leaders):
+            last.update(found)
+        return ranked
+
+    for stage in subsamples:
+        ranked = run_off(stage)
+        if len(ranked) < len(candidates):
+            return _ranked(last.values(), metric), candidates
         if len({trial.folds for trial in ranked}) > 1:  # else the subsample was too small to tell
             kept = max(_FINALISTS, math.ceil(len(ranked) / _GROWTH))
             candidates = [trial.candidate for trial in ranked[:kept]]
-    final: dict[Candidate, Trial] = {}
     while candidates:
-        final |= {trial.candidate: trial for trial in trials(whole, candidates)}
-        best = _ranked(final.values(), metric)[0].candidate
-        candidates = [other for other in grid.bolder(best) if other not in final]
-    ranked = _ranked((last | final).values(), metric)
-    _advise(ranked[0], grid, setup, metric)
-    return SearchResult(metric, grid, ranked)
+        complete = len(run_off(whole)) == len(candidates)
+        ranked = _ranked(last.values(), metric)
+        final = {trial.candidate for trial in ranked if trial.rows == whole.rows}
+        if not complete:
+            return ranked, [it for it in candidates if it not in final]
+        candidates = [it for it in grid.bolder(ranked[0].candidate) if it not in final]
+    return ranked, []
 
 
 def _splitting(setup: Setup, fold: Fold, search: Search, seed: int) -> Splitting:
+    if search.splitting is not None:
+        return search.splitting
     if search.group is not None:
         return Splitting.by_group(
             fold, SplitColumn.find(setup.source, search.group), search.folds, seed
@@ -134,16 +209,36 @@ def _splitting(setup: Setup, fold: Fold, search: Search, seed: int) -> Splitting
     return Splitting.stratified(fold, setup.labeller, search.folds, seed)
 
 
-def _deviation(labeller: Labeller, fold: Fold) -> float:
-    """With several targets, the root of their mean variance."""
-    each = fold(partial(_target_sums, labeller), Targets.merge).each
-    return math.sqrt(sum(sums.spread / sums.weight for sums in each) / len(each)) or 1.0
+def _digest(splitting: Splitting, fold: Fold) -> str:
+    """Names the folds, whatever the chunks."""
+    lots = fold(partial(_lot_sum, splitting), add)
+    return sha256(
+        repr((lots, splitting.train.tolist(), splitting.test.tolist())).encode()
+    ).hexdigest()
 
 
-def _target_sums(labeller: Labeller, chunk: Chunk) -> Targets:
+def _lot_sum(splitting: Splitting, chunk: Chunk) -> int:
+    return int((chances(chunk, 0) * 2**32).astype(np.int64) @ splitting.split(chunk))
+
+
+def _unaided(setup: Setup, fold: Fold, metric: str) -> tuple[float, float]:
+    """The targets' deviation (of several, the root of their mean variance); the trivial score."""
+    labeller = setup.labeller
+    if not setup.parameters.regresses:
+        return 1.0, of_classes(setup.survey.totals)[metric]
+    total = fold(partial(_target_sums, labeller, np.zeros(1)), Targets.merge)
+    deviation = math.sqrt(sum(it.spread / it.weight for it in total.each) / len(total.each)) or 1.0
+    if metric != "mae":
+        return deviation, trivial_scores(total)[metric]
+    means = np.array([sums.mean for sums in total.each])
+    return deviation, fold(partial(_target_sums, labeller, means), Targets.merge).metrics()[metric]
+
+
+def _target_sums(labeller: Labeller, answers: Array, chunk: Chunk) -> Targets:
     rows = labeller(chunk)
     values, weights = np.atleast_2d(rows.value, rows.weight)
-    return Targets(len(rows.kind.T), tuple(map(Errors.of, values, values, weights)))
+    answers = np.broadcast_to(answers[:, None], values.shape)
+    return Targets(len(rows.kind.T), tuple(map(Errors.of, values, answers, weights)))
 
 
 def _subsamples(whole: Stage, trials: Trials, candidates: int, seed: int) -> Iterator[Stage]:
@@ -175,11 +270,10 @@ def _ranked(trials: Iterable[Trial], metric: str) -> list[Trial]:
     return sorted(trials, key=rank)
 
 
-def _advise(best: Trial, grid: Grid, setup: Setup, metric: str) -> None:
+def _advise(best: Trial, grid: Grid, metric: str, trivial: float) -> None:
     if math.isnan(best.score):
         raise InputError(f"No fold has the rows to define {metric}. Choose another --metric.")
-    classes = setup.labeller.class_count
-    if metric == "balanced_accuracy" and best.score <= 1 / classes + 1e-12:
+    if metric == "balanced_accuracy" and best.score <= trivial + 1e-12:
         log.warning(
             "No candidate beats giving every row the same class. If one class is rare, pass "
             "--class-weight balanced."

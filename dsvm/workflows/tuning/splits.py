@@ -1,7 +1,9 @@
-"""Which rows each fold trains and is scored on. No split keeps anything for each row."""
+"""Which rows each fold trains and is scored on. Only listed folds keep a number for each row."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 import numpy as np
 from scipy import sparse
@@ -55,6 +57,26 @@ class Splitting:
         split = partial(_time_lots, column, ends)
         return cls(split, np.tri(count, count + 1, dtype=bool), np.arange(1, count + 1))
 
+    @classmethod
+    def listed(cls, splits: Iterable[tuple[Array, Array]], rows: int, most: int) -> "Splitting":
+        """From each fold's training and test rows. Rows alike in every fold make a lot."""
+        lots, roles = np.zeros(rows, np.intp), np.empty((0, 1), np.intp)
+        for train, test in islice(splits, most + 1):
+            role = np.zeros(rows, np.intp)
+            role[train] += 1
+            role[test] += 2
+            kinds, lots = np.unique(4 * lots + role, return_inverse=True)
+            roles = np.vstack([roles[:, kinds // 4], kinds % 4])
+            if (roles == 3).any() or ((roles == 2).sum(axis=1) != 1).any():
+                raise InputError(
+                    "cv must test each fold on rows that it does not train on, and that the other "
+                    "folds treat alike, as KFold, StratifiedKFold, GroupKFold, PredefinedSplit and "
+                    "TimeSeriesSplit without a gap do. Use one of them, or GridSearchCV."
+                )
+        if not 0 < len(roles) <= most:
+            raise InputError(f"cv must give from 1 to {most} folds. Choose another splitter.")
+        return cls(partial(listed_lots, lots), roles == 1, roles.argmax(axis=1))
+
     def check(self, totals: Array) -> None:
         """`totals` are the weights of lots x classes, or those for each target."""
         totals = totals.sum(axis=0) if totals.ndim > 2 else totals
@@ -89,6 +111,10 @@ class SplitColumn:
             return as_numbers(values) if np.ma.isMaskedArray(values) else values
         values = chunk.X[:, [self.place]]
         return (values.toarray() if sparse.issparse(values) else values)[:, 0]
+
+
+def listed_lots(lots: Array, chunk: Chunk) -> Array:
+    return lots[chunk.start : chunk.start + chunk.X.shape[0]]
 
 
 def chances(chunk: Chunk, seed: int) -> Array:

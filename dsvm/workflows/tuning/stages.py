@@ -16,7 +16,7 @@ from dsvm.estimators.survey import screening
 from dsvm.model.preparation import Preparation
 from dsvm.runtime.source import Chunk, Fold
 from dsvm.storage.sources import open_source
-from dsvm.workflows.tuning.splits import Splitting, chances
+from dsvm.workflows.tuning.splits import Splitting, chances, listed_lots
 
 T = TypeVar("T")
 
@@ -92,7 +92,7 @@ def subsample(
     chunks = fold(partial(_draw, labeller, rates, share, seed), add)
     rows = united(chunks)
     sample = replace(setup, source=open_source(rows.X, rows.y, rows.weight))
-    return sample, replace(splitting, split=partial(_listed_lots, rows.aside["lot"]))
+    return sample, replace(splitting, split=partial(listed_lots, rows.aside["lot"]))
 
 
 def _cells(labeller: Labeller, chunk: Chunk) -> Array:
@@ -113,7 +113,3 @@ def _draw(labeller: Labeller, rates: Array, share: float, seed: int, chunk: Chun
     assert chunk.y is not None
     lots = {"lot": cells[drawn] // labeller.stratum_count}
     return [Chunk(chunk.start, chunk.X[drawn], chunk.y[drawn], weight, lots)]
-
-
-def _listed_lots(lots: Array, chunk: Chunk) -> Array:
-    return lots[chunk.start : chunk.start + chunk.X.shape[0]]

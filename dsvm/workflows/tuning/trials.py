@@ -62,6 +62,7 @@ class Trials:
         return stage_bytes <= usable(self.resources.budget) / (8 * self.resources.threads)
 
     def __call__(self, stage: Stage, candidates: Sequence[Candidate]) -> list[Trial]:
+        """Those of the candidates, given the likeliest first, that were scored in time."""
         shape = stage.setup.labeller.preparation.shape(stage.setup.source.shape)
         small = stage.rows <= _ALONE_ROWS and self.holds(shape.rows * shape.row_bytes)
         apart = small and self.run.client is not None
@@ -72,6 +73,8 @@ class Trials:
 
         def record(scores: list[Score]) -> None:
             nonlocal done
+            if not scores:  # the time ran out
+                return
             self.ledger.add(stage.rows, scores)
             done += len(scores)
             if self.progress:
@@ -81,7 +84,8 @@ class Trials:
             self._side_by_side(stage, paths, record)
         elif paths:
             self._in_turn(stage, paths, record, small)
-        return [self._trial(stage.rows, candidate, folds) for candidate in candidates]
+        trials = (self._trial(stage.rows, candidate, folds) for candidate in candidates)
+        return [trial for trial in trials if len(trial.folds) == len(folds)]
 
     def _trial(self, rows: int, candidate: Candidate, folds: range) -> Trial:
         scores = [score for fold in folds if (score := self.ledger.get(rows, candidate, fold))]
@@ -89,20 +93,23 @@ class Trials:
         return Trial(candidate, rows, tuple(score.value for score in scores), converged)
 
     def _paths(self, stage: Stage, candidates: Sequence[Candidate], apart: bool) -> list[Path]:
-        """What the ledger lacks. The largest gamma comes first, since it tends to take longest."""
+        """What the ledger lacks. The largest gamma comes first, since it tends to take longest.
+
+        Against a deadline, the candidates' own order holds instead.
+        """
         lines: dict[Candidate, list[Candidate]] = {}
-        for candidate in sorted(candidates):
+        for candidate in candidates:
             lines.setdefault(candidate._replace(C=None), []).append(candidate)
         folds = tuple(range(len(stage.splitting.test)))
         cells = len(stage.setup.task().batch) * stage.totals.size * len(folds)
         idle = apart and len(lines) < 2 * self.resources.workers * self.resources.threads
         shared = not (stage.preparations or idle or cells > _TABLE_CELLS)
         paths = []
-        for line in sorted(lines, reverse=True):
+        for line in lines if self.rules.deadline else sorted(lines, reverse=True):
             for some in [folds] if shared else [(fold,) for fold in folds]:
                 left = (
                     candidate
-                    for candidate in lines[line]
+                    for candidate in sorted(lines[line])
                     if not all(self.ledger.get(stage.rows, candidate, fold) for fold in some)
                 )
                 paths.append(Path(tuple(left), some))

@@ -1,0 +1,1 @@
+"""A finished model as one self-contained HTML page."""
