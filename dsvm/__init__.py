@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from dsvm.estimators.regressors import SVR, NuSVR
     from dsvm.workflows.export import to_libsvm, to_onnx, to_sklearn
     from dsvm.workflows.ingest import ingest
+    from dsvm.workflows.tuning.estimator import SearchCV
 
 __version__ = "0.1.0"
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "NuSVC",
     "NuSVR",
     "OneClassSVM",
+    "SearchCV",
     "StorageError",
     "ingest",
     "load",
@@ -38,6 +40,7 @@ _HOMES = {
     "SVR": "estimators.regressors",
     "NuSVR": "estimators.regressors",
     "OneClassSVM": "estimators.outliers",
+    "SearchCV": "workflows.tuning.estimator",
     "load": "estimators.loading",
     "ingest": "workflows.ingest",
     "to_libsvm": "workflows.export",

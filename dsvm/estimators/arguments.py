@@ -100,7 +100,7 @@ def check_training_input(X: Any, y: Any) -> None:
         warnings.warn(
             "A column-vector y was passed when a 1d array was expected. Pass y.ravel().",
             DataConversionWarning,
-            stacklevel=3,
+            stacklevel=4,  # the caller of `fit`
         )
 
 

@@ -75,12 +75,7 @@ class SupportVectorMachine(BaseEstimator):
     ) -> Self:
         """Train on arrays, a data frame, a Dask or Zarr array, a cube, or the path of a store."""
         parameters, run = self._parameters(), arguments.run_of(self)
-        y = None if self._task == "one-class" else y
-        if cubes.is_cube(X, feature_dim):
-            source = cubes.pixels(X, y, sample_weight, feature_dim, parameters.missing == "median")
-        else:
-            arguments.check_training_input(X, y)
-            source = self._open(X, y, sample_weight)
+        source = self._training_source(X, y, sample_weight, feature_dim)
         run = replace(run, client=choose_client(self.client, source.lazy))
         previous = vars(self).get("model_") if self.warm_start else None
         self.model_ = train(source, parameters, run, previous)
@@ -139,6 +134,13 @@ class SupportVectorMachine(BaseEstimator):
         if "random_state" in values:
             values["random_state"] = arguments.seed_of(values["random_state"])
         return Parameters(self._task, **values)
+
+    def _training_source(self, X: Any, y: Any, weight: Any, feature_dim: str | None) -> DataSource:
+        y = None if self._task == "one-class" else y
+        if cubes.is_cube(X, feature_dim):
+            return cubes.pixels(X, y, weight, feature_dim, self.missing == "median")
+        arguments.check_training_input(X, y)
+        return self._open(X, y, weight)
 
     def _to_predict(self) -> Model:
         return self._fitted().using(arguments.bytes_of(self.memory), threads_here())

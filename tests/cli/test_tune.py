@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dsvm import load
+from dsvm import SVC, SearchCV, load
 from dsvm.workflows.tuning.ledger import Ledger
 from tests.cli.tables import SHOP, files, points
 from tests.problems import DATA
+from tests.workflows.clocks import time_runs_out
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -87,6 +88,33 @@ def test_an_interrupted_search_resumes_with_the_same_table(dsvm, monkeypatch):
     assert dsvm.json(*TUNE)["candidates"] == expected
     assert len(added) == 6 * 3
     assert files() == ["m.zarr", "shop.csv"]
+
+
+def test_at_max_time_the_best_so_far_is_written_and_the_same_command_goes_on(dsvm, monkeypatch):
+    expected = dsvm.json(*TUNE)
+    with monkeypatch.context() as patch:
+        time_runs_out(patch, after=2 * 3 + 3)
+        status, out, err = dsvm(*TUNE, "--max-time", "1h")
+        found = dsvm.json(*TUNE, "--max-time", "1h", status=3)
+    assert (status, "? was not tried" in out, "Not tried, of 6 candidates" in err) == (
+        3,
+        True,
+        True,
+    )
+    assert (len(found["candidates"]), len(found["untried"]), found["converged"]) == (3, 3, True)
+    assert found["score"] == max(each["score"] for each in found["candidates"])
+    assert dsvm.json("inspect", "m.zarr")["validation"]["untried"] == 3
+    assert dsvm.json(*TUNE, "--max-time", "1h")["candidates"] == expected["candidates"]
+    assert files() == ["m.zarr", "shop.csv"]
+
+
+def test_search_cv_finds_the_commands_table(dsvm):
+    table = dsvm.json(*TUNE)["candidates"]
+    rows, grid = pd.read_csv("shop.csv"), {"C": [0.01, 1, 100], "gamma": [0.1, 1]}
+    found = SearchCV(SVC(scale="standard"), grid, "balanced_accuracy")
+    results = found.fit(rows[["age", "spent", "region"]], rows.left).cv_results_
+    assert sorted(results["mean_test_score"]) == sorted(each["score"] for each in table)
+    assert found.best_params_ == {name: table[0][name] for name in grid}
 
 
 @pytest.mark.slow
