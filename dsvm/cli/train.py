@@ -1,15 +1,12 @@
 """`dsvm train`: from data to a model."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from dsvm.cli import model_options, options
-from dsvm.cli.console import print_json, print_table
 from dsvm.cli.fitting import conclude, fitting
-
-if TYPE_CHECKING:
-    from dsvm.runtime.plan import Plan
+from dsvm.cli.plan import Planning, print_plan
 
 
 @options.taking(
@@ -29,7 +26,7 @@ def train(
         str | None,
         typer.Option("--warm-start", metavar="MODEL", help="Start from this model's multipliers."),
     ] = None,
-    plan: Annotated[bool, typer.Option("--plan", help="Only print the memory plan.")] = False,
+    plan: Planning = False,
     json: options.Json = False,
 ) -> None:
     """Train a model on a store, or on raw files.
@@ -46,17 +43,10 @@ def train(
         from dsvm.storage.models import save_model
 
         if plan:
-            _print_plan(training.plan(source, chosen, run), json)
+            from dsvm.workflows.cost.estimate import plan_fit
+
+            print_plan(*plan_fit(source, chosen, run), json)
             return
         fitted = training.train(source, chosen, run, previous and over_sample(previous, source))
         fitted = save_model(over_whole(fitted, source), output)
     conclude(fitted, output, json)
-
-
-def _print_plan(plan: "Plan", as_json: bool) -> None:
-    if not as_json:
-        print_table(["memory", "size", "holds"], plan.lines())
-        return
-    sizes = {name: value for name, value in vars(plan).items() if isinstance(value, int | float)}
-    sizes |= {"resident_share": plan.resident_share, "column_bytes": 0}  # a released key
-    print_json({**plan.resources._asdict(), **sizes})

@@ -10,6 +10,7 @@ from typer import Option
 from dsvm.cli import model_options, options
 from dsvm.cli.console import NOT_CONVERGED, say
 from dsvm.cli.fitting import conclude, fitting
+from dsvm.cli.plan import Planning, print_plan
 
 if TYPE_CHECKING:
     from dsvm.workflows.tuning.search import SearchResult
@@ -53,6 +54,7 @@ def tune(
     exhaustive: Annotated[
         bool, Option("--exhaustive", help="Score every candidate on all rows.")
     ] = False,
+    plan: Planning = False,
     json: options.Json = False,
 ) -> None:
     """Search C, gamma and epsilon by cross-validation, and train the best on all rows.
@@ -76,6 +78,11 @@ def tune(
     wanted = search.Search(values, metric, folds, group, time, exhaustive, ledger, _progress())
     try:
         with fitting(context, given, output, chosen) as (source, chosen, run):
+            if plan:
+                from dsvm.workflows.cost.estimate import plan_search
+
+                print_plan(*plan_search(source, chosen, run, wanted), json)
+                return
             findings, fitted = search.tune(source, chosen, run, wanted)
             fitted = save_model(over_whole(fitted, source), output)
     except search.SearchStopped as stop:
