@@ -79,6 +79,7 @@ def test_a_searchs_score_is_the_mean_over_labels_and_folds(dsvm, here):
     assert found["score"] == pytest.approx(np.mean(scores))
 
 
+@pytest.mark.slow
 def test_a_search_of_labels_starts_on_subsamples(dsvm, here):
     X, tags, _ = tagged(6100)
     ingest(X, "rows", target=np.ma.MaskedArray(tags, np.eye(len(X), 3)))

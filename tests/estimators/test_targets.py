@@ -61,7 +61,7 @@ def test_each_target_gets_libsvms_model(name, options):
     assert model.score(X, Y) == pytest.approx(metric(Y, model.predict(X)))
 
 
-@pytest.mark.parametrize("kind", [SVC, SVR])
+@pytest.mark.parametrize("kind", [SVC, pytest.param(SVR, marks=pytest.mark.slow)])
 def test_many_rounds_on_workers_reach_each_targets_optimum(kind, client, many_rounds, tmp_path):
     X, tags, numbers = tagged(3000)
     Y = numbers if kind is SVR else tags
