@@ -35,7 +35,7 @@ def browser_page():
             yield page
         finally:
             browser.close()
-    assert errors == []
+    assert errors == [], errors
 
 
 def assert_labels_are_text(page, where):

@@ -1,6 +1,5 @@
 """What `train` and `tune` share: the checks before a fit, its progress, and its end."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -14,7 +13,6 @@ if TYPE_CHECKING:
     from dsvm.estimators.training import Run
     from dsvm.model.fitted import Model
     from dsvm.model.parameters import Parameters
-    from dsvm.solver.records import Round
     from dsvm.storage.location import Location
     from dsvm.storage.sources import DataSource
     from dsvm.workflows.data import Data
@@ -28,6 +26,9 @@ def fitting(
     given = context.params
     if given["checkpoint_every"] is not None and not given["checkpoint"]:
         raise typer.BadParameter("Pass --checkpoint too.", param_hint="--checkpoint-every")
+    from dsvm.cli.progress import RoundPrinter
+
+    printer = RoundPrinter()
     try:
         from dsvm.estimators.samples import sampled
         from dsvm.estimators.setup import check_source
@@ -42,7 +43,9 @@ def fitting(
             check_source(source, chosen)
             with options.cluster(context, by_default=True, dashboard=True) as client:
                 if client is not None:
-                    say(f"Dashboard: {client.dashboard_link}")
+                    from dsvm.cluster.monitor import page_link
+
+                    say(f"Dashboard: {page_link(client)}")
                 every, folder = given["checkpoint_every"], given["checkpoint"]
                 run = Run(
                     client=client,
@@ -51,42 +54,16 @@ def fitting(
                     max_seconds=given["max_time"],
                     checkpoint=options.location(context, folder) if folder else None,
                     checkpoint_seconds=CHECKPOINT_SECONDS if every is None else every,
-                    callback=_RoundPrinter(),
+                    callback=printer,
+                    watcher=printer.watch,
                     advise=lambda advice: say(f"Warning: {advice}"),
                 )
                 chosen = model_options.with_typed_labels(chosen, source)
                 yield sampled(source, given["sample"], chosen, client, run.memory), chosen, run
     except KeyboardInterrupt:
-        resumable = given["checkpoint"] or context.info_name == "tune"
-        advice = "Run the same command to go on." if resumable else "--checkpoint keeps progress."
+        advice = printer.way_on(given["checkpoint"], search=context.info_name == "tune")
         say(f"Stopped before converging. No model was written. {advice}")
         raise typer.Exit(NOT_CONVERGED) from None
-
-
-class _RoundPrinter:
-    """A table on a terminal; elsewhere lines that each make sense alone."""
-
-    def __init__(self) -> None:
-        self._heading = (
-            f"{'round':>6}{'gap':>11}{'objective':>17}{'support vectors':>17}{'time':>11}"
-        )
-
-    def __call__(self, record: "Round") -> None:
-        note = " (certified)" * record.certified
-        if not sys.stderr.isatty():
-            say(
-                f"round {record.number}: gap {record.gap:.3g}{note}, objective "
-                f"{record.objective:.8g}, {record.support:,} support vectors, "
-                f"{record.seconds:.1f} s"
-            )
-            return
-        if self._heading:
-            say(self._heading)
-            self._heading = ""
-        say(
-            f"{record.number:6}{record.gap:11.3g}{record.objective:17.8g}{record.support:17,}"
-            f"{record.seconds:9.1f} s{note}"
-        )
 
 
 def conclude(model: "Model", output: "Location", as_json: bool, **more: Any) -> None:

@@ -107,6 +107,7 @@ def _start(workers: int | None, memory: int | str | None, dashboard: bool) -> It
             processes=True,
             memory_limit=limit,
             host=LOOPBACK,
+            preload=["dsvm.cluster.local_worker"],
             dashboard_address=f"{LOOPBACK}:{DASHBOARD_PORT if dashboard else 0}",
             scheduler_kwargs={"dashboard": dashboard},
             silence_logs=logging.CRITICAL,  # a task's failure reaches the user as an exception

@@ -20,9 +20,9 @@ from dsvm.errors import ClusterError
 from dsvm.runtime.budget import budget_within, default_memory
 from dsvm.runtime.executor import Capacity, Function, Watch, WorkersLost
 from dsvm.runtime.settings import Settings
+from dsvm.runtime.standing import Announce
 from dsvm.runtime.task import Task
 from dsvm.runtime.worker import Envelope, Post, Reply
-from dsvm.solver.records import Round
 
 T = TypeVar("T")
 
@@ -103,7 +103,7 @@ class DaskExecutor:
                 self._tell(list(workers), job, for_good=True).result(_RELEASE_SECONDS)
 
     @contextmanager
-    def fit(self, task: Task, settings: Settings) -> Iterator[Callable[[Round], None]]:
+    def fit(self, task: Task, settings: Settings) -> Iterator[Announce]:
         with (
             span("dsvm fit") as name,
             watching(self.client, name, self._name, task, settings) as it,

@@ -8,14 +8,17 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from typing import Any
+from urllib.parse import urljoin
 from weakref import WeakSet
 
 from distributed import Client
 
 from dsvm.cluster.dashboard.fits import Heading
 from dsvm.cluster.dashboard.plugin import Monitor
+from dsvm.cluster.dashboard.searches import Table
 from dsvm.errors import DsvmError
 from dsvm.runtime.settings import Settings
+from dsvm.runtime.standing import Announce, Standing
 from dsvm.runtime.task import Task
 from dsvm.solver.records import Round
 
@@ -23,6 +26,7 @@ log = logging.getLogger("dsvm")
 
 _MOST_WAITING = 100  # messages; a scheduler that does not answer misses the older ones
 _FAREWELL_SECONDS = 1.0  # the client may close right after the fit, and cut its last message off
+_INSTALL_SECONDS = 10.0  # an outside scheduler first imports dsvm
 _installed: WeakSet[Client] = WeakSet()
 _refused: WeakSet[Client] = WeakSet()
 
@@ -30,14 +34,38 @@ _refused: WeakSet[Client] = WeakSet()
 @contextmanager
 def watching(
     client: Client, fit: str, job: str, task: Task, settings: Settings
-) -> Iterator[Callable[[Round], None]]:
-    """Yields the function that is told of each round. Workers' news name the `job`."""
-    line = _Line(client)
-    heading = Heading(fit, client.id, task.kernel.name, task.width, settings.tol, task.names, job)
-    line.send("begin", heading=heading)
-    state, reason = "ended", ""
+) -> Iterator[Announce]:
+    """Yields the function that is told how far the fit is. Workers' news name the `job`."""
+
+    def announce(news: Round | Standing) -> None:
+        line.send("round" if isinstance(news, Round) else "standing", fit=fit, record=news)
+
+    kernel, tol = task.kernel.name, settings.tol
+    heading = Heading(fit, client.id, kernel, task.width, tol, task.names, job, settings.title)
+    with _until_end(client, fit) as line:
+        line.send("begin", heading=heading)
+        yield announce
+
+
+@contextmanager
+def watching_search(client: Client, table: Table) -> Iterator[Callable[[Table], None]]:
+    """Yields the function that is told of each later table. Fits within belong to the search."""
+
+    def tell(table: Table) -> None:
+        line.send("search", client=client.id, table=table)
+
+    with _until_end(client, table.id) as line:
+        tell(table)
+        line.flush()  # its fits have lines of their own, which must not overtake this one
+        yield tell
+
+
+@contextmanager
+def _until_end(client: Client, name: str) -> Iterator["_Line"]:
+    """The last message says how the fit or the search has ended."""
+    line, state, reason = _Line(client), "ended", ""
     try:
-        yield lambda record: line.send("round", fit=fit, record=record)
+        yield line
     except KeyboardInterrupt:
         state = "interrupted"
         raise
@@ -47,7 +75,7 @@ def watching(
         reason = str(error) if isinstance(error, DsvmError) else type(error).__name__
         raise
     finally:
-        line.send("end", fit=fit, state=state, reason=reason)
+        line.send("end", fit=name, state=state, reason=reason)
         line.flush()
 
 
@@ -55,6 +83,15 @@ def introduce(client: Client) -> None:
     """Installs the plugin, which puts the workers' work on the task stream."""
     if client not in _installed:
         _Line(client).send("hello")
+
+
+def page_link(client: Client) -> str:
+    """The address of the dsvm page, which exists by now; else that of Dask's dashboard."""
+    line = _Line(client)
+    line.send("hello")
+    line.flush(_INSTALL_SECONDS)
+    link: str = client.dashboard_link
+    return urljoin(link, "dsvm") if client in _installed else link
 
 
 def ask_for_worker(client: Client) -> None:
@@ -81,9 +118,9 @@ class _Line:
         except RuntimeError:  # the client has just closed
             delivery.close()
 
-    def flush(self) -> None:
+    def flush(self, seconds: float = _FAREWELL_SECONDS) -> None:
         if self._last is not None:
-            wait([self._last], _FAREWELL_SECONDS)
+            wait([self._last], seconds)
 
     async def _deliver(self) -> None:
         async with self._turn:

@@ -21,6 +21,7 @@ from dsvm.runtime.budget import default_memory
 from dsvm.runtime.fit import solve
 from dsvm.runtime.plan import Plan
 from dsvm.runtime.settings import Settings
+from dsvm.runtime.standing import Standing
 from dsvm.runtime.task import Task
 from dsvm.solver.records import Round, Solution
 from dsvm.storage.location import Location
@@ -48,6 +49,7 @@ class Run:
     checkpoint_seconds: float = CHECKPOINT_SECONDS
     callback: Callable[[Round], object] | None = None
     advise: Callable[[str], object] | None = None  # is told if the columns want scaling
+    watcher: Callable[[Standing], object] | None = None
 
     @property
     def budget(self) -> int:
@@ -60,7 +62,9 @@ def train(
     """Starts from the multipliers of `previous`, if it has the same problems."""
     check_source(source, parameters, run.budget)
     deadline = None if run.max_seconds is None else time.monotonic() + run.max_seconds
-    settings = Settings(float(parameters.tol), run.max_rounds, deadline, run.callback)
+    settings = Settings(
+        float(parameters.tol), run.max_rounds, deadline, run.callback, watcher=run.watcher
+    )
     with open_job(source, run.client, run.memory) as job:
         unnamed = run.checkpoint is not None and source.identity is None
         setup = set_up(source, job.fold, parameters, fingerprint=unnamed, advise=run.advise)

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from dsvm.errors import DsvmError
 from dsvm.kernels.threads import Threads
 from dsvm.runtime.settings import Settings
+from dsvm.runtime.standing import Announce
 from dsvm.runtime.task import Task
 from dsvm.runtime.worker import Envelope, Post, Reply, Worker
-from dsvm.solver.records import Round
 
 T = TypeVar("T")
 Watch = Callable[[], None]  # raises once the caller has lost interest
@@ -68,10 +68,8 @@ class Executor(Protocol):
     def release(self) -> None:
         """Stop all calls, and free all that the workers hold for them."""
 
-    def fit(
-        self, task: Task, settings: Settings
-    ) -> AbstractContextManager[Callable[[Round], None]]:
-        """Marks one fit for those who watch, and gives the way to tell them of its rounds."""
+    def fit(self, task: Task, settings: Settings) -> AbstractContextManager[Announce]:
+        """Marks one fit for those who watch, and gives the way to tell them how far it is."""
 
 
 def branches(posts: Sequence[T]) -> list[Sequence[T]]:
@@ -131,7 +129,5 @@ class ThreadExecutor:
         self._worker.close()
         self._worker = Worker(Threads(self._threads))
 
-    def fit(
-        self, task: Task, settings: Settings
-    ) -> AbstractContextManager[Callable[[Round], None]]:
+    def fit(self, task: Task, settings: Settings) -> AbstractContextManager[Announce]:
         return nullcontext(lambda record: None)

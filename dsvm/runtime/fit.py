@@ -37,16 +37,18 @@ def _fit(job: Job, task: Task, journal: Journal, guess: list[Progress] | None) -
     plan = job.plan(task)
     try:
         with job.executor.fit(task, journal.settings) as journal.announce:
-            while True:
-                try:
-                    return _in_batches(job, task, plan, journal, guess)
-                except PlanTooLarge:
-                    job.end()
-                    plan = job.plan(task)
-    except BaseException:
-        with suppress(DsvmError):  # whatever stopped the fit is the news
-            journal.save()
-        raise
+            journal.tell()
+            try:
+                while True:
+                    try:
+                        return _in_batches(job, task, plan, journal, guess)
+                    except PlanTooLarge:
+                        job.end()
+                        plan = job.plan(task)
+            except BaseException:
+                with suppress(DsvmError):  # whatever stopped the fit is the news
+                    journal.save()
+                raise
     finally:
         job.deadline = None
         job.end()
@@ -85,7 +87,7 @@ def _advance(
     loop = rounds.Rounds(operator, problems, settings.tol, len(journal.state.history))
     for effort in loop.run(most):
         if effort is None:
-            journal.save_if_due()
+            journal.moved_on()
         else:
             journal.record(effort)
     journal.state.scan = None

@@ -1,13 +1,15 @@
-"""What a fit leaves behind as it goes: a record of each round, and checkpoints."""
+"""What a fit leaves behind as it goes: a record of each round, checkpoints, and news."""
 
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 
-from dsvm.runtime import snapshots
+from dsvm.runtime import snapshots, time_left
 from dsvm.runtime.job import Job
 from dsvm.runtime.settings import Settings
 from dsvm.runtime.snapshots import Pass, State
+from dsvm.runtime.standing import Announce, Standing
 from dsvm.solver.ids import union
 from dsvm.solver.progress import Progress
 from dsvm.solver.records import Round
@@ -16,18 +18,24 @@ from dsvm.solver.violators import Findings, Question
 
 log = logging.getLogger("dsvm")
 
+_NEWS_SECONDS = 1.0  # at least, between two estimates within a round
+
 
 class Journal:
     def __init__(self, job: Job, settings: Settings, problems: int) -> None:
         self.job, self.settings = job, settings
-        self.announce: Callable[[Round], None] = lambda record: None
+        self.announce: Announce = lambda news: None
         snapshot = settings.checkpointer.load() if settings.checkpointer else None
         self.state = State([None] * problems)
+        self._standing = Standing()
         if snapshot is not None:
             self.state = snapshots.unpack(snapshot, problems)
-            log.info("Resuming from the checkpoint of round %d.", len(self.state.history))
+            rounds = len(history := self.state.history)
+            log.info("Resuming from the checkpoint of round %d.", rounds)
+            before = history[-1].checkpoints if history else 0  # this one came after the record
+            self._standing = Standing(checkpoints=before + 1, saved=rounds, resumed=rounds)
         self._began = time.monotonic() - self.state.seconds
-        self._saved = self.state.history[-1].checkpoints if self.state.history else 0
+        self._round_began = self.state.seconds
         self._live: list[Progress] = []
         self._cut = 0, 0, 0  # see `State`
         self._resumed = self.state.scan  # until a scan takes it up
@@ -90,15 +98,42 @@ class Journal:
             worker_seconds=job.spent["worker_seconds"],
             workers=job.workers(),
             lost_workers=job.lost,
-            checkpoints=self._saved,
+            checkpoints=self._standing.checkpoints,
         )
         job.spent.clear()
         state.history.append(record)
+        self._round_began = record.seconds
         self.announce(record)
+        self.tell()
         if self.settings.callback is not None:
             self.settings.callback(record)
 
-    def save_if_due(self) -> None:
+    def tell(self) -> None:
+        """The one estimate of the time left goes from here to all who watch."""
+        history, rows = self.state.history, self.job.source.shape.rows
+        seconds = time.monotonic() - self._began
+        waited, share = seconds - self._round_began, self._share_scanned(rows)
+        left = time_left.estimate(history, rows, self.settings.tol, waited, share)
+        if left is not None and self.settings.deadline is not None:
+            left = min(left, max(0.0, self.settings.deadline - time.monotonic()))
+        self._standing = replace(self._standing, seconds=seconds, left=left)
+        self.announce(self._standing)
+        if self.settings.watcher is not None:
+            self.settings.watcher(self._standing)
+
+    def _share_scanned(self, rows: int) -> float:
+        """How much of a pass in float64 this round has done."""
+        scan = self.state.scan
+        if scan is None or not scan.exact or not self.state.history or not self.job.spent["tasks"]:
+            return 0.0
+        # No chunk is done before the last part of the support vectors; values may be skipped.
+        values = self.job.spent["entries"] / max(1, rows * self.state.history[-1].support)
+        return min(1.0, max(values, len(scan.done) * self._cut[2] / rows))
+
+    def moved_on(self) -> None:
+        """Within a round: multipliers have moved, or some chunks are scanned."""
+        if time.monotonic() - self._began > self._standing.seconds + _NEWS_SECONDS:
+            self.tell()
         if self.settings.checkpointer is not None and self.settings.checkpointer.due():
             self.save()
 
@@ -106,4 +141,7 @@ class Journal:
         self._catch_up()
         if self.settings.checkpointer is not None and any(self.state.problems):
             self.state.seconds = time.monotonic() - self._began
-            self._saved += bool(self.settings.checkpointer.save(snapshots.pack(self.state)))
+            if self.settings.checkpointer.save(snapshots.pack(self.state)):
+                count, rounds = self._standing.checkpoints + 1, len(self.state.history)
+                self._standing = replace(self._standing, checkpoints=count, saved=rounds)
+                self.tell()

@@ -116,7 +116,7 @@ class ShardedOperator:
             missed.update(report.missed)
             if last:
                 scan.add(report.findings, report.complete, set(numbers) - missed)
-                self.journal.save_if_due()
+                self.journal.moved_on()
         return missed
 
     def _rebuild(self, stamp: int) -> list[Change]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from dsvm.arrays import Array
+from dsvm.runtime.standing import Standing
 from dsvm.solver.records import Round
 
 
@@ -34,3 +35,5 @@ class Settings:
     deadline: float | None = None  # on the clock of time.monotonic
     callback: Callable[[Round], object] | None = None
     checkpointer: Checkpointer | None = None
+    watcher: Callable[[Standing], object] | None = None  # is told before each callback, too
+    title: str = ""  # for the dashboard: the candidate, in a search

@@ -1,3 +1,4 @@
+import os
 import re
 import signal
 import subprocess
@@ -57,7 +58,7 @@ def test_a_running_cluster_is_joined_and_its_dashboard_is_named(dsvm, client):
     address = client.scheduler.address
     status, _, err = dsvm("train", "shop.csv", "m.zarr", *SHOP, "--scheduler", address)
     assert status == 0
-    assert "Dashboard: http://127.0.0.1" in err
+    assert re.search(r"^Dashboard: http://127.0.0.1:\d+/dsvm$", err, re.M)
     assert len(load("m.zarr").history_[-1].workers) == 2
 
 
@@ -142,19 +143,22 @@ def test_wrong_usage_is_status_2(dsvm, wrong):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("number", "workers"), [(signal.SIGTERM, 2), (signal.SIGINT, 0)])
+@pytest.mark.parametrize(("number", "workers"), [(signal.SIGTERM, 2), (signal.SIGINT, 2)])
 def test_a_signal_ends_the_fit_with_status_3_and_a_checkpoint(dsvm, number, workers):
     points(40_000).to_csv("many.csv", index=False)
     options = f"many.csv m.zarr --target y -C 100 --gamma 3 --checkpoint kept --workers {workers}"
     command = [sys.executable, "-m", "dsvm", "train", *options.split()]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, process_group=0) as process:
         try:
             assert any(line.startswith("round 1:") for line in process.stderr)
-            process.send_signal(number)
+            (os.killpg if number == signal.SIGINT else os.kill)(
+                process.pid, number
+            )  # as terminals do
             _, err = process.communicate(timeout=20)
         finally:
             process.kill()
     assert process.returncode == 3
-    assert "Traceback" not in err
     assert files() == ["kept", "many.csv", "shop.csv"]
-    assert dsvm.json("inspect", "kept")["fits"][0]["rounds"] >= 1
+    rounds = dsvm.json("inspect", "kept")["fits"][0]["rounds"]
+    (line,) = (line for line in err.splitlines() if not line.startswith("round "))
+    assert f"holds the work up to round {rounds}. Run the same command" in line

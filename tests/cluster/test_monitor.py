@@ -19,8 +19,13 @@ from prometheus_client.parser import text_string_to_metric_families
 from sklearn.exceptions import ConvergenceWarning
 
 from dsvm import SVC, InputError, ingest
+from dsvm.estimators.training import Run
+from dsvm.model.parameters import Parameters
+from dsvm.storage.sources import open_source
+from dsvm.workflows.tuning import trials
+from dsvm.workflows.tuning.search import Search, tune
 from tests.browser import LABELS, assert_labels_are_text, browser_page
-from tests.clusters import start
+from tests.clusters import outside, start, until
 
 IN_PROCESS = {"processes": False, "protocol": "tcp://"}
 RANDOM = np.random.default_rng(0)
@@ -30,33 +35,10 @@ Y = np.array(LABELS)[(X[:, :3] + 0.3 * RANDOM.normal(size=(len(X), 3))).argmax(a
 
 @pytest.fixture(scope="module")
 def foreign(tmp_path_factory):
-    """A scheduler that `dask scheduler` started, under a prefix, and knows nothing of dsvm yet."""
-    folder = tmp_path_factory.mktemp("foreign")
-    file = folder / "scheduler.json"
-    common = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--scheduler-file"]
-    commands = [
-        ["scheduler", *common, file, "--port", "0", "--dashboard-prefix", "team"],
-        ["worker", *common, file, "--nthreads", "1", "--no-nanny", "--memory-limit", "4GB"],
-    ]
-    processes = [subprocess.Popen([sys.executable, "-m", "dask", *it]) for it in commands]
-    try:
-        until(lambda: file.exists() and file.stat().st_size)
-        with Client(scheduler_file=str(file), set_as_default=False) as client:
-            port = json.loads(file.read_text())["services"]["dashboard"]
-            client.site = f"http://127.0.0.1:{port}/team"
-            yield client
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
-
-
-def until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return result
+    """It knows nothing of dsvm yet."""
+    with outside(tmp_path_factory.mktemp("foreign")) as client:
+        client.add_worker()
+        yield client
 
 
 def get(url):
@@ -108,6 +90,28 @@ def test_metrics_agree_with_the_model(foreign):
     assert values["dsvm_kernel_entries_total"] == sum(it.entries for it in model.history_)
     assert [it.labels["state"] for it in samples if it.name == "dsvm_state"] == ["converged"]
     assert {it.labels["problem"] for it in samples if "problem" in it.labels} == set(LABELS)
+
+
+@pytest.mark.parametrize("large", [False, True])
+def test_a_search_is_one_job_with_its_candidates(foreign, monkeypatch, caplog, large):
+    def look(rows, done, total):
+        until(lambda: f"{done} of {total} fits on 200 rows" in get(f"{foreign.site}/dsvm"))
+        pages.append(get(f"{foreign.site}/dsvm"))
+
+    if large:
+        monkeypatch.setattr(trials, "_ALONE_ROWS", 0)
+    pages, source = [], open_source(X[:200], X[:200, 0] > 0)
+    search = Search({"C": [0.001, 10], "gamma": [0.1]}, "accuracy", folds=2, progress=look)
+    with caplog.at_level("INFO", "dsvm"):
+        findings, _ = tune(source, Parameters(), Run(foreign), search)
+    assert "Still to come: 2 of these" in pages[0]
+    assert bool(re.search(r"<h1>Fit \w+: C = 0.001, gamma = 0.1 ", pages[0])) == large
+    assert ("Scoring C = 0.001, gamma = 0.1 on 200 rows." in caplog.text) == large
+    last = get(f"{foreign.site}/dsvm")
+    assert re.search(r'id="search-state"[^>]*>ended', last)
+    listed = re.findall(r"<td>(C = [^<]*)</td><td>200</td>\s*<td>([^<]*)</td><td>2 of 2", last)
+    assert listed == [(str(it.candidate), f"{it.score:.4g}") for it in findings.trials]
+    assert re.search(r"<tbody>\s*<tr>.*\s*<td>search of 2 ", last.partition('id="recent"')[2])
 
 
 def test_tasks_span_and_fine_metrics_are_named(foreign, tmp_path):

@@ -4,12 +4,17 @@ import time
 from dataclasses import dataclass
 
 from distributed import Scheduler
+from distributed.scheduler import heartbeat_interval
 
 from dsvm.cluster.dashboard.fits import Fit
+from dsvm.cluster.dashboard.markup import span
 from dsvm.solver.records import WorkerRecord
 
 QUIET_SECONDS = 60.0  # tasks over chunks take a few seconds
-_SILENT_SECONDS = 20.0  # workers' heartbeats come at least every 5 s, as do clients'
+WAITING = "Waiting for a worker: the cluster has none that can take a task."
+UNWELL = ("paused", "silent", "gone")
+_MISSED_BEATS = 6  # make a worker silent: 3 s in a cluster of up to ten
+_LOSS_SECONDS = 30.0  # for which a loss stays in the headline; and until its round ends
 _COMPUTING_PERCENT = 20
 
 
@@ -35,26 +40,52 @@ def stations(scheduler: Scheduler, fit: Fit) -> list[Station]:
     records = {record.name: record for record in fit.last.workers} if fit.last else {}
     if not fit.running:
         return [Station(name, record, record.memory) for name, record in records.items()]
-    found = []
+    found, patience = [], _MISSED_BEATS * heartbeat_interval(len(scheduler.workers))
     for name, worker in scheduler.workers.items():
         doing, seconds = "idle", None
         if name in fit.doing:
             doing, seconds = fit.doing[name][0], max(0.0, time.time() - fit.doing[name][1])
+        memory, cpu = worker.metrics.get("memory", 0), worker.metrics.get("cpu", 0)
         if worker.status.name != "running":
             doing = worker.status.name.replace("_", " ")
-        elif time.time() - worker.last_seen > _SILENT_SECONDS:
-            doing = "silent"
-        memory, cpu = worker.metrics.get("memory", 0), worker.metrics.get("cpu", 0)
+        elif time.time() - worker.last_seen > patience:
+            doing, seconds, cpu = "silent", time.time() - worker.last_seen, None
         found.append(Station(name, records.pop(name, None), memory, doing, seconds, cpu))
-    return found + [Station(name, record, 0, "gone") for name, record in records.items()]
+    gone = sorted(records.keys() | fit.losses.keys() - scheduler.workers.keys())
+    return found + [Station(name, records.get(name), 0, "gone") for name in gone]
 
 
 def diagnose(scheduler: Scheduler, fit: Fit, workers: list[Station]) -> Diagnosis:
     client = scheduler.clients.get(fit.heading.client)
     if client is not None and time.time() - client.last_seen > QUIET_SECONDS:
         return Diagnosis("The coordinator is silent: it is suspended or cut off.", True)
-    if all(it.doing in ("paused", "silent", "gone") for it in workers):
-        return Diagnosis("Waiting for a worker: the cluster has none that can take a task.", True)
+    troubles = _troubles(fit, workers)
+    if all(it.doing in UNWELL for it in workers):
+        return Diagnosis(" ".join([*troubles, WAITING]), True)
+    pace = _pace(fit, [it for it in workers if it.doing not in UNWELL])
+    if any(it.doing == "silent" and it.name in fit.crew for it in workers):
+        return Diagnosis(" ".join([*troubles, "The fit waits, then goes on without it."]), True)
+    return Diagnosis(" ".join([*troubles, pace.text]), pace.worrying or bool(troubles))
+
+
+def _troubles(fit: Fit, workers: list[Station]) -> list[str]:
+    """What has happened to the fit's own workers."""
+
+    def who(names: list[str]) -> str:
+        return f"the worker {names[0]}" if len(names) == 1 else f"{len(names):,} workers"
+
+    troubles, since = [], min(fit.round_began, time.time() - _LOSS_SECONDS)
+    if lost := [name for name, when in fit.losses.items() if when > since]:
+        troubles.append(f"Lost {who(lost)} {span(time.time() - fit.losses[lost[-1]])} ago.")
+    own = [it for it in workers if it.name in fit.crew]
+    if silent := {it.name: it.task_seconds or 0 for it in own if it.doing == "silent"}:
+        troubles.append(f"No sign of {who([*silent])} for {span(min(silent.values()))}.")
+    if paused := [it.name for it in own if it.doing == "paused"]:
+        troubles.append(f"Dask has paused {who(paused)}, for lack of memory.")
+    return troubles
+
+
+def _pace(fit: Fit, workers: list[Station]) -> Diagnosis:
     if fit.idle_seconds < QUIET_SECONDS:
         return Diagnosis("Working.")
     busy = [it for it in workers if it.task_seconds is not None]

@@ -1,18 +1,17 @@
 """What the scheduler remembers of running and recent fits. All of it is bounded."""
 
-import math
 import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from statistics import linear_regression
 from typing import Any
 
+from dsvm.cluster.dashboard.searches import Entry, Search, Table
+from dsvm.runtime.standing import Standing
 from dsvm.solver.records import Round, WorkerRecord
 
 MOST_ENDED = 20  # fits
 MOST_ROUNDS = 200  # of a fit: beyond it, every other one is dropped
-_TREND_ROUNDS = 6  # the gap falls unevenly, so the time left is judged over several
 _SUMMED = ("swapped", "tasks", "entries", "bytes_read", "bytes_sent", "worker_seconds")
 
 
@@ -25,6 +24,7 @@ class Heading:
     tol: float
     names: Sequence[str]  # of the problems, if there are several
     job: str = ""  # as the workers name it
+    title: str = ""  # the candidate, in a search
 
 
 @dataclass
@@ -44,7 +44,12 @@ class Fit:
     task_ended: float = field(default_factory=time.time)
     busy_seconds: float = 0.0  # of all tasks together
     doing: dict[str, tuple[str, float]] = field(default_factory=dict)  # by worker: what, since when
-    _trend: list[tuple[float, float]] = field(default_factory=list)  # seconds and log(gap)
+    standing: Standing = field(default_factory=Standing)
+    told: float = field(default_factory=time.time)  # when the standing came
+    search: Search | None = None  # that it is a part of
+    crew: set[str] = field(default_factory=set)  # the workers that have worked on it
+    losses: dict[str, float] = field(default_factory=dict)  # by worker: when it left
+    open_until: dict[int, int] = field(default_factory=dict)  # by problem: its last round over tol
     _stride: int = 1
 
     @property
@@ -58,7 +63,12 @@ class Fit:
     @property
     def seconds(self) -> float:
         """Earlier runs of a resumed fit included."""
-        return (self.last.seconds if self.last else 0) + self.round_seconds
+        return self.standing.seconds + (self.ended or time.time()) - self.told
+
+    @property
+    def lost_workers(self) -> int:
+        """The scheduler knows of a death before the round ends."""
+        return max(len(self.losses), self.last.lost_workers if self.last else 0)
 
     @property
     def round_seconds(self) -> float:
@@ -69,10 +79,11 @@ class Fit:
         return time.time() - self.task_ended
 
     def add(self, record: Round) -> None:
-        if self.last is not None and self.last.gaps.count(None) != record.gaps.count(None):
-            self._trend.clear()  # new problems have started, and the gap with them
-        if 0 < record.gap < math.inf:
-            self._trend = [*self._trend, (record.seconds, math.log(record.gap))][-_TREND_ROUNDS:]
+        for at, gap in enumerate(record.gaps):
+            if gap is not None and not gap <= self.heading.tol:
+                self.open_until[at] = record.number
+        self.crew.update(worker.name for worker in record.workers)
+        self.stand(replace(self.standing, seconds=record.seconds, checkpoints=record.checkpoints))
         self.last, self.round_began, self.round_tasks = record, time.time(), 0
         self.totals.update({name: getattr(record, name) for name in _SUMMED})
         if len(self.history) > 1 and self.history[-1].number % self._stride:
@@ -82,6 +93,14 @@ class Fit:
             self._stride *= 2
             first, *middle, newest = self.history
             self.history = [first, *(it for it in middle if it.number % self._stride == 0), newest]
+
+    def stand(self, standing: Standing) -> None:
+        self.standing, self.told = standing, time.time()
+
+    def lose(self, worker: str) -> None:
+        self.doing.pop(worker, None)
+        if worker in self.crew:
+            self.losses[worker] = time.time()
 
     def count_task(self, seconds: float) -> None:
         self.round_tasks += 1
@@ -94,40 +113,50 @@ class Fit:
         self.state, self.reason, self.ended = state, reason, time.time()
 
     def seconds_left(self) -> float | None:
-        """If log(gap) goes on falling as lately. None while it does not, or when overdue."""
-        if not self.running or self.last is None or len({at for at, _ in self._trend}) < 3:
-            return None
-        times, logs = zip(*self._trend, strict=True)
-        slope = linear_regression(times, logs).slope
-        if slope >= 0:
-            return None
-        a_round = (times[-1] - times[0]) / (len(times) - 1)  # the certificate takes one more
-        left = max(0.0, (math.log(self.heading.tol) - logs[-1]) / slope) + a_round
-        waiting = self.last.gaps.count(None)
-        left += (self.last.seconds + left) * waiting / (len(self.last.gaps) - waiting)
-        return left - self.round_seconds if left > self.round_seconds else None
+        """The coordinator's estimate, less the time since it came."""
+        return self.standing.left_after(time.time() - self.told) if self.running else None
 
 
 class Board:
-    """The fits by their ids, oldest first."""
+    """The fits and the searches by their ids, oldest first."""
 
     def __init__(self) -> None:
         self.fits: dict[str, Fit] = {}
+        self.searches: dict[str, Search] = {}
 
     def running(self) -> list[Fit]:
         return [fit for fit in self.fits.values() if fit.running]
 
     def begin(self, heading: dict[str, Any]) -> None:
-        self.fits[heading["id"]] = Fit(Heading(**heading))
+        fit = self.fits[heading["id"]] = Fit(Heading(**heading))
+        for search in self.searches.values():
+            if search.running and search.client == fit.heading.client:
+                fit.search = search
 
     def add(self, fit: str, record: dict[str, Any]) -> None:
         if fit in self.fits:
             workers = tuple(WorkerRecord(**worker) for worker in record["workers"])
             self.fits[fit].add(Round(**{**record, "workers": workers}))
 
-    def end(self, fit: str, state: str, reason: str = "") -> None:
+    def stand(self, fit: str, record: dict[str, Any]) -> None:
         if fit in self.fits:
-            self.fits[fit].end(state, reason)
-        ended = sorted((it.ended, key) for key, it in self.fits.items() if it.ended is not None)
-        for _, key in ended[:-MOST_ENDED]:
-            del self.fits[key]
+            self.fits[fit].stand(Standing(**record))
+
+    def tabulate(self, client: str, table: dict[str, Any]) -> None:
+        new = Table(**{**table, "entries": tuple(Entry(**it) for it in table["entries"])})
+        self.searches.setdefault(new.id, Search(client, new)).table = new
+
+    def end(self, fit: str, state: str, reason: str = "") -> None:
+        """`fit` may be a search's id."""
+        for jobs in (self.fits, self.searches):
+            if fit in jobs:
+                jobs[fit].end(state, reason)
+            ended = sorted((it.ended, key) for key, it in jobs.items() if it.ended is not None)
+            for _, key in ended[:-MOST_ENDED]:
+                del jobs[key]
+
+    def abandon(self, client: str) -> None:
+        fits = [it.heading.id for it in self.running() if it.heading.client == client]
+        searches = [key for key, it in self.searches.items() if it.running and it.client == client]
+        for key in fits + searches:
+            self.end(key, "abandoned")

@@ -5,6 +5,8 @@ from functools import cache
 
 from jinja2 import Environment, PackageLoader
 
+from dsvm.runtime.standing import kept
+
 
 @cache
 def environment() -> Environment:
@@ -15,6 +17,7 @@ def environment() -> Environment:
         lstrip_blocks=True,
     )
     templates.filters.update(count=count, figure=figure, brief=brief, size=size, span=span)
+    templates.filters.update(kept=kept)
     return templates
 
 

@@ -23,8 +23,6 @@ _OF_ROUND = (
     ("bound_multipliers", "bound", "Multipliers at the bound"),
     ("violators", "violators", "Rows that violate the optimality conditions"),
     ("working_set_rows", "working_set", "Rows in the working sets"),
-    ("lost_workers", "lost_workers", "Workers lost so far"),
-    ("checkpoints", "checkpoints", "Checkpoints written so far"),
 )
 _SUMMED = (
     ("swapped_rows", "swapped", "Rows that entered the working sets"),
@@ -73,6 +71,8 @@ def _metrics(fit: Fit) -> Iterator[Metric]:
     yield gauge("state", "1 for the state that the fit is in", 1, state=fit.state)
     yield gauge("tol", "The gap at which the fit has converged", fit.heading.tol)
     yield gauge("elapsed_seconds", "Time since the fit began", fit.seconds)
+    yield gauge("lost_workers", "Workers lost so far", fit.lost_workers)
+    yield gauge("checkpoints", "Checkpoints written so far", fit.standing.checkpoints)
     if fit.running:
         yield gauge("idle_seconds", "Time since a task last finished", fit.idle_seconds)
     if (left := fit.seconds_left()) is not None:

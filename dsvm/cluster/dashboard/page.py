@@ -1,6 +1,7 @@
 """What the /dsvm page shows."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ from distributed import Scheduler
 from dsvm.cluster.dashboard import activity
 from dsvm.cluster.dashboard.charts import convergence
 from dsvm.cluster.dashboard.fits import Board, Fit
+from dsvm.cluster.dashboard.searches import Search
 
 MOST_LISTED = 50  # problems, and workers
 
@@ -21,18 +23,27 @@ class ProblemLine:
 
 
 def content(scheduler: Scheduler, board: Board, chosen: str) -> dict[str, Any]:
-    """For the chosen fit; by default the newest that runs, or else the newest."""
-    fits = sorted(board.fits.values(), key=lambda fit: (fit.running, fit.began), reverse=True)
-    if not fits:
-        return {"fits": fits}
-    fit = next((it for it in fits if it.name == chosen), fits[0])
+    """For the chosen fit or search; by default the newest that runs, or else the newest."""
+
+    def newest_first(jobs: Iterable[Any]) -> list[Any]:
+        return sorted(jobs, key=lambda job: (job.running, job.began), reverse=True)
+
+    fits = newest_first(board.fits.values())
+    jobs = newest_first([*board.searches.values(), *(it for it in fits if it.search is None)])
+    job = next((it for it in jobs + fits if it.name == chosen), jobs[0] if jobs else None)
+    shown = {"jobs": jobs, "workerless": not scheduler.workers, "waiting": activity.WAITING}
+    if isinstance(job, Search):
+        shown["search"] = job
+        job = next((it for it in fits if it.search is job), None)
+    return shown if job is None else shown | _of_fit(scheduler, job)
+
+
+def _of_fit(scheduler: Scheduler, fit: Fit) -> dict[str, Any]:
     workers = activity.stations(scheduler, fit)
     # Those that need a look come first, and among busy ones the longest at its task.
     if len(workers) > MOST_LISTED:
-        unwell = ("paused", "silent", "gone")
-        workers.sort(key=lambda post: (post.doing not in unwell, -(post.task_seconds or 0)))
+        workers.sort(key=lambda it: (it.doing not in activity.UNWELL, -(it.task_seconds or 0)))
     return {
-        "fits": fits,
         "fit": fit,
         "charts": convergence(fit.history, fit.heading.tol),
         "problems": _problems(fit),
@@ -43,6 +54,7 @@ def content(scheduler: Scheduler, board: Board, chosen: str) -> dict[str, Any]:
 
 
 def _problems(fit: Fit) -> list[ProblemLine]:
+    """The slowest first: by the last round in which it was over `tol`, then by its gap."""
     if fit.last is None:
         return []
     tol = fit.heading.tol
@@ -53,8 +65,10 @@ def _problems(fit: Fit) -> list[ProblemLine]:
             return 0.0
         return math.log(widest / max(gap, tol)) / math.log(widest / tol)
 
+    def slowness(at: int) -> tuple[float, float]:
+        gap = lines[at].gap
+        return (-1, 0) if gap is None else (fit.open_until.get(at, 0), gap)
+
     pairs = zip(fit.heading.names, fit.last.gaps, strict=False)
     lines = [ProblemLine(name, gap, share(gap)) for name, gap in pairs]
-    if len(lines) > MOST_LISTED:
-        lines.sort(key=lambda line: math.inf if line.gap is None else -line.gap)
-    return lines
+    return [lines[at] for at in sorted(range(len(lines)), key=slowness, reverse=True)]

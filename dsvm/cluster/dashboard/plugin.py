@@ -8,6 +8,7 @@ from typing import Any
 from distributed import Scheduler, SchedulerPlugin
 from distributed.diagnostics.task_stream import TaskStreamPlugin
 
+from dsvm.cluster.dashboard.audience import Audience
 from dsvm.cluster.dashboard.fits import Board
 from dsvm.cluster.dashboard.scaling import Demand
 
@@ -22,7 +23,7 @@ class Monitor(SchedulerPlugin):
 
     def start(self, scheduler: Scheduler) -> None:  # type: ignore[override]
         # Not a coroutine, so that two clients cannot both find it missing and install it twice.
-        self.scheduler, self.board = scheduler, Board()
+        self.scheduler, self.board, self.audience = scheduler, Board(), Audience()
         self.demand = Demand(scheduler, self.board)
         scheduler.handlers["dsvm_news"] = self.hear
         # Dask's clusters ask the handler. Dask Gateway calls the method, and so does the HTTP
@@ -33,9 +34,12 @@ class Monitor(SchedulerPlugin):
             from dsvm.cluster.dashboard import metrics, routes
 
             metrics.publish(self.board)
-            routes.add_page(scheduler, self.board)
+            routes.add_page(scheduler, self.board, self.audience)
         except Exception:
             log.warning("Cannot add the dsvm page to this dashboard.", exc_info=True)
+
+    async def before_close(self) -> None:
+        await self.audience.dismiss()
 
     async def close(self) -> None:
         self.board.fits.clear()  # the metrics' registry outlives a scheduler
@@ -46,9 +50,15 @@ class Monitor(SchedulerPlugin):
             case "begin":
                 self.board.begin(**content)
                 if content["heading"]["client"] not in self.scheduler.clients:
-                    self.remove_client(self.scheduler, content["heading"]["client"])
+                    self.board.abandon(content["heading"]["client"])
             case "round":
                 self.board.add(**content)
+            case "standing":
+                self.board.stand(**content)
+            case "search":
+                self.board.tabulate(**content)
+                if content["client"] not in self.scheduler.clients:
+                    self.board.abandon(content["client"])
             case "end":
                 self.board.end(**content)
             case "want":
@@ -65,6 +75,7 @@ class Monitor(SchedulerPlugin):
             stream.transition(f"{name}-{uuid.uuid4().hex}", "processing", "memory", **details)  # type: ignore[union-attr]
         for fit in self.board.running():
             if fit.heading.job == msg["job"].partition(".")[0]:
+                fit.crew.add(worker)
                 fit.doing.pop(worker, None)
                 if msg["doing"]:
                     fit.doing[worker] = msg["doing"]
@@ -72,9 +83,11 @@ class Monitor(SchedulerPlugin):
                     fit.count_task(stop - start)
 
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
+        self.board.abandon(client)
+
+    def remove_worker(self, scheduler: Scheduler, worker: str, **_: Any) -> None:
         for fit in self.board.running():
-            if fit.heading.client == client:
-                self.board.end(fit.heading.id, "abandoned")
+            fit.lose(worker)
 
     def valid_workers_downscaling(self, scheduler: Scheduler, workers: list[Any]) -> list[Any]:
         """A fit gives every worker a shard, and to Dask they all look idle between two tasks."""

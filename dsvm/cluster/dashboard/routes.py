@@ -8,11 +8,12 @@ from jinja2 import ChoiceLoader, PackageLoader
 from tornado import web
 
 from dsvm.cluster.dashboard import page
+from dsvm.cluster.dashboard.audience import Audience
 from dsvm.cluster.dashboard.fits import Board
 from dsvm.cluster.dashboard.markup import environment
 
 
-def add_page(scheduler: Scheduler, board: Board) -> None:
+def add_page(scheduler: Scheduler, board: Board, audience: Audience) -> None:
     menu: dict[str, Any] = {"pages": ["dsvm"]}
     # Importing it would load Bokeh into a scheduler that was started without a dashboard.
     if dashboard := sys.modules.get("distributed.dashboard.scheduler"):
@@ -21,13 +22,20 @@ def add_page(scheduler: Scheduler, board: Board) -> None:
     frame = PackageLoader("distributed.http")
     own = environment()
     templates = own.overlay(loader=ChoiceLoader([own.loader, frame]))  # type: ignore[list-item]
+    applications = scheduler.http_application.applications  # only Bokeh's knows the prefix
+    prefix = next((it.prefix for it in applications if hasattr(it, "prefix")), "")
 
     class Page(web.RequestHandler):
-        def get(self) -> None:
-            name = "fits.html" if self.get_argument("bare", "") else "page.html"
+        async def get(self) -> None:
+            if not self.request.path.startswith(prefix):  # a client's link never has it
+                return self.redirect(f"{prefix}{self.request.uri}")
+            name = "page.html"
+            if self.get_argument("bare", ""):
+                name = "fits.html"
+                await audience.hold()
             content = page.content(scheduler, board, self.get_argument("fit", ""))
             self.set_header("Cache-Control", "no-store")
-            self.write(templates.get_template(name).render(**menu, **content))
+            self.write(templates.get_template(name).render(menu | content, closed=audience.closing))
 
-    # Under any --dashboard-prefix, which the scheduler does not keep. Dask's routes come first.
+    # Under any --dashboard-prefix. Dask's routes come first.
     scheduler.http_application.add_application(web.Application([(r"(?:/.*)?/dsvm", Page)]))

@@ -70,6 +70,7 @@ class Path:
             deadline = rules.deadline and rules.deadline - time.time() + time.monotonic()
             kept = checkpointer(candidate) if checkpointer else None
             settings = Settings(rules.tol, rules.max_rounds, deadline, callback, kept)
+            settings = replace(settings, title=str(candidate))
             start = previous and _start(previous, parameters.C)
             solution = solve(job, setup.task(batch), settings, start)
             if solution.reason == "max_time":

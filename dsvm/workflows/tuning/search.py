@@ -25,6 +25,7 @@ from dsvm.runtime.source import Chunk, Fold
 from dsvm.storage.location import Location
 from dsvm.storage.sources import DataSource
 from dsvm.workflows.metrics import Errors, Targets
+from dsvm.workflows.search_news import SearchNews, announced
 from dsvm.workflows.trivial import of_classes, trivial_scores
 from dsvm.workflows.tuning.grid import Candidate, Grid
 from dsvm.workflows.tuning.ledger import Ledger
@@ -113,11 +114,13 @@ def tune(
     """The search, and its best candidate fitted to all rows. `run.max_seconds` is for both."""
     limit, started = run.max_seconds, time.monotonic()
     share = limit and limit * _SEARCH_SHARE
-    findings = explore(source, parameters, replace(run, max_seconds=share), search)
-    best = findings.trials[0].candidate
-    log.info("Fitting %s to all rows.", best)
-    left = limit and max(0.0, started + limit - time.monotonic())
-    model = train(source, best.within(parameters), replace(run, max_seconds=left, advise=None))
+    with announced(run.client, source.shape.rows) as news:
+        findings = _explore(source, parameters, replace(run, max_seconds=share), search, news)
+        best = findings.trials[0].candidate
+        log.info("Fitting %s to all rows.", best)
+        news.chosen(best)
+        left = limit and max(0.0, started + limit - time.monotonic())
+        model = train(source, best.within(parameters), replace(run, max_seconds=left, advise=None))
     return findings, replace(model, validation=findings.validation)
 
 
@@ -131,6 +134,13 @@ def metric_for(parameters: Parameters, metric: str | None) -> str:
 
 def explore(source: DataSource, parameters: Parameters, run: Run, search: Search) -> SearchResult:
     """The search alone."""
+    with announced(run.client, source.shape.rows) as news:
+        return _explore(source, parameters, run, search, news)
+
+
+def _explore(
+    source: DataSource, parameters: Parameters, run: Run, search: Search, news: SearchNews
+) -> SearchResult:
     deadline = None if run.max_seconds is None else time.time() + run.max_seconds
     metric, seed = metric_for(parameters, search.metric), parameters.random_state or 0
     check_source(source, parameters, run.budget)
@@ -153,7 +163,8 @@ def explore(source: DataSource, parameters: Parameters, run: Run, search: Search
     ledger = Ledger(search.ledger, key)
     if len(ledger):
         log.info("Resuming the search: %d fits are done.", len(ledger))
-    trials = Trials(run, resources, rules, key, ledger, search.progress)
+    news.judged_by(metric, metric in ERRORS)
+    trials = Trials(run, resources, rules, key, ledger, search.progress, news)
 
     stages = () if search.exhaustive else _subsamples(whole, trials, len(grid.candidates), seed)
     ranked, unfinished = _race(grid, stages, whole, trials)

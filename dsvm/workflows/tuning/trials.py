@@ -14,6 +14,7 @@ from dsvm.runtime.budget import usable
 from dsvm.runtime.executor import Watch
 from dsvm.runtime.plan import Resources
 from dsvm.storage.checkpoints import Checkpoints
+from dsvm.workflows.search_news import SearchNews, named
 from dsvm.workflows.tuning.grid import Candidate
 from dsvm.workflows.tuning.ledger import Ledger
 from dsvm.workflows.tuning.paths import Path, Rules, Score
@@ -56,6 +57,7 @@ class Trials:
     key: Mapping[str, Any]  # names the data, and all but the candidate that a score depends on
     ledger: Ledger
     progress: Progress | None
+    news: SearchNews
 
     def holds(self, stage_bytes: float) -> bool:
         """Whether one thread's share of the budget has room for that many rows, and for a fit."""
@@ -77,9 +79,11 @@ class Trials:
                 return
             self.ledger.add(stage.rows, scores)
             done += len(scores)
+            self.news.scored(stage.rows, candidates, folds, self.ledger)
             if self.progress:
                 self.progress(stage.rows, done, total)
 
+        self.news.scored(stage.rows, candidates, folds, self.ledger)
         if paths and apart:
             self._side_by_side(stage, paths, record)
         elif paths:
@@ -122,7 +126,8 @@ class Trials:
             for path in paths:
                 keeps = self.run.checkpoint is not None and not small
                 checkpointer = partial(self._checkpointer, stage, path) if keeps else None
-                for scores in path.walk(stage, job, self.rules, checkpointer=checkpointer):
+                steps = path.walk(stage, job, self.rules, checkpointer=checkpointer)
+                for scores in steps if small else named(steps, path.candidates, stage.rows):
                     record(scores)
                     if checkpointer:
                         checkpointer(scores[0].candidate).location.remove()

@@ -9,6 +9,7 @@ from dsvm.cluster.dashboard import charts, page
 from dsvm.cluster.dashboard.activity import QUIET_SECONDS, Station, diagnose
 from dsvm.cluster.dashboard.fits import MOST_ENDED, MOST_ROUNDS, Board
 from dsvm.cluster.dashboard.markup import environment
+from dsvm.runtime.standing import Standing
 from tests.cluster.dashboard.records import fit_of, round_of
 
 
@@ -30,23 +31,33 @@ def test_old_fits_are_forgotten_but_never_a_running_one():
     assert list(board.fits) == ["0", *map(str, range(50 - MOST_ENDED, 50))]
 
 
-def test_time_left_follows_the_fall_of_the_gap():
-    fit = fit_of(round_of(1, 100), round_of(2, 10), round_of(3, 1))
-    assert fit.seconds_left() == pytest.approx(30 + 10, abs=1)  # three decades and a certificate
-    fit.round_began -= 15
-    assert fit.seconds_left() == pytest.approx(25, abs=1)
-    fit.round_began -= 100
+def test_the_clock_and_the_time_left_go_on_from_the_coordinators_news():
+    fit = fit_of()
     assert fit.seconds_left() is None
+    fit.stand(Standing(seconds=500, left=40, resumed=3))
+    fit.told -= 15
+    assert (fit.seconds, fit.seconds_left()) == pytest.approx((515, 25), abs=1)
+    fit.told -= 100
+    assert fit.seconds_left() > 0
 
 
-def test_time_left_counts_the_classes_that_have_not_started():
-    rounds = (round_of(n, gap, gaps=(gap, None)) for n, gap in enumerate((100, 10, 1), 1))
-    assert fit_of(*rounds).seconds_left() == pytest.approx(40 + 70, abs=1)
+def test_only_a_fits_own_workers_count_as_lost():
+    fit = fit_of()
+    fit.crew |= {"a", "b"}
+    fit.lose("stranger")
+    fit.lose("a")
+    found = diagnose(SimpleNamespace(clients={}), fit, [Station("b", None, 0, "scan", 1, 99)])
+    assert (fit.lost_workers, found.worrying) == (1, True)
+    assert found.text.startswith("Lost the worker a ")
 
 
-@pytest.mark.parametrize("gaps", [(1, 0.1), (1, 1, 1), (1, 2, 3), (math.inf, 0, -1)])
-def test_time_left_is_unknown_without_a_falling_trend(gaps):
-    assert fit_of(*(round_of(n, gap) for n, gap in enumerate(gaps, 1))).seconds_left() is None
+def test_the_slowest_classes_come_first():
+    gaps = [(1e-4, 1, 1, 1, None), (1e-4, 1e-5, 1, 1, None), (1e-4, 1e-5, 0.1, 0.5, None)]
+    rounds = (round_of(number, gaps=it) for number, it in enumerate(gaps, 1))
+    board = Board()
+    board.fits["only"] = fit_of(*rounds, names="abcde")
+    content = page.content(SimpleNamespace(workers={}, clients={}), board, "")
+    assert [line.name for line in content["problems"]] == list("dcbae")
 
 
 @pytest.mark.parametrize(

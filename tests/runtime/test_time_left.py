@@ -1,0 +1,40 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+from dsvm.runtime.time_left import estimate
+from tests.benchmarks.time_left import SAMPLES, TOL, history, ratios, within_two
+
+RECORDED = json.loads(SAMPLES.read_text())
+LONG = {name: it for name, it in RECORDED.items() if it["rounds"][-1][0] > 10}
+MISSED = {
+    "fashion20k": pytest.mark.xfail(strict=True, reason="its first round is two thirds of the fit")
+}
+
+
+@pytest.mark.parametrize("name", [pytest.param(it, marks=MISSED.get(it, ())) for it in LONG])
+def test_a_recorded_fit_is_mostly_estimated_within_a_factor_of_two_in_its_second_half(name):
+    assert within_two(ratios(LONG[name])) >= 0.8
+
+
+@pytest.mark.parametrize("name", RECORDED)
+def test_time_is_left_until_the_gap_is_certified(name):
+    rounds, rows = history(RECORDED[name]), RECORDED[name]["rows"]
+    lefts = [estimate(rounds[:count], rows, TOL) for count in range(len(rounds) + 1)]
+    assert (lefts[0], lefts[-1]) == (None, 0)
+    assert min(lefts[1:-1]) > 0
+
+
+def test_a_certificate_under_way_is_judged_by_its_own_pace():
+    *rounds, _ = history(RECORDED["flights100k"])
+    assert estimate(rounds, 100_000, TOL, waited=100, scanned=0.25) == pytest.approx(300, rel=0.01)
+
+
+def test_problems_that_have_not_started_take_as_long_as_the_others():
+    rounds = history(RECORDED["flights100k"])
+    first = [replace(it, gaps=(it.gap, None, None), certified=False) for it in rounds]
+    whole = rounds[-1].seconds
+    assert estimate(first, 100_000, TOL, waited=1) == pytest.approx(2 * whole - 1)
+    second = [replace(it, gaps=(0, it.gap, None), seconds=whole + it.seconds) for it in first]
+    assert estimate(first + second, 100_000, TOL) == pytest.approx(whole)
