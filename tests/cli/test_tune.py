@@ -93,7 +93,7 @@ def test_an_interrupted_search_resumes_with_the_same_table(dsvm, monkeypatch):
 def test_at_max_time_the_best_so_far_is_written_and_the_same_command_goes_on(dsvm, monkeypatch):
     expected = dsvm.json(*TUNE)
     with monkeypatch.context() as patch:
-        time_runs_out(patch, after=2 * 3 + 3)
+        time_runs_out(patch, after=4 * 3)
         status, out, err = dsvm(*TUNE, "--max-time", "1h")
         found = dsvm.json(*TUNE, "--max-time", "1h", status=3)
     assert (status, "? was not tried" in out, "Not tried, of 6 candidates" in err) == (
@@ -101,9 +101,9 @@ def test_at_max_time_the_best_so_far_is_written_and_the_same_command_goes_on(dsv
         True,
         True,
     )
-    assert (len(found["candidates"]), len(found["untried"]), found["converged"]) == (3, 3, True)
+    assert (len(found["candidates"]), len(found["untried"]), found["converged"]) == (4, 2, True)
     assert found["score"] == max(each["score"] for each in found["candidates"])
-    assert dsvm.json("inspect", "m.zarr")["validation"]["untried"] == 3
+    assert dsvm.json("inspect", "m.zarr")["validation"]["untried"] == 2
     assert dsvm.json(*TUNE, "--max-time", "1h")["candidates"] == expected["candidates"]
     assert files() == ["m.zarr", "shop.csv"]
 

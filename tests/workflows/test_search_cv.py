@@ -154,11 +154,20 @@ def test_out_of_time_it_has_the_best_so_far_and_starts_in_the_middle(monkeypatch
     assert (np.isnan(results["mean_test_score"]) == (results["rank_test_score"] == 3)).all()
 
 
-def test_a_stage_that_ends_without_the_leader_does_not_unseat_it(monkeypatch):
+def test_with_time_for_one_candidate_it_has_all_its_folds(monkeypatch):
+    time_runs_out(monkeypatch, after=3)
+    with pytest.warns(ConvergenceWarning):
+        found = SearchCV(SVC(max_time="1h", scale="standard"), {"C": [1, 2, 4]}).fit(*arrays())
+    assert found.best_params_ == {"C": 2}
+
+
+def test_a_stage_that_ends_without_the_leader_does_not_unseat_it(monkeypatch, tmp_path):
     monkeypatch.setattr(search, "_FEWEST_ROWS", 100)
-    time_runs_out(monkeypatch, after=(4 + 1) * 3)  # the subsample, and the lowest C on all rows
+    estimator = SVC(max_time="1h", checkpoint=tmp_path)
+    SearchCV(estimator, {"C": [1e-4]}, refit=False).fit(*arrays(450))  # a score on all rows
+    time_runs_out(monkeypatch, after=4 * 3)  # the subsample
     with pytest.warns(ConvergenceWarning, match="Not yet scored on all rows"):
-        found = SearchCV(SVC(max_time="1h"), {"C": [1e-4, 1e-3, 1e-2, 3]}).fit(*arrays(450))
+        found = SearchCV(estimator, {"C": [1e-4, 1e-3, 1e-2, 3]}).fit(*arrays(450))
     assert (found.best_params_, found.untried_) == ({"C": 3}, [])
     assert found.best_estimator_.model_.validation.rows < 450
 

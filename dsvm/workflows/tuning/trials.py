@@ -99,11 +99,15 @@ class Trials:
     def _paths(self, stage: Stage, candidates: Sequence[Candidate], apart: bool) -> list[Path]:
         """What the ledger lacks. The largest gamma comes first, since it tends to take longest.
 
-        Against a deadline, the candidates' own order holds instead.
+        Against a deadline, the candidates' own order holds instead, and the likeliest goes alone,
+        so that it has a score as early as can be.
         """
         lines: dict[Candidate, list[Candidate]] = {}
         for candidate in candidates:
-            lines.setdefault(candidate._replace(C=None), []).append(candidate)
+            alone = self.rules.deadline and candidate == candidates[0]
+            lines.setdefault(candidate if alone else candidate._replace(C=None), []).append(
+                candidate
+            )
         folds = tuple(range(len(stage.splitting.test)))
         cells = len(stage.setup.task().batch) * stage.totals.size * len(folds)
         idle = apart and len(lines) < 2 * self.resources.workers * self.resources.threads
