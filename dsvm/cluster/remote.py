@@ -254,7 +254,10 @@ async def _watch(host: Any, key: tuple[str, str], state: _Job, client: str) -> N
             _tell(host, key, state)
         if time.monotonic() > look_at:
             look_at = time.monotonic() + _ORPHAN_SECONDS
-            events = await host.scheduler.events(topic=client)
+            try:
+                events = await host.scheduler.events(topic=client)
+            except (OSError, RuntimeError):  # the worker is closing, or the scheduler is busy
+                continue
             actions = [event.get("action") for _, event in events]
             if actions.count("remove-client") >= max(1, actions.count("add-client")):
                 _drop(host, key)

@@ -19,7 +19,6 @@ from dsvm.model.fitted import Model
 from dsvm.model.parameters import Parameters
 from dsvm.runtime.budget import default_memory
 from dsvm.runtime.fit import solve
-from dsvm.runtime.plan import Plan
 from dsvm.runtime.settings import Settings
 from dsvm.runtime.standing import Standing
 from dsvm.runtime.task import Task
@@ -85,13 +84,6 @@ def train(
         if parameters.probability:
             model = calibrate(setup, model, job.fold, solve_stage)
         return setup.sealed(model, job.fold)
-
-
-def plan(source: DataSource, parameters: Parameters, run: Run) -> Plan:
-    """The memory plan of the fit. It takes the survey's pass, and trains nothing."""
-    check_source(source, parameters, run.budget)
-    with open_job(source, run.client, run.memory) as job:
-        return job.plan(set_up(source, job.fold, parameters, advise=run.advise).task())
 
 
 def warm_start(previous: Model, setup: Setup) -> Any:

@@ -99,7 +99,7 @@ def test_a_search_is_one_job_with_its_candidates(foreign, monkeypatch, caplog, l
         pages.append(get(f"{foreign.site}/dsvm"))
 
     if large:
-        monkeypatch.setattr(trials, "_ALONE_ROWS", 0)
+        monkeypatch.setattr(trials, "ALONE_ROWS", 0)
     pages, source = [], open_source(X[:200], X[:200, 0] > 0)
     search = Search({"C": [0.001, 10], "gamma": [0.1]}, "accuracy", folds=2, progress=look)
     with caplog.at_level("INFO", "dsvm"):

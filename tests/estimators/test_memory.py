@@ -17,6 +17,7 @@ from dsvm.model.parameters import Parameters
 from dsvm.storage.sources import open_source
 from tests import oracle
 from tests.estimators.helpers import blobs
+from tests.runtime.scripted import surveyed_plan
 
 
 @pytest.fixture(autouse=True)
@@ -67,7 +68,7 @@ def wide(rows=2000, columns=20_000_000, each=20):
 def test_wide_sparse_rows_are_surveyed_within_the_budget(options):
     source, run = open_source(*wide()), training.Run(memory=900_000_000, advise=print)
     with within(500e6), pytest.raises(InputError, match="too small for this fit"):
-        training.plan(source, Parameters(**options), run)  # 400 MB are the interpreter's
+        surveyed_plan(source, Parameters(**options), run)  # 400 MB are the interpreter's
 
 
 def test_columns_too_many_to_scale_are_refused_before_a_row_is_read():

@@ -9,10 +9,11 @@ from sklearn.exceptions import ConvergenceWarning
 import dsvm
 from dsvm import SVC, SVR, InputError, NuSVC, NuSVR
 from dsvm.estimators.setup import set_up
-from dsvm.estimators.training import Run, checkpoint_key, plan, warm_start
+from dsvm.estimators.training import Run, checkpoint_key, warm_start
 from dsvm.model.parameters import Parameters
 from dsvm.storage.sources import open_source
 from tests.estimators.helpers import blobs, data_for, fold_over, values
+from tests.runtime.scripted import surveyed_plan
 
 X, y = blobs(classes=3)
 LARGE = blobs(9000, seed=4)  # too many rows to be solved in one round
@@ -145,6 +146,6 @@ def test_a_warm_start_saves_rounds_after_rows_are_appended(tmp_path):
 def test_planning_trains_nothing_and_passes_on_advice_to_scale():
     rounds, advice = [], []
     run = Run(callback=rounds.append, advise=advice.append)
-    assert plan(open_source(X * [1, 1, 1, 1e4], y), Parameters(), run) is not None
+    assert surveyed_plan(open_source(X * [1, 1, 1, 1e4], y), Parameters(), run) is not None
     assert not rounds
     assert "column 3 spans" in advice[0]

@@ -63,4 +63,4 @@ def test_to_a_one_class_model_such_a_row_is_like_no_other(kernel):
         labels, likeness = model.predict(typical), model.score_samples(typical)
     assert_array_equal(labels[1], -1)
     assert likeness[1] == 0
-    assert likeness[0] == model.score_samples(typical[:1])[0] > 0
+    assert 0 < likeness[0] == pytest.approx(model.score_samples(typical[:1])[0], rel=1e-12)

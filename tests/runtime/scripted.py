@@ -13,6 +13,8 @@ import cloudpickle
 import numpy as np
 
 from dsvm.cluster import jobs
+from dsvm.cluster.jobs import open_job
+from dsvm.estimators.setup import check_source, set_up
 from dsvm.kernels.threads import Threads
 from dsvm.runtime import job, profile
 from dsvm.runtime.executor import Capacity, WorkersLost, branches
@@ -114,3 +116,10 @@ def assert_optimal(model, X, y, weight=1.0):
 
 def total(model, figure):
     return sum(getattr(record, figure) for record in model.history_)
+
+
+def surveyed_plan(source, parameters, run):
+    """The memory plan of a fit, after the survey's pass."""
+    check_source(source, parameters, run.budget)
+    with open_job(source, run.client, run.memory) as job:
+        return job.plan(set_up(source, job.fold, parameters, advise=run.advise).task())

@@ -8,14 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dsvm
-from dsvm.estimators import arguments, training
+from dsvm.estimators import arguments
 from dsvm.kernels.functions import Traits
 from dsvm.runtime.budget import usable
 from dsvm.runtime.plan import Profile, Resources, make_plan, reading_rows
 from dsvm.runtime.source import Shape
 from dsvm.sizes import parse_bytes
 from dsvm.storage.sources import open_source
-from tests.runtime.scripted import assert_optimal, rings
+from tests.runtime.scripted import assert_optimal, rings, surveyed_plan
 
 
 @settings(derandomize=True, deadline=None, database=None)
@@ -105,7 +105,7 @@ def test_the_smallest_budget_that_a_refusal_names_trains():
 
 
 def dsvm_plan(model, store):
-    return training.plan(open_source(store), model.model_.parameters, arguments.run_of(model))
+    return surveyed_plan(open_source(store), model.model_.parameters, arguments.run_of(model))
 
 
 def traced(model, X, y, store):

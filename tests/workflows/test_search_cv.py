@@ -162,7 +162,7 @@ def test_with_time_for_one_candidate_it_has_all_its_folds(monkeypatch):
 
 
 def test_a_stage_that_ends_without_the_leader_does_not_unseat_it(monkeypatch, tmp_path):
-    monkeypatch.setattr(search, "_FEWEST_ROWS", 100)
+    monkeypatch.setattr(search, "FEWEST_ROWS", 100)
     estimator = SVC(max_time="1h", checkpoint=tmp_path)
     SearchCV(estimator, {"C": [1e-4]}, refit=False).fit(*arrays(450))  # a score on all rows
     time_runs_out(monkeypatch, after=4 * 3)  # the subsample

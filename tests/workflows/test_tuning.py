@@ -73,7 +73,7 @@ def test_small_fits_take_one_task_for_each_gamma_and_large_ones_score_the_same(
     assert steps == [6, 12, 18, 24]
     assert {trial.candidate: trial.folds for trial in apart.trials} == expected
 
-    monkeypatch.setattr(trials, "_ALONE_ROWS", 0)
+    monkeypatch.setattr(trials, "ALONE_ROWS", 0)
     run = Run(client, checkpoint=Location(tmp_path), checkpoint_seconds=0)
     together, _ = tune(source, parameters, run, replace(grid, values={"C": [1, 10], "gamma": [1]}))
     assert steps[4:] == [3, 6]
@@ -82,7 +82,7 @@ def test_small_fits_take_one_task_for_each_gamma_and_large_ones_score_the_same(
 
 @pytest.mark.parametrize("form", [np.array, sparse.csr_array])
 def test_subsamples_drop_most_candidates_and_keep_the_best(client, monkeypatch, form):
-    monkeypatch.setattr(search, "_FEWEST_ROWS", 100)
+    monkeypatch.setattr(search, "FEWEST_ROWS", 100)
     X, y = arrays(1000)
     source = open_source(form(X), y)
     grid = Search({"C": [0.01, 1, 10], "gamma": [0.001, 0.01, 0.3, 100]}, "roc_auc")

@@ -8,8 +8,8 @@ from statistics import fmean
 from dsvm.runtime.plan import Resources, useful_workers
 from dsvm.workflows.cost.laws import Lean, Work
 from dsvm.workflows.tuning.grid import Candidate, Grid
-from dsvm.workflows.tuning.search import _FEWEST_ROWS, _FINALISTS, _GROWTH, Search
-from dsvm.workflows.tuning.trials import _ALONE_ROWS
+from dsvm.workflows.tuning.search import FEWEST_ROWS, FINALISTS, GROWTH, Search
+from dsvm.workflows.tuning.trials import ALONE_ROWS
 
 # Places along C, gamma and epsilon: each fifth of each axis is met once.
 _PLACES = (0.5, 0.5, 0.5), (0.1, 0.7, 0.3), (0.3, 0.1, 0.7), (0.7, 0.9, 0.9), (0.9, 0.3, 0.1)
@@ -34,12 +34,12 @@ class Schedule:
 
     @classmethod
     def of(cls, rows: int, candidates: int, search: Search) -> "Schedule":
-        needed = 0 if search.exhaustive else math.ceil(math.log(candidates / _FINALISTS, _GROWTH))
+        needed = 0 if search.exhaustive else math.ceil(math.log(candidates / FINALISTS, GROWTH))
         stages, left = [], candidates
         for power in range(needed, 0, -1):
-            if (size := rows / _GROWTH**power) >= _FEWEST_ROWS:
+            if (size := rows / GROWTH**power) >= FEWEST_ROWS:
                 stages.append((size, left))
-                left = max(_FINALISTS, math.ceil(left / _GROWTH))
+                left = max(FINALISTS, math.ceil(left / GROWTH))
         stages.append((rows, min(candidates, left + _BOLDER)))
         return cls(stages, search.folds, 1 / 2 if search.time else 1 - 1 / search.folds)
 
@@ -54,7 +54,7 @@ class Schedule:
         total = 0.0
         for number, (rows, candidates) in enumerate(self.stages):
             works = [law(rows * self.trained, lean).in_folds(self.folds) for law in laws]
-            if rows <= _ALONE_ROWS and not resources.in_process:
+            if rows <= ALONE_ROWS and not resources.in_process:
                 cores = min(resources.workers * resources.threads, candidates * self.folds)
                 each = [(it.scan_seconds + it.solve_seconds) / cores for it in works]
             else:

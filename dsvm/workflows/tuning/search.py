@@ -41,9 +41,9 @@ CLASS_METRICS = ("balanced_accuracy", "accuracy", "f1", "roc_auc", "average_prec
 TARGET_METRICS = ("rmse", "mae", "r2")
 ERRORS = ("rmse", "mae")  # the metrics of which less is better
 
-_GROWTH = 3  # each stage has this many times the rows of the last, and that share of its candidates
-_FEWEST_ROWS = 2000  # of a subsample: on fewer, chance decides the ranking
-_FINALISTS = 3
+GROWTH = 3  # each stage has this many times the rows of the last, and that share of its candidates
+FEWEST_ROWS = 2000  # of a subsample: on fewer, chance decides the ranking
+FINALISTS = 3
 # Of a time limit; the final fit has the rest. It costs about as much as one candidate's folds on
 # all rows, so it ends in time if the search could have scored two.
 _SEARCH_SHARE = 2 / 3
@@ -196,7 +196,7 @@ def _race(
         if len(ranked) < len(candidates):
             return _ranked(last.values(), metric), candidates
         if len({trial.folds for trial in ranked}) > 1:  # else the subsample was too small to tell
-            kept = max(_FINALISTS, math.ceil(len(ranked) / _GROWTH))
+            kept = max(FINALISTS, math.ceil(len(ranked) / GROWTH))
             candidates = [trial.candidate for trial in ranked[:kept]]
     while candidates:
         complete = len(run_off(whole)) == len(candidates)
@@ -255,14 +255,14 @@ def _target_sums(labeller: Labeller, answers: Array, chunk: Chunk) -> Targets:
 def _subsamples(whole: Stage, trials: Trials, candidates: int, seed: int) -> Iterator[Stage]:
     """Growing ones: as many as it takes to leave the finalists, and as large as memory allows."""
     setup, run = whole.setup, trials.run
-    shares = [float(_GROWTH) ** -power for power in range(1, 40)]
+    shares = [float(GROWTH) ** -power for power in range(1, 40)]
     shares = [
         share
         for share in shares
-        if share * setup.survey.rows >= _FEWEST_ROWS
+        if share * setup.survey.rows >= FEWEST_ROWS
         and trials.holds(share * setup.survey.rows * setup.source.shape.row_bytes)
     ]
-    needed = 0 if setup.kernel.name == "precomputed" else math.log(candidates / _FINALISTS, _GROWTH)
+    needed = 0 if setup.kernel.name == "precomputed" else math.log(candidates / FINALISTS, GROWTH)
     for share in reversed(shares[: max(0, math.ceil(needed))]):
         with open_job(setup.source, run.client, run.memory) as job:
             sample, splitting = subsample(setup, whole.splitting, job.fold, share, seed)

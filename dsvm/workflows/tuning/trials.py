@@ -20,7 +20,7 @@ from dsvm.workflows.tuning.ledger import Ledger
 from dsvm.workflows.tuning.paths import Path, Rules, Score
 from dsvm.workflows.tuning.stages import Stage
 
-_ALONE_ROWS = 50_000  # a fit of more takes minutes on one core, which a kill would waste
+ALONE_ROWS = 50_000  # a fit of more takes minutes on one core, which a kill would waste
 _TABLE_CELLS = 2**22  # of one batch's tables; folds that would make more are solved apart
 
 Progress = Callable[[int, int, int], object]  # the stage's rows, fits done, and fits in all
@@ -66,7 +66,7 @@ class Trials:
     def __call__(self, stage: Stage, candidates: Sequence[Candidate]) -> list[Trial]:
         """Those of the candidates, given the likeliest first, that were scored in time."""
         shape = stage.setup.labeller.preparation.shape(stage.setup.source.shape)
-        small = stage.rows <= _ALONE_ROWS and self.holds(shape.rows * shape.row_bytes)
+        small = stage.rows <= ALONE_ROWS and self.holds(shape.rows * shape.row_bytes)
         apart = small and self.run.client is not None
         folds = range(len(stage.splitting.test))
         paths = self._paths(stage, candidates, apart)

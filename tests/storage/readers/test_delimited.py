@@ -131,7 +131,7 @@ def test_skip_rows_passes_over_a_title_as_wide_as_the_table(tmp_path):
         ("a,b\n", "no rows"),
         ("", "no rows"),
         ("PK\x03\x04", "spreadsheet"),
-        (gzip.compress(b"a,b\n1,2\n"), r"compressed by gzip\. End its name in \.gz"),
+        (gzip.compress(b"a,b\n1,2\n", mtime=0), r"compressed by gzip\. End its name in \.gz"),
         ('{"a": 1, "b": 2}\n', "is JSON"),
         ("<!DOCTYPE html>\n<p>Log in, please</p>\n", "is a web page"),
         ("a  b\n1  2\n3  4  5\n6  7\n", r"data\.csv, line 3 has 3 cells"),
