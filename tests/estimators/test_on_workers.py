@@ -77,7 +77,8 @@ def test_a_model_too_large_for_the_workers_is_refused_and_the_advice_works(
     with pytest.raises(InputError, match=r"dsvm.load\(path, client=client\)"):
         dsvm.load(tmp_path / "model").set_params(client=client).predict(tmp_path / "store")
     streamed = dsvm.load(tmp_path / "model", client=client)
-    assert_array_equal(streamed.decision_function(tmp_path / "store"), model.decision_function(X))
+    values = streamed.decision_function(tmp_path / "store")  # row by row, which rounds otherwise
+    assert values == pytest.approx(model.decision_function(X), abs=1e-12)
 
 
 def test_a_store_is_predicted_in_row_order(model, client, tmp_path):
