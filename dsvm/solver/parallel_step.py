@@ -30,6 +30,9 @@ _FIRST_SPREAD, _LEAST_SPREAD = 0.1, 0.02  # of the prices, as a share of the gap
 _AROUND = np.array([[1.0, 0.0], [-1.0, 0.0]]), np.array([[0.0, 1.4], [1.2, -0.7], [-1.2, -0.7]])
 _POOR = 0.7  # a step that leaves more of the gap may be followed by a solve of the worst rows
 _WORST_ROWS, _WORST_SWEEPS = 4095, 3
+# Each group is solved at two prices, so fewer cannot beat one matrix that holds the free rows:
+# two groups took noise50k 9.5 s, and one sub-problem 7 s.
+_FEWEST = 4
 _COUPLED = 0.3  # groups that keep less than this share of their own gains are too many
 # Mixing G groups takes about G^3 x 1e-8 s, and a group 3e-5 s for each row.
 _MIXING = 1000
@@ -62,7 +65,9 @@ class ParallelSteps:
         if scope.traits.local:
             return len(rows) > scope.group_rows
         groups = self._groups.get(problem, scope.groups // problems)
-        return groups > 1 and int(rows.free.sum()) > scope.group_rows
+        free = int(rows.free.sum())
+        fewest = _FEWEST if free**2 <= 2 * scope.core_rows**2 else 2  # in float32
+        return groups >= fewest and free > scope.group_rows
 
     def run(self, problem: int, order: Order) -> Iterator[tuple[SubProblem, int]]:
         """The rows after each step, and SMO's steps in it, until their gap is the target."""

@@ -55,3 +55,10 @@ def test_groups_are_given_up_if_they_prove_coupled(spread, kept):
     assert steps.suits(0, rows, 1)
     list(steps.run(0, Order(rows, 0.01, seed=0)))
     assert steps.suits(0, rows, 1) == kept
+
+
+@pytest.mark.parametrize(("core_rows", "suits"), [(800, False), (200, True)])
+def test_two_groups_serve_only_free_rows_that_outgrow_one_matrix(core_rows, suits):
+    operator, t = two_classes(800, groups=2, group_rows=20, core_rows=core_rows)
+    rows = at_zero(t).moved(t / 100, t - operator.K @ t / 100)
+    assert ParallelSteps(operator).suits(0, rows, 1) == suits
