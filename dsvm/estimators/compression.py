@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from dsvm.arrays import Array, Block
+from dsvm.cluster.blas import one_blas_thread
 from dsvm.cluster.jobs import choose_client
 from dsvm.cluster.prediction import map_chunks, map_stream
 from dsvm.errors import InputError
@@ -72,7 +73,9 @@ def compress(
         )
     step = min(_TASK_ROWS, batch_rows(row_bytes, model.budget))
     chunks = (Chunk(at, X[at : at + step]) for at in range(0, found, step))
-    return imitate(model, X, np.concatenate([*map_stream(_decide, model, chunks, client)]), count)
+    decisions = np.concatenate([*map_stream(_decide, model, chunks, client)])
+    with one_blas_thread():  # NumPy's and SciPy's own would spin beside each other and ours
+        return imitate(model, X, decisions, count)
 
 
 def _check(model: Model, vectors: int) -> None:

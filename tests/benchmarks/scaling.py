@@ -19,6 +19,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import dask
+import numpy as np
 from distributed import Client
 
 import dsvm
@@ -58,7 +59,7 @@ def fit(address, params, store, warm_store):
         "seconds": clock.seconds,
         "wall": wall,
         "peak": 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]),
-        "objective": model.objective_,
+        "objective": float(np.sum(model.objective_)),
         "scans": model.n_iter_ + 1,
         "support": len(model.support_),
         "free": model.history_[-1].free,
