@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -12,8 +13,6 @@ from copy import copy
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import unquote
-
-from tenacity import Retrying, retry_if_exception, stop_before_delay, wait_exponential
 
 from dsvm.errors import DsvmError, StorageError
 
@@ -217,19 +216,22 @@ class Location:
 
     def attempt(self, verb: str, action: Callable[[], T]) -> T:
         """Run `action`, again while its failure may pass; then raise a `StorageError`."""
-        retrying = Retrying(
-            retry=retry_if_exception(self._may_pass),
-            stop=stop_before_delay(PATIENCE),
-            wait=wait_exponential(0.1, max=5),
-            reraise=True,
-        )
-        try:
-            return retrying(action)
-        except (DsvmError, MemoryError):
-            raise
-        except Exception as error:
-            cause = self._redact(f"{type(error).__name__}: {error}")
-            advice = _advice(error, self._may_pass(error))
+        # Not tenacity: each use leaves a `threading.local` to the collector. Before Python 3.11.9,
+        # freeing one while Dask's profiler samples the threads hangs the worker for good.
+        deadline, pause = time.monotonic() + PATIENCE, 0.1
+        while True:
+            try:
+                return action()
+            except (DsvmError, MemoryError):
+                raise
+            except Exception as error:
+                passing = self._may_pass(error)
+                if not passing or time.monotonic() + pause > deadline:
+                    cause = self._redact(f"{type(error).__name__}: {error}")
+                    advice = _advice(error, passing)
+                    break
+            time.sleep(pause)
+            pause = min(2 * pause, 5.0)
         # Raised out here, so that no traceback chains the library's unredacted error.
         raise StorageError(f"Cannot {verb} {self} ({cause}). {advice}")
 
@@ -237,9 +239,7 @@ class Location:
         filesystem, path = self.resolve()
         return getattr(filesystem, method)(path, *args, **options)
 
-    def _may_pass(self, error: BaseException) -> bool:
-        if isinstance(error, DsvmError | MemoryError) or not isinstance(error, Exception):
-            return False
+    def _may_pass(self, error: Exception) -> bool:
         number = getattr(error, "errno", None)
         if self.is_local:
             return number in _PASSING_LOCALLY
