@@ -1,4 +1,6 @@
 import errno
+import gc
+import threading
 import traceback
 
 import pytest
@@ -29,3 +31,20 @@ def test_a_passing_fault_of_a_network_disk_is_retried(tmp_path):
         return "content"
 
     assert Location(tmp_path).attempt("read", read) == "content"
+
+
+def test_reading_leaves_no_thread_local_to_the_collector(tmp_path):
+    """Freeing one inside Dask's profiler deadlocks Python before 3.11.9."""
+
+    def count():
+        return sum(type(it) is threading.local for it in gc.get_objects())
+
+    location = Location(tmp_path / "file")
+    location.write(b"rows")
+    gc.disable()
+    try:
+        before = count()
+        assert [location.read() for _ in range(20)] == [b"rows"] * 20
+        assert count() <= before
+    finally:
+        gc.enable()
