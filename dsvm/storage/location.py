@@ -216,7 +216,7 @@ class Location:
 
     def attempt(self, verb: str, action: Callable[[], T]) -> T:
         """Run `action`, again while its failure may pass; then raise a `StorageError`."""
-        # Not tenacity: each use leaves a `threading.local` to the collector. Before Python 3.11.9,
+        # Not tenacity: each use leaves a `threading.local` to the collector. On Python 3.11.7,
         # freeing one while Dask's profiler samples the threads hangs the worker for good.
         deadline, pause = time.monotonic() + PATIENCE, 0.1
         while True:

@@ -34,7 +34,7 @@ def test_a_passing_fault_of_a_network_disk_is_retried(tmp_path):
 
 
 def test_reading_leaves_no_thread_local_to_the_collector(tmp_path):
-    """Freeing one inside Dask's profiler deadlocks Python before 3.11.9."""
+    """Freeing one inside Dask's profiler deadlocks Python 3.11.7."""
 
     def count():
         return sum(type(it) is threading.local for it in gc.get_objects())
