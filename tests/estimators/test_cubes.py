@@ -85,7 +85,7 @@ def test_a_model_that_fills_gaps_needs_only_one_band():
     text = LABELS.copy(data=np.array(["", "water", "crop", "town"])[LABELS]).drop_attrs()
     found = SVC(missing="median").fit(CUBE, text).predict(CUBE)
     assert np.flatnonzero(found.isnull()).tolist() == [3, 150]
-    assert set(found.values.ravel()) == {"water", "crop", "town", None}
+    assert set(found.values[found.notnull().values]) == {"water", "crop", "town"}
 
 
 def test_a_cube_without_room_for_gaps_keeps_the_type_of_the_classes(model):
