@@ -59,7 +59,7 @@ def test_no_attribute_leads_into_the_model():
     with pytest.raises(ValueError, match="read-only"):
         model.classes_[:] = 7
     before = pickle.dumps(model)
-    found = [getattr(model, name) for name in dir(model) if name[0] != "_" == name[-1]]
+    found = [getattr(model, name, None) for name in dir(model) if name[0] != "_" == name[-1]]
     for value in [*found, dsvm.to_sklearn(model)[-1].classes_]:
         if isinstance(value, list):
             value.clear()
