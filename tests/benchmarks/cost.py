@@ -9,7 +9,6 @@ chosen on flights100k, covtype100k, noise50k and fashion20k; other problems chec
 
 import argparse
 import tempfile
-import time
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -21,15 +20,10 @@ from dsvm.storage.sources import open_source
 from dsvm.workflows.cost.estimate import plan_fit, plan_search
 from dsvm.workflows.tuning.search import Search, tune
 from tests.benchmarks.speed import load
-from tests.benchmarks.watch import hardware, header, row
+from tests.benchmarks.watch import hardware, header, row, timed
 from tests.clusters import start
 
 CASES = ("noise50k", "delay100k", "flights100k-nu")
-
-
-def timed(function, *arguments):
-    began = time.perf_counter()
-    return function(*arguments), time.perf_counter() - began
 
 
 def with_range(estimate, name, unit=1, digits=0):

@@ -8,7 +8,6 @@ support vectors drawn at random. Latencies are medians, on one thread.
 
 import os
 import tempfile
-import time
 from functools import cache
 from pathlib import Path
 
@@ -18,15 +17,10 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 import dsvm
 from tests import problems
-from tests.benchmarks.watch import header, row, run_parts
+from tests.benchmarks.watch import header, row, run_parts, timed
 from tests.estimators.helpers import values
 
 VECTORS = {"flights100k": 1000, "a9a": 300, "cadata": 1000}
-
-
-def timed(function, *arguments):
-    start = time.perf_counter()
-    return function(*arguments), time.perf_counter() - start
 
 
 @cache

@@ -3,6 +3,7 @@
 import argparse
 import platform
 import threading
+import time
 from collections import Counter
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -67,3 +68,8 @@ def header(*names):
 def row(*cells):
     """One line of a Markdown table."""
     print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def timed(function, *arguments):
+    start = time.perf_counter()
+    return function(*arguments), time.perf_counter() - start
