@@ -8,6 +8,7 @@ import numpy as np
 from dsvm.arrays import Array
 from dsvm.kernels.functions import Kernel
 from dsvm.kernels.jit import jit
+from dsvm.kernels.packing import Frame, frame_of
 from dsvm.kernels.products import Expansion, matrix, padded, pieces
 from dsvm.kernels.simd import aligned
 from dsvm.kernels.threads import Threads
@@ -73,6 +74,7 @@ class KernelCache:
         self.most = math.isqrt(most_bytes // 8)  # the old and the new matrix meet when it grows
         self.ids = np.empty(0, np.int64)
         self.values = np.empty((0, 0), np.float32)
+        self._frame: Frame | None = None
 
     def cover(self, ids: Array, pool: Any, threads: Threads) -> int:
         """Add these rows, if they fit. Returns the number of values computed."""
@@ -86,10 +88,12 @@ class KernelCache:
             self._renew(np.flatnonzero(keep), len(new), threads)
         known = np.concatenate([self.ids, new])
         rows, computed = pool.get(known), 0
+        if not len(self.ids):
+            self._frame = frame_of(self.kernel, rows, np.float32)
         for start in range(len(self.ids), len(known), 1024):  # the lower triangle, in bands
             stop = min(start + 1024, len(known))
-            band = self.values[start:stop]
-            matrix(self.kernel, rows[:stop], rows[start:stop], np.float32, threads, band)
+            left, right, band = rows[:stop], rows[start:stop], self.values[start:stop]
+            matrix(self.kernel, left, right, np.float32, threads, band, self._frame)
             computed += stop * (stop - start)
         for start in range(len(self.ids), len(known), 1024):
             stop = min(start + 1024, len(known))

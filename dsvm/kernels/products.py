@@ -13,108 +13,25 @@ from scipy import sparse
 from dsvm.arrays import Array
 from dsvm.kernels import single, tiles
 from dsvm.kernels.cells import cell_order
-from dsvm.kernels.functions import BOXED_WIDTH, COMPILED, Kernel
+from dsvm.kernels.functions import BOXED_WIDTH, Kernel
+from dsvm.kernels.packing import NO_BOXES, Frame, frame_of, pack, scratch_for, unit_for
 from dsvm.kernels.rows import Rows
 from dsvm.kernels.simd import aligned, lanes_of
 from dsvm.kernels.threads import Threads
-from dsvm.kernels.tiles import BAND, TILE_ROWS, Packed, Scratch, Terms
+from dsvm.kernels.tiles import BAND, TILE_ROWS, Packed, Terms
 
 _PIECE_WORK = 4e9  # multiply-adds between two looks at whether to stop: about 50 ms
 _LEAST_WORK = 2e7  # less is not worth waking a thread for
-_FULL_PANEL_WIDTH = 2048  # wider sparse rows get a panel of only the columns that occur
 _CALLED_ROWS = 1024  # a Python kernel gets blocks of at most this many rows
 _DENSE_NORMALS = 1 << 22  # values; more, and the w of sparse rows stay sparse
 _TILED_NORMALS = 8  # so many share a transposed tile to their gain
 STRIP_VALUES = 1 << 21  # of right rows that are packed at once; each strip costs a left transpose
-_NO_BOXES = np.empty((0, 2, 0))
 # The most that all skipped tiles together can add to any sum: far below the type's rounding.
 SKIPPED = {np.dtype(np.float32): 1e-6, np.dtype(np.float64): 1e-11}
 
 
 def padded(count: int) -> int:
     return -(-count // TILE_ROWS) * TILE_ROWS
-
-
-def boxes_of(rows: Rows, size: int = TILE_ROWS) -> Array:
-    """The bounding box of every `size` rows."""
-    boxes = np.empty((-(-len(rows) // size), 2, rows.width))
-    tiles.bound(rows.flat, rows.index, size, boxes, np.empty(rows.width, np.int64))
-    return boxes
-
-
-def _centre(kernel: Kernel, rows: Rows) -> Array:
-    """A point among the rows, so that offsets cost no digits. Sparse columns stay sparse."""
-    if not kernel.radial or not len(rows):
-        return np.zeros(rows.width)
-    sample = rows.sample(32)
-    if not rows.sparse:
-        return sample.block().mean(axis=0, dtype=np.float64)
-    values, columns, _ = sample.entries()
-    used, places, counts = np.unique(columns, return_inverse=True, return_counts=True)
-    centre, full = np.zeros(rows.width), counts > 0.8 * len(sample)
-    centre[used[full]] = np.bincount(places, values)[full] / len(sample)
-    return centre
-
-
-def _pack(kernel: Kernel, rows: Rows, around: Rows, dtype: Any, reach: float = math.inf) -> Packed:
-    gamma = kernel.gamma * math.log2(math.e)
-    factor, bias = {
-        "linear": (1.0, 0.0),
-        "poly": (kernel.gamma, kernel.coef0),
-        "rbf": (2 * gamma, 0.0),
-        "sigmoid": (2 * gamma, 2 * math.log2(math.e) * kernel.coef0),
-        "laplacian": (1.0, 0.0),
-    }[kernel.name]
-    centre = _centre(kernel, around)
-    if kernel.name == "laplacian":  # only the sparse loop knows the L1 distance
-        rows = rows.as_form(is_sparse=True)
-    centred = np.flatnonzero(centre)
-    slot = np.full(rows.width if rows.sparse and len(centred) else 0, -1)
-    if rows.sparse:
-        slot[centred] = np.arange(len(centred))
-        size = int(rows.lengths.sum()) + len(rows) * len(centred)
-        values = np.empty(size, dtype)
-    else:
-        size = 0
-        values = np.empty((len(rows) + 5) * rows.width, dtype)  # rows are read six at a time
-        values[len(rows) * rows.width :] = 0
-    boxes = boxes_of(rows, BAND) if reach < math.inf else _NO_BOXES
-    packed = Packed(
-        values=values,
-        columns=np.empty(size, np.int32),
-        starts=np.zeros(len(rows) + 1 if rows.sparse else 0, np.int64),
-        bias=np.full(len(rows), bias, dtype),
-        centre=centre,
-        centred=centred,
-        boxes=boxes,
-        kind=COMPILED.index(kernel.name),
-        degree=int(kernel.degree),
-        norm_factor=-gamma,
-        reach=reach,
-    )
-    tiles.pack(rows.flat, rows.index, float(factor), slot, packed)
-    return packed
-
-
-def _scratch(left: Rows, right: Packed, sums: int, boxes: Array = _NO_BOXES) -> Scratch:
-    dtype = right.values.dtype
-    rows = 2 * lanes_of(dtype)
-    narrowed = left.sparse and len(right.starts) > 0 and left.width > _FULL_PANEL_WIDTH
-    columns = left.width
-    if narrowed:
-        most = np.add.reduceat(left.lengths, np.arange(0, len(left), rows)).max()
-        columns = 1 + min(columns, len(right.centred) + int(most))
-    small = aligned((BAND + 1 + sums + (0 if left.sparse else columns)) * rows, dtype)
-    small[:] = 0
-    tile, bias, parts = np.cumsum([BAND, 1, sums]) * rows
-    return Scratch(
-        panel=aligned(columns * rows, dtype) if left.sparse else small[parts:],
-        tile=small[:tile],
-        bias=small[tile:bias],
-        partial=small[bias:parts],
-        place=np.zeros(left.width if narrowed else 0, np.int32),
-        boxes=boxes_of(left) if len(right.boxes) and not len(boxes) else boxes,
-    )
 
 
 def pieces(count: int, work_per_row: float, threads: Threads) -> list[slice]:
@@ -138,7 +55,13 @@ def _work_per_row(right: Packed) -> float:
 
 
 def matrix(
-    kernel: Kernel, left: Rows, right: Rows, dtype: Any, threads: Threads, out: Array | None = None
+    kernel: Kernel,
+    left: Rows,
+    right: Rows,
+    dtype: Any,
+    threads: Threads,
+    out: Array | None = None,
+    frame: Frame | None = None,
 ) -> Array:
     """K(right, left), in the first columns of a right x padded(left) array.
 
@@ -154,27 +77,34 @@ def matrix(
             out[:, start : start + len(part)] = kernel.call(part, right).T
         out[:, len(left) : padded(len(left))] = 0
         return out
+    frame = frame or frame_of(kernel, left, dtype)
     for strip in _strips(right):
-        _fill(kernel, left, right[strip], threads, out[strip])
+        _fill(left, pack(kernel, right[strip], frame, dtype), threads, out[strip])
     rows = 2 * lanes_of(dtype)
     out[:, -(-len(left) // rows) * rows : padded(len(left))] = 0
     return out
 
 
-def _fill(kernel: Kernel, left: Rows, right: Rows, threads: Threads, out: Array) -> None:
+def _fill(left: Rows, packed: Packed, threads: Threads, out: Array) -> None:
     dtype = out.dtype
-    # With a centre of their own, left rows round alike in every call, and the errors cancel.
-    packed = _pack(kernel, right, left, dtype)
     stride = out.strides[0] // out.itemsize
-    length = (len(right) - 1) * stride + out.shape[1]
+    length = (len(out) - 1) * stride + out.shape[1]
     cells = np.lib.stride_tricks.as_strided(out, (length,), (out.itemsize,))
     no_terms = Terms(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, dtype))
 
     def compute(piece: slice) -> None:
         part = left[piece]
-        scratch, window = _scratch(part, packed, 0), cells[piece.start :]
+        scratch, window = scratch_for(part, packed, 0), cells[piece.start :]
         tiles.run_tiles(
-            part.flat, part.index, packed, no_terms, scratch, np.empty((0, 0)), window, stride
+            part.flat,
+            part.index,
+            packed,
+            no_terms,
+            scratch,
+            np.empty((0, 0)),
+            window,
+            stride,
+            unit_for(dtype),
         )
 
     threads.map(compute, pieces(len(left), _work_per_row(packed), threads))
@@ -255,14 +185,15 @@ class Evaluator:
 
     def _packed(self) -> Iterator[tuple[Packed, Terms]]:
         rows, coefficients, dtype, reach = self._packing
+        frame = frame_of(self.kernel, rows, dtype)
         for strip in _strips(rows):
             starts = coefficients.indptr[strip.start : strip.stop + 1].astype(np.int64)
             cut = slice(starts[0], starts[-1])
             sums, weights = coefficients.indices[cut], coefficients.data[cut]
             terms = Terms(starts - starts[0], sums.astype(np.int64), weights.astype(dtype))
-            yield _pack(self.kernel, rows[strip], rows, dtype, reach), terms
+            yield pack(self.kernel, rows[strip], frame, dtype, reach), terms
 
-    def __call__(self, left: Rows, threads: Threads, boxes: Array = _NO_BOXES) -> Array:
+    def __call__(self, left: Rows, threads: Threads, boxes: Array = NO_BOXES) -> Array:
         """The values, functions x rows, summed in float64. `boxes` may be `boxes_of(left)`."""
         right = self.expansion.rows
         if not len(left) or not len(right):
@@ -294,9 +225,17 @@ class Evaluator:
     ) -> None:
         left = left[piece]
         sums = np.zeros((self.functions, len(left)))
-        scratch = _scratch(left, packed, self.functions, boxes[piece.start // TILE_ROWS :])
+        scratch = scratch_for(left, packed, self.functions, boxes[piece.start // TILE_ROWS :])
         computed = tiles.run_tiles(
-            left.flat, left.index, packed, terms, scratch, sums, scratch.tile, 0
+            left.flat,
+            left.index,
+            packed,
+            terms,
+            scratch,
+            sums,
+            scratch.tile,
+            0,
+            unit_for(packed.values.dtype),
         )
         self.computed += computed
         out[:, piece] += sums

@@ -17,15 +17,15 @@ from numba.extending import models, overload, register_model
 intrinsic: Any = extending.intrinsic  # its callers leave out the first argument
 
 
-def _vector_bytes() -> int:
-    """Six vectors must fit the register file with room to spare: see `tiles._dense_dots`."""
+def _features() -> str:
     features = config.CPU_FEATURES  # type: ignore[attr-defined]
-    if features is None:
-        features = binding.get_host_cpu_features().flatten()
-    return 4 * 64 if "+avx512f" in features else 64
+    return str(binding.get_host_cpu_features().flatten() if features is None else features)
 
 
-VECTOR_BYTES = _vector_bytes()
+FEATURES = _features()  # of the processor that Numba compiles for
+# Six vectors must fit the register file with room to spare: see `tiles._dense_dots`.
+VECTOR_BYTES = 4 * 64 if "+avx512f" in FEATURES else 64
+SQUARE = 8  # rows and columns that are transposed at once
 _I32 = ir.IntType(32)
 
 
@@ -175,29 +175,91 @@ def fill(_: Any, array: Any, value: Any) -> Any:
     return vector(array, value), codegen
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    array = signature.args[0]
-    data = context.make_array(array)(context, builder, args[0]).data
-    return builder.bitcast(builder.gep(data, [args[1]]), Vector(array.dtype).floats.as_pointer())
+class Memory:
+    """A contiguous array among an intrinsic's arguments. Places are sums of offsets into it."""
+
+    def __init__(self, context: Any, builder: Any, kind: Any, array: Any) -> None:
+        self._builder, self._data = builder, context.make_array(kind)(context, builder, array).data
+        self._element = context.get_data_type(kind.dtype)
+
+    def pointer(self, kind: Any, *offsets: Any) -> Any:
+        place = self._data
+        for offset in offsets:
+            place = self._builder.gep(place, [_I32(offset) if isinstance(offset, int) else offset])
+        return self._builder.bitcast(place, kind.as_pointer())
+
+    def read(self, count: int, *offsets: Any) -> Any:
+        kind = ir.VectorType(self._element, count)
+        return self._builder.load(self.pointer(kind, *offsets), align=4, typ=kind)
+
+    def write(self, vector: Any, *offsets: Any) -> None:
+        """Rounded to the array's type."""
+        kind = ir.VectorType(self._element, vector.type.count)
+        rounded = self._builder.fptrunc(vector, kind)
+        self._builder.store(rounded, self.pointer(kind, *offsets), align=4)
+
+
+def _loading(array: Any, vector: Vector) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = Memory(context, builder, array, args[0]).read(vector.lanes, args[1])
+        return builder.fpext(values, vector.floats)
+
+    return vector(array, types.intp), codegen
 
 
 @intrinsic
 def load(_: Any, array: Any, offset: Any) -> Any:
     """The vector that starts `offset` elements into a contiguous array."""
+    return _loading(array, Vector(array.dtype))
 
-    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, signature, args), align=4, typ=vector.floats)
 
-    vector = Vector(array.dtype)
-    return vector(array, types.intp), codegen
+@intrinsic
+def load_double(_: Any, array: Any, offset: Any) -> Any:
+    """`load`, of as many elements as a float64 vector holds."""
+    return _loading(array, Vector(types.float64))
 
 
 @intrinsic
 def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.store(args[2], _address(context, builder, signature, args), align=4)
+        Memory(context, builder, array, args[0]).write(args[2], args[1])
 
-    return types.void(array, types.intp, Vector(array.dtype)), codegen
+    return types.void(array, types.intp, value), codegen
+
+
+@intrinsic
+def transpose_square(
+    _: Any, source: Any, starts: Any, centre: Any, scale: Any, column: Any, panel: Any, lane: Any
+) -> Any:
+    """panel[c, i] = (source[starts[i] + c] - centre[c]) scale, computed in float64.
+
+    c runs over SQUARE columns from `column`, and i from `lane`. A panel's line is two vectors.
+    """
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        values, firsts, middle, out = (
+            Memory(context, builder, signature.args[at], args[at]) for at in (0, 1, 2, 5)
+        )
+        column, lane, lines = args[4], args[6], []
+        offsets = middle.read(SQUARE, column)
+        scales = _spread(builder, offsets.type, args[3])
+        for i in range(SQUARE):
+            start = builder.extract_element(firsts.read(1, lane, i), _I32(0))
+            row = builder.fpext(values.read(SQUARE, start, column), offsets.type)
+            lines.append(builder.fmul(builder.fsub(row, offsets), scales))
+        half = SQUARE // 2
+        zips = [[at + k // 2 + k % 2 * SQUARE for k in range(SQUARE)] for at in (0, half)]
+        for _ in range(SQUARE.bit_length() - 1):  # so many perfect shuffles are a transpose
+            lines = [
+                builder.shuffle_vector(a, b, ir.VectorType(_I32, SQUARE)(mask))
+                for a, b in zip(lines[:half], lines[half:], strict=True)
+                for mask in zips
+            ]
+        length = 2 * Vector(panel.dtype).lanes
+        for c, line in enumerate(lines):
+            out.write(line, builder.mul(column, column.type(length)), lane, c * length)
+
+    return types.void(source, starts, centre, types.float64, types.intp, panel, types.intp), codegen
 
 
 @intrinsic
@@ -205,9 +267,8 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Start loading a vector into the second cache. It may lie beyond the array."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        byte = ir.IntType(8).as_pointer()
-        first = builder.bitcast(_address(context, builder, signature, args), byte)
-        declared = ir.FunctionType(ir.VoidType(), [byte, _I32, _I32, _I32])
+        first = Memory(context, builder, array, args[0]).pointer(ir.IntType(8), args[1])
+        declared = ir.FunctionType(ir.VoidType(), [first.type, _I32, _I32, _I32])
         function = cgutils.get_or_insert_function(builder.module, declared, "llvm.prefetch.p0")
         for line in range(0, VECTOR_BYTES, 64):
             builder.call(function, [builder.gep(first, [_I32(line)]), _I32(0), _I32(2), _I32(1)])

@@ -1,7 +1,7 @@
 """The compiled tile loop: dot products, kernel function and weighted sum, all within the cache.
 
-A tile is two vectors of left rows by BAND right rows. The left rows are transposed into a panel
-as they come, so any selection of any block serves as it lies. The right rows are packed once.
+A tile is two vectors of left rows by a band of right rows. The left rows are transposed into a
+panel as they come, so any selection of any block serves as it lies. The right rows are packed once.
 """
 
 from typing import Any, NamedTuple
@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsvm.arrays import Array
+from dsvm.kernels import amx
 from dsvm.kernels.jit import inner, jit
 from dsvm.kernels.rows import Flat, span
 from dsvm.kernels.simd import (
+    SQUARE,
     absolute,
     exp2,
     fill,
@@ -19,16 +21,23 @@ from dsvm.kernels.simd import (
     lanes,
     lanes_of,
     load,
+    load_double,
     maximum,
     minimum,
     store,
+    transpose_square,
 )
 
 LINEAR, POLY, RBF, SIGMOID, LAPLACIAN = range(5)  # in the order of functions.COMPILED
-BAND = 24
+BAND = 24  # the least, and the rows in a bounding box
 _STRETCH = 128  # columns
 TILE_ROWS = 2 * lanes_of(np.float32)  # half as many in float64
 u64: Any = np.uint64  # an unsigned index spares the test for a negative one
+
+
+def band_for(width: int) -> int:
+    """Each band reads the whole panel, and that of wide dense rows comes from a slow cache."""
+    return BAND if width < amx.LEAST_COLUMNS else 4 * BAND if width < 1024 else 12 * BAND
 
 
 class Packed(NamedTuple):
@@ -39,12 +48,15 @@ class Packed(NamedTuple):
     starts: Array  # empty for dense rows
     bias: Array
     centre: Array  # subtracted from both sides
+    scale: float  # then multiplies both
     centred: Array  # the columns where `centre` is not zero
     boxes: Array  # bands x 2 x width: each band's lowest and highest values; empty if unused
     kind: int
     degree: int
     norm_factor: float  # a row's bias is this times its norm
     reach: float  # tiles whose squared distance is larger are skipped
+    band: int  # right rows in a tile
+    split: bool  # `values` holds the bits of `amx.split_rows`
 
 
 class Terms(NamedTuple):
@@ -57,9 +69,10 @@ class Terms(NamedTuple):
 
 class Scratch(NamedTuple):
     panel: Array  # columns x tile rows
-    tile: Array  # BAND x tile rows
+    tile: Array  # band x tile rows
     bias: Array  # of the panel's rows
     partial: Array  # sums x tile rows
+    starts: Array  # where the panel's rows lie in their block
     place: Array  # of each column in the panel; empty where the panel has all columns
     boxes: Array  # as in Packed, for every TILE_ROWS left rows
 
@@ -67,24 +80,28 @@ class Scratch(NamedTuple):
 @jit
 def pack(block: Flat, index: Array, factor: float, slot: Array, out: Packed) -> None:
     """Fill `out` with the rows, centred and times `factor`. `slot` inverts `out.centred`."""
-    at = u64(0)
+    at, centre, scale = u64(0), out.centre, out.scale
     for i in range(len(index)):
         start, stop = span(block, index[i])
         first = at
         if len(block.starts) == 0:
             for column in range(u64(block.width)):
-                out.values[at + column] = block.values[u64(start) + column] - out.centre[column]
+                out.values[at + column] = (
+                    block.values[u64(start) + column] - centre[column]
+                ) * scale
             at += u64(block.width)
         else:
             for column in out.centred:
-                out.values[at], out.columns[at] = -out.centre[column], column
+                out.values[at], out.columns[at] = -centre[column] * scale, column
                 at += u64(1)
             for k in range(u64(start), u64(stop)):
                 column = block.columns[k]
                 if len(slot) and slot[column] >= 0:
-                    out.values[first + u64(slot[column])] = block.values[k] - out.centre[column]
+                    out.values[first + u64(slot[column])] = (
+                        block.values[k] - centre[column]
+                    ) * scale
                 else:
-                    out.values[at], out.columns[at] = block.values[k], column
+                    out.values[at], out.columns[at] = block.values[k] * scale, column
                     at += u64(1)
             out.starts[i + 1] = at
         norm = 0.0
@@ -132,7 +149,7 @@ def _distance(left: Array, tile: int, right: Array, band: int) -> float:
 def _transpose(block: Flat, index: Array, right: Packed, scratch: Scratch) -> None:
     """Put the rows, centred, into the panel, and their biases beside it."""
     panel, place, n = scratch.panel, scratch.place, lanes(scratch.panel)
-    used = block.width
+    used, centre, scale = block.width, right.centre, right.scale
     if len(place):  # only the columns that occur get a place; place 0 holds zeros for the others
         used = 1
         for column in right.centred:
@@ -148,27 +165,27 @@ def _transpose(block: Flat, index: Array, right: Packed, scratch: Scratch) -> No
             store(panel, at, fill(panel, 0))
         for column in right.centred:
             at = (place[column] if len(place) else column) * 2 * n
-            store(panel, at, fill(panel, -right.centre[column]))
-            store(panel, at + n, fill(panel, -right.centre[column]))
+            store(panel, at, fill(panel, -centre[column] * scale))
+            store(panel, at + n, fill(panel, -centre[column] * scale))
+    squared = 0 if len(block.starts) else block.width // SQUARE * SQUARE
     for i in range(len(index)):
         start, stop = span(block, index[i])
-        if len(block.starts):
-            for k in range(u64(start), u64(stop)):
-                c = u64(block.columns[k])
-                row = u64(place[c]) if len(place) else c
-                panel[row * u64(2 * n) + u64(i)] = block.values[k] - right.centre[c]
-        else:
-            for c in range(u64(block.width)):
-                panel[c * u64(2 * n) + u64(i)] = block.values[u64(start) + c] - right.centre[c]
-    for half in range(0, 2 * n, n):
-        norm = fill(panel, 0)
+        scratch.starts[i] = start
+        for k in range(u64(start + squared), u64(stop)):
+            c = u64(block.columns[k]) if len(block.starts) else k - u64(start)
+            row = u64(place[c]) if len(place) else c
+            panel[row * u64(2 * n) + u64(i)] = (block.values[k] - centre[c]) * scale
+    for lanes_at in range(0, len(index), 2 * SQUARE):  # two squares fill a cache line
+        for column in range(0, squared, SQUARE):
+            for lane in range(lanes_at, lanes_at + 2 * SQUARE, SQUARE):
+                transpose_square(block.values, scratch.starts, centre, scale, column, panel, lane)
+    # In float64, as in `pack`: a row's bias must round alike on both sides.
+    for half in range(0, 2 * n, lanes(right.centre)):
+        norm = fill(right.centre, 0)
         if right.kind == RBF or right.kind == LAPLACIAN:
-            for start in range(0, used, _STRETCH):
-                part = fill(panel, 0)
-                for column in range(start, min(start + _STRETCH, used)):
-                    x = load(panel, column * 2 * n + half)
-                    part = fma(x, x, part) if right.kind == RBF else part + absolute(x)
-                norm = norm + part
+            for column in range(used):
+                x = load_double(panel, column * 2 * n + half)
+                norm = fma(x, x, norm) if right.kind == RBF else norm + absolute(x)
         store(scratch.bias, half, norm * right.norm_factor)
 
 
@@ -262,17 +279,21 @@ def run_tiles(
     sums: Array,
     matrix: Array,
     stride: int,
+    unit: bool | None,
 ) -> int:
     """With terms, sums[k, i] += sum_j K(i, j) terms[j, k]; else matrix[j stride + i] = K(i, j).
 
     i runs over `index`, and j over the right rows. Returns the number of values computed.
+    With None for `unit`, no code for the matrix unit is compiled.
     """
     panel, tile, partial = scratch.panel, scratch.tile, scratch.partial
     n, rights, computed = lanes(panel), len(right.bias), 0
+    if unit is not None and right.split:
+        amx.begin()
     for at in range(0, len(index), 2 * n):
         rows = index[at : at + 2 * n]
         ready, pending = False, 0
-        for first in range(0, rights, BAND):
+        for first in range(0, rights, right.band):
             if (
                 len(right.boxes)
                 and _distance(scratch.boxes, at // TILE_ROWS, right.boxes, first // BAND)
@@ -281,11 +302,15 @@ def run_tiles(
                 continue
             if not ready:
                 _transpose(block, rows, right, scratch)
+                if unit is not None and right.split:
+                    amx.split_panel(panel, block.width, tile)
                 ready = True
-            count = min(BAND, rights - first)
+            count = min(right.band, rights - first)
             computed += count * len(rows)
             if len(right.starts):
                 _sparse_dots(scratch, right, first, count)
+            elif unit is not None and right.split:
+                amx.dots(panel, right.values, block.width, first, count, tile)
             else:
                 _dense_dots(panel, right, first, count, tile)
             for j in range(first, first + count):
@@ -308,4 +333,6 @@ def run_tiles(
             for row in rows:
                 for k in range(block.starts[row], block.starts[row + 1]):
                     scratch.place[block.columns[k]] = 0
+    if unit is not None and right.split:
+        amx.end()
     return computed

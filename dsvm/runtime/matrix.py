@@ -10,7 +10,8 @@ from dsvm.arrays import Array
 from dsvm.kernels.cache import KernelCache, add_rows, find
 from dsvm.kernels.cells import cell_order
 from dsvm.kernels.functions import Kernel
-from dsvm.kernels.products import Evaluator, Expansion, boxes_of, matrix, padded
+from dsvm.kernels.packing import boxes_of
+from dsvm.kernels.products import Evaluator, Expansion, matrix, padded
 from dsvm.kernels.rows import Rows
 from dsvm.kernels.simd import aligned
 from dsvm.kernels.threads import Threads

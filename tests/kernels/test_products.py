@@ -7,9 +7,11 @@ import pytest
 from scipy import sparse
 from sklearn.metrics.pairwise import pairwise_kernels
 
+from dsvm.kernels import amx
 from dsvm.kernels.cache import KernelCache
 from dsvm.kernels.cells import cell_order
 from dsvm.kernels.functions import COMPILED, Kernel
+from dsvm.kernels.packing import Frame, frame_of
 from dsvm.kernels.products import SKIPPED, Evaluator, Expansion, linear_values, matrix
 from dsvm.kernels.rows import Rows
 from dsvm.kernels.threads import Threads
@@ -45,6 +47,50 @@ def test_matrices_and_sums_are_scikit_learns(name, left_form, right_form, dtype)
         weights = block(rights, 3, seed=2)
         sums = Evaluator(kernel, Expansion(rows[1], sparse.csr_array(weights)), dtype)
         np.testing.assert_allclose(sums(rows[0], THREADS).T, expected @ weights, atol=20 * error)
+
+
+on_the_unit = pytest.mark.skipif(not amx.usable(), reason="the processor has no AMX")
+
+
+@pytest.mark.parametrize("split", [False, pytest.param(True, marks=on_the_unit)])
+@pytest.mark.parametrize("left_form", [np.float32, np.float64, sparse.csr_array])
+@pytest.mark.parametrize("shape", [(1, 1, 64), (131, 33, 100), (300, 197, 785), (140, 300, 2100)])
+def test_wide_rows_give_float32_values_with_the_matrix_unit_and_without(shape, left_form, split):
+    lefts, rights, columns = shape
+    left, right = block(lefts, columns).astype(np.float32), block(rights, columns, seed=1)
+    kernel, frame = Kernel("rbf", 1 / columns), Frame(np.full(columns, 0.1), split)
+    rows = Rows.of(left_form(left)), Rows.of(right)
+    found = matrix(kernel, *rows, np.float32, THREADS, frame=frame)[:, :lefts].T
+    expected = reference(kernel, left.astype(np.float64), right)
+    np.testing.assert_allclose(found, expected, atol=2e-6, rtol=0)
+
+
+@pytest.mark.parametrize("dtype", TOLERANCE)
+def test_sums_over_wide_rows_are_scikit_learns(dtype):
+    kernel, X, weights = Kernel("rbf", 1e-3), block(500, 1100) + 1000, block(400, 3, seed=2)
+    sums = Evaluator(kernel, Expansion(Rows.of(X[:400]), sparse.csr_array(weights)), dtype)
+    expected = reference(kernel, X - 1000, X[:400] - 1000) @ weights
+    np.testing.assert_allclose(sums(Rows.of(X), THREADS).T, expected, atol=TOLERANCE[dtype], rtol=0)
+
+
+@on_the_unit
+def test_the_matrix_unit_serves_only_where_its_errors_cancel():
+    X, rbf = block(100, 200), Kernel("rbf", 0.01)
+    assert frame_of(rbf, Rows.of(X), np.float32).split
+    assert not frame_of(rbf, Rows.of(X), np.float64).split
+    assert not frame_of(rbf, Rows.of(X[:, :40]), np.float32).split
+    assert not frame_of(rbf, Rows.of(X * np.logspace(0, 9, 200)), np.float32).split
+
+
+def test_a_cache_that_grew_in_pieces_rounds_each_row_alike_on_both_sides():
+    X, kernel, pool = block(2060, 300) + block(2060, 1, 1, 1), Kernel("rbf", 0.002), Pool(2060)
+    pool.add(rows := Rows.of(X))
+    cache, signs = KernelCache(kernel, 10**8), np.repeat([1.0, -1.0], 1030)
+    cache.cover(np.arange(1030), pool, THREADS)
+    cache.cover(np.arange(2060), pool, THREADS)
+    found = cache.values_of(Expansion.single(rows, signs), THREADS)[0]
+    error = found - reference(kernel, X, X) @ signs
+    assert error.std() < (8 if amx.usable() else 2) * 2.0**-24 * np.linalg.norm(signs)
 
 
 @pytest.mark.parametrize("keep", [False, True])
@@ -124,9 +170,9 @@ def test_a_cached_matrix_stays_right_as_it_grows_and_evicts():
 @pytest.mark.slow
 def test_a_processor_without_wide_vectors_gets_the_same_model(tmp_path):
     script = """
-import numpy as np, sklearn.svm, dsvm, dsvm.kernels.simd
-assert dsvm.kernels.simd.VECTOR_BYTES == 64
-X = np.random.default_rng(0).normal(size=(2500, 5))
+import numpy as np, sklearn.svm, dsvm, dsvm.kernels.amx, dsvm.kernels.simd
+assert dsvm.kernels.simd.VECTOR_BYTES == 64 and not dsvm.kernels.amx.usable()
+X = np.random.default_rng(0).normal(size=(2500, 150))
 y = X[:, 0] * X[:, 1] > 0
 ours, theirs = (it.SVC().fit(X, y).decision_function(X) for it in (dsvm, sklearn.svm))
 assert np.abs(ours - theirs).max() < 5e-3

@@ -1,0 +1,126 @@
+"""Makes rows ready for the tile loop: the right ones packed, and room for the left ones."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dsvm.arrays import Array
+from dsvm.kernels import amx, tiles
+from dsvm.kernels.functions import COMPILED, Kernel
+from dsvm.kernels.rows import Rows
+from dsvm.kernels.simd import aligned, lanes_of
+from dsvm.kernels.tiles import BAND, TILE_ROWS, Packed, Scratch
+
+_FULL_PANEL_WIDTH = 2048  # wider sparse rows get a panel of only the columns that occur
+NO_BOXES = np.empty((0, 2, 0))
+
+
+class Frame(NamedTuple):
+    """How rows are rounded. In one frame, a row errs alike in every call and on either side, and
+    that error cancels in sums of both signs. Mixing frames made residuals up to six times as noisy.
+    """
+
+    centre: Array  # a point among the rows, so that offsets cost no digits
+    split: bool  # for the matrix unit
+
+
+def frame_of(kernel: Kernel, rows: Rows, dtype: Any) -> Frame:
+    centre = np.zeros(rows.width)
+    if not kernel.radial or not len(rows):
+        return Frame(centre, False)
+    sample = rows.sample(32)
+    if rows.sparse:  # sparse columns stay sparse
+        values, columns, _ = sample.entries()
+        used, places, counts = np.unique(columns, return_inverse=True, return_counts=True)
+        full = counts > 0.8 * len(sample)
+        centre[used[full]] = np.bincount(places, values)[full] / len(sample)
+        return Frame(centre, False)
+    block = sample.block()
+    centre = block.mean(axis=0, dtype=np.float64)
+    # Only the RBF kernel damps the errors of long rows' products.
+    possible = kernel.name == "rbf" and bool(unit_for(dtype))
+    return Frame(centre, possible and amx.suits(block - centre))
+
+
+def unit_for(dtype: Any) -> bool | None:
+    """See `tiles.run_tiles`."""
+    return True if dtype == np.float32 and amx.usable() else None
+
+
+def boxes_of(rows: Rows, size: int = TILE_ROWS) -> Array:
+    """The bounding box of every `size` rows."""
+    boxes = np.empty((-(-len(rows) // size), 2, rows.width))
+    tiles.bound(rows.flat, rows.index, size, boxes, np.empty(rows.width, np.int64))
+    return boxes
+
+
+def pack(kernel: Kernel, rows: Rows, frame: Frame, dtype: Any, reach: float = math.inf) -> Packed:
+    gamma = kernel.gamma * math.log2(math.e)
+    factor, bias = {
+        "linear": (1.0, 0.0),
+        "poly": (kernel.gamma, kernel.coef0),
+        "rbf": (2 * gamma, 0.0),
+        "sigmoid": (2 * gamma, 2 * math.log2(math.e) * kernel.coef0),
+        "laplacian": (1.0, 0.0),
+    }[kernel.name]
+    if kernel.name == "laplacian":  # only the sparse loop knows the L1 distance
+        rows = rows.as_form(is_sparse=True)
+    scale, norm_factor = 1.0, -gamma
+    if kernel.name == "rbf" and dtype == np.float32:  # both sides share the factor: see `Frame`
+        scale, factor, norm_factor = math.sqrt(factor), 1.0, -0.5
+    centre, centred = frame.centre, np.flatnonzero(frame.centre)
+    slot = np.full(rows.width if rows.sparse and len(centred) else 0, -1)
+    if rows.sparse:
+        slot[centred] = np.arange(len(centred))
+        size = int(rows.lengths.sum()) + len(rows) * len(centred)
+        values = np.empty(size, dtype)
+    else:
+        size = 0
+        values = np.empty((len(rows) + 5) * rows.width, dtype)  # rows are read six at a time
+        values[len(rows) * rows.width :] = 0
+    boxes = boxes_of(rows, BAND) if reach < math.inf else NO_BOXES
+    plain = not rows.sparse and not len(boxes)
+    split = plain and frame.split
+    packed = Packed(
+        values=values,
+        columns=np.empty(size, np.int32),
+        starts=np.zeros(len(rows) + 1 if rows.sparse else 0, np.int64),
+        bias=np.full(len(rows), bias, dtype),
+        centre=centre,
+        scale=scale,
+        centred=centred,
+        boxes=boxes,
+        kind=COMPILED.index(kernel.name),
+        degree=int(kernel.degree),
+        norm_factor=norm_factor,
+        reach=reach,
+        band=tiles.band_for(rows.width) if plain else BAND,
+        split=split,
+    )
+    tiles.pack(rows.flat, rows.index, float(factor), slot, packed)
+    if split:
+        return packed._replace(values=amx.split_rows(values, len(rows), rows.width))
+    return packed
+
+
+def scratch_for(left: Rows, right: Packed, sums: int, boxes: Array = NO_BOXES) -> Scratch:
+    dtype = right.values.dtype
+    rows = 2 * lanes_of(dtype)
+    narrowed = left.sparse and len(right.starts) > 0 and left.width > _FULL_PANEL_WIDTH
+    columns = amx.padded(left.width) if right.split else left.width
+    if narrowed:
+        most = np.add.reduceat(left.lengths, np.arange(0, len(left), rows)).max()
+        columns = 1 + min(columns, len(right.centred) + int(most))
+    small = aligned((right.band + 1 + sums + (0 if left.sparse else columns)) * rows, dtype)
+    small[:] = 0
+    tile, bias, parts = np.cumsum([right.band, 1, sums]) * rows
+    return Scratch(
+        panel=aligned(columns * rows, dtype) if left.sparse else small[parts:],
+        tile=small[:tile],
+        bias=small[tile:bias],
+        partial=small[bias:parts],
+        starts=np.zeros(rows, np.int64),
+        place=np.zeros(left.width if narrowed else 0, np.int32),
+        boxes=boxes_of(left) if len(right.boxes) and not len(boxes) else boxes,
+    )
