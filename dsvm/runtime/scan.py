@@ -143,12 +143,15 @@ def _inspect_chunk(
 ) -> Array:
     """Add the chunk to the report and the working set. Returns which active rows must stay so."""
     problems, columns = list(inquiry.questions), multipliers.values.tocsc()
-    places = multipliers.ids - held.first
+    count, starts = len(sums.active), columns.indptr.tolist()
+    slots = np.full(len(held.rows), count)  # among the active rows; the shrunk share a spare one
+    slots[sums.active] = np.arange(count)
+    places = slots[multipliers.ids - held.first]
 
-    def beta(line: int, rows: Array) -> Array:
-        whole, cut = np.zeros(len(held.rows)), slice(*columns.indptr[line : line + 2])
-        whole[places[columns.indices[cut]]] = columns.data[cut]
-        return whole[rows]
+    def beta(line: int) -> Array:
+        dense, cut = np.zeros(count + 1), slice(starts[line], starts[line + 1])
+        dense[places.take(columns.indices[cut])] = columns.data[cut]
+        return dense[:count]
 
     rows, labels = held.rows[sums.active], held.labels.take(sums.active)
     marks = _inspect(
@@ -156,7 +159,7 @@ def _inspect_chunk(
         worker,
         rows.ids,
         labels,
-        lambda line: (sums.values[problems[line]], beta(line, sums.active)),
+        lambda line: (sums.values[problems[line]], beta(line)),
         report,
     )
     report.complete &= sums.complete
@@ -167,7 +170,7 @@ def _inspect_chunk(
                 rows.ids[joining],
                 marks.urgency[joining],
                 sums.values[np.ix_(np.array(problems), joining)],
-                np.stack([beta(line, sums.active[joining]) for line in range(len(problems))]),
+                np.stack([beta(line)[joining] for line in range(len(problems))]),
                 *labels.take(joining),
             )
             worker.working_set.admit(number, rows[joining], members)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,12 @@ _HEADWAY = 0.7  # a gap that falls to this share of its best is not stalled
 
 
 def inspected(progress: Progress, findings: Findings, rule: Rule) -> Progress:
-    """With the gap, w0 and counts of the rows that were inspected.
+    """With the gap, w0 and counts of the rows that were inspected."""
+    return replace(progress, **_figures(findings, rule))
+
+
+def _figures(findings: Findings, rule: Rule) -> dict[str, Any]:
+    """Fields of `Progress`, which is slow to copy where problems are many and small.
 
     w0 is the mean of `up` over the free rows; without any, the middle of its interval.
     """
@@ -33,14 +39,13 @@ def inspected(progress: Progress, findings: Findings, rule: Rule) -> Progress:
         w0 = (upper + lower) / 2 if epsilon else w0
     if plus + minus and not (rule.finds_epsilon and epsilon):
         w0 = (plus_sum + minus_sum - epsilon * (plus - minus)) / (plus + minus)
-    return replace(
-        progress,
-        w0=float(w0),
-        epsilon=float(epsilon),
-        gap=now.gap,
-        free=int(plus + minus),
-        violators=int(totals[violators.VIOLATORS]),
-    )
+    return {
+        "w0": float(w0),
+        "epsilon": float(epsilon),
+        "gap": now.gap,
+        "free": int(plus + minus),
+        "violators": int(totals[violators.VIOLATORS]),
+    }
 
 
 def scanned(
@@ -50,28 +55,26 @@ def scanned(
 
     A certified gap includes what float64's own rounding may hide.
     """
-    new, totals = inspected(progress, findings, rule), findings.totals.tolist()
-    certified = exact and complete
+    new, totals = _figures(findings, rule), findings.totals.tolist()
+    new["certified"] = certified = exact and complete
     if certified:
-        doubt = precision.doubt(progress.beta, new.w0, traits)
-        # No step can close a gap that is mostly rounding.
-        idle = PATIENT_ROUNDS + 1 if new.gap < doubt else new.idle_rounds
-        new = replace(new, gap=new.gap + doubt, idle_rounds=idle)
+        doubt = precision.doubt(progress.beta, new["w0"], traits)
+        if new["gap"] < doubt:  # no step can close a gap that is mostly rounding
+            new["idle_rounds"] = PATIENT_ROUNDS + 1
+        new["gap"] += doubt
+    objective = progress.objective
     if complete:
         norm, spent = totals[violators.NORM], rule.epsilon * float(np.abs(progress.beta).sum())
         objective = totals[violators.LINEAR] - spent - norm / 2
         rows, outside = int(totals[violators.ROWS]), int(totals[violators.OUTSIDE])
-        new = replace(new, objective=objective, norm=norm, rows=rows, outside=outside)
-    assured = new.objective - (0.0 if exact else precision.objective_error(progress.beta, traits))
-    new = replace(
-        new,
-        certified=certified,
-        assured=assured if certified else max(assured, progress.assured),
-        first_gap=new.gap if progress.first_gap == math.inf else progress.first_gap,
-    )
-    if new.gap < _HEADWAY * progress.best_gap and len(progress.ids):
-        new = replace(new, best_gap=new.gap, idle_steps=0, idle_rounds=0)
-    return new
+        new.update(objective=objective, norm=norm, rows=rows, outside=outside)
+    assured = objective - (0.0 if exact else precision.objective_error(progress.beta, traits))
+    new["assured"] = assured if certified else max(assured, progress.assured)
+    if progress.first_gap == math.inf:
+        new["first_gap"] = new["gap"]
+    if new["gap"] < _HEADWAY * progress.best_gap and len(progress.ids):
+        new.update(best_gap=new["gap"], idle_steps=0, idle_rounds=0)
+    return replace(progress, **new)
 
 
 def is_proven(progress: Progress, tol: float) -> bool:

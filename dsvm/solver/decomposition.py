@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,19 +63,24 @@ def optimise(
 class _Decomposition:
     def __init__(self, order: Order, matrix: KernelMatrix, threads: Threads, timer: Timer) -> None:
         self.order, self.matrix, self.threads, self.timer = order, matrix, threads, timer
-        self.random = np.random.default_rng(order.seed)
         self.start = order.rows[matrix.layout]
         priced = [replace(self.start, rule=Rule(price.epsilon)) for price in order.prices]
         self.ends = priced or [self.start]
         self.steps, self.most_steps = 0, 50_000 + 500 * len(self.start)
         self.dtype: Any = np.float32  # until its rounding would hide the target
         self.travelled = 0.0  # the squared length of all float32 steps: rounding grows with it
+        self.spread = np.ptp(self.start.residual)  # and with this
         self.lines = np.zeros(len(self.start) + 1, np.int64)  # that are built: see `smo.Core`
+
+    @cached_property
+    def random(self) -> np.random.Generator:
+        """Seeding costs more than SMO on a few rows, and they draw nothing."""
+        return np.random.default_rng(self.order.seed)
 
     def run(self) -> Outcome:
         order, covered = self.order, 0
         cells = order.prices and self.matrix.traits.local
-        if not self._resolves(order.target, self.travelled):
+        if not self._resolves(order.target):
             self.dtype = np.float64
         for choice in self._cells() if cells else self._worst():
             self.threads.check()
@@ -87,10 +93,10 @@ class _Decomposition:
                 break
             if not moved and not cells:
                 break
-        back = np.argsort(self.matrix.layout)
+        back = self.matrix.layout.argsort()
         return Outcome(
-            np.stack([end.beta[back] for end in self.ends]),
-            np.stack([end.residual[back] for end in self.ends]),
+            np.array([end.beta[back] for end in self.ends]),
+            np.array([end.residual[back] for end in self.ends]),
             self.steps,
             self.matrix.layout if order.prices else None,
         )
@@ -114,12 +120,13 @@ class _Decomposition:
                 return
             most, local = self.matrix.most_rows(self.dtype), self.matrix.traits.local
             most = min(most, _LOCAL_FREE) if local else most
-            free, chosen = self.ends[0].free, cores.extremes(self.ends[0], wants)
-            frees = int(np.count_nonzero(free))
             built = self.lines[:-1] > 0
             if count <= min(most, _AT_ONCE):
                 yield _Choice(np.arange(count), max(target, 1e-3 * gap), np.flatnonzero(~built))
-            elif built.any() or count <= min(most, frees + _WHOLE):
+                continue
+            free, chosen = self.ends[0].free, cores.extremes(self.ends[0], wants)
+            frees = int(np.count_nonzero(free))
+            if built.any() or count <= min(most, frees + _WHOLE):
                 chosen |= free | built
                 wants[:, chosen] = -np.inf
                 violators, left = int(np.sum(wants > 0)), int(np.sum(~chosen))
@@ -157,15 +164,14 @@ class _Decomposition:
                 if want[core].max() > target / 2:
                     yield _Choice(core, max(target, _CELL_GAP * gap))
 
-    def _resolves(self, tol: float, travelled: float) -> bool:
-        """Whether float32 can tell a gap of `tol`, after steps of that squared length."""
-        spread = np.ptp(self.ends[0].residual)
-        return self.matrix.traits.rounding * math.sqrt(travelled) + 1e-6 * spread < tol
+    def _resolves(self, tol: float) -> bool:
+        """Whether float32 can tell a gap of `tol`, after the steps so far."""
+        return self.matrix.traits.rounding * math.sqrt(self.travelled) + 1e-6 * self.spread < tol
 
     def _solve(self, core: Array, tol: float, more: Array | None) -> bool | None:
         """Optimise the core at each price. Whether any multiplier moved; None if float32 failed."""
         single = self.dtype == np.float32
-        if single and not self._resolves(self.order.target, self.travelled):
+        if single and not self._resolves(self.order.target):
             return None
         if more is None:
             gram, lines = self.matrix.lines(core, core, self.dtype), np.r_[1 : len(core) + 1, 0]
@@ -178,12 +184,13 @@ class _Decomposition:
             if single:
                 return None
             raise self.matrix.overflow()
-        parts, before = [end[core] for end in self.ends], self.steps
+        parts = [end[core] for end in self.ends] if more is None else list(self.ends)
+        before = self.steps
         betas, change = self._step(gram, lines, parts, tol)
-        steps = betas - np.stack([part.beta for part in parts])
+        steps = betas - np.array([part.beta for part in parts])
         if single:
             self.travelled += float(np.square(steps[0]).sum())
-            if not self._resolves(tol, self.travelled):
+            if not self._resolves(tol):
                 return None
         changed = np.flatnonzero(steps.any(axis=0))
         if not len(changed):
@@ -196,6 +203,7 @@ class _Decomposition:
             beta = end.beta.copy()
             beta[core] = betas[number]
             self.ends[number] = end.moved(beta, end.residual - change[number])
+        self.spread = np.ptp(self.ends[0].residual)
         running = self.steps - before >= _most_steps(core) or np.abs(betas).max() * largest > 1e9
         if running and np.isinf(parts[0].high).any():
             self._check_margin(core, betas[0])
@@ -207,7 +215,7 @@ class _Decomposition:
         """The multipliers after SMO, and the fall of the residuals: prices x rows."""
         count, prices = len(parts[0]), self.order.prices
         work = aligned(WORK_ROWS * gram.shape[1], gram.dtype).reshape(WORK_ROWS, -1)
-        betas = np.stack([part.beta for part in parts])
+        betas = np.array([part.beta for part in parts])
         change = np.empty(betas.shape)
         for number, part in enumerate(parts):
             w0 = prices[number].w0 if prices else part.standing().w0

@@ -53,16 +53,15 @@ class Progress:
         changed = after.beta != before.beta
         ids, values = after.ids[changed], after.beta[changed]
         stay = np.ones(len(self.ids), bool)
-        stay[np.searchsorted(self.ids, ids[among(ids, self.ids)])] = False
-        kept, ids, values = self.ids[stay], ids[values != 0], values[values != 0]
-        places = np.searchsorted(kept, ids)
+        stay[self.ids.searchsorted(ids[among(ids, self.ids)])] = False
+        ids, beta = _merged(self.ids[stay], self.beta[stay], ids[values != 0], values[values != 0])
         gain, now = before.gain(after), after.standing()
         futile = gain <= 1e-15 * abs(self.objective) or steps < 10
         say = min(1.0, len(after) / max(1, self.free))  # a turn's own w0 would bias the next draw
         return replace(
             self,
-            ids=np.insert(kept, places, ids),
-            beta=np.insert(self.beta[stay], places, values),
+            ids=ids,
+            beta=beta,
             w0=say * now.w0 + (1 - say) * self.w0,
             epsilon=now.epsilon,
             objective=self.objective + gain,
@@ -92,9 +91,15 @@ def changes(new: Sequence[Progress], old: Sequence[Progress]) -> Table:
 def _difference(new: Progress, old: Progress) -> tuple[Array, Array]:
     if new.beta is old.beta:
         return NONE, new.beta[:0]
-    ids = np.concatenate([new.ids, old.ids])
-    order = np.argsort(ids, kind="stable")  # of two sorted runs: a merge
-    ids, values = ids[order], np.concatenate([new.beta, -old.beta])[order]
+    if not len(old.ids):
+        return new.ids, new.beta
+    ids, values = _merged(new.ids, new.beta, old.ids, -old.beta)
     firsts = np.flatnonzero(np.diff(ids, prepend=-1))
     change = np.add.reduceat(values, firsts)
     return ids[firsts[change != 0]], change[change != 0]
+
+
+def _merged(ids: Array, values: Array, more_ids: Array, more_values: Array) -> tuple[Array, Array]:
+    ids = np.concatenate([ids, more_ids])
+    order = ids.argsort(kind="stable")  # of two sorted runs, so in linear time
+    return ids[order], np.concatenate([values, more_values])[order]

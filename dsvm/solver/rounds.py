@@ -7,6 +7,8 @@ import math
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from dsvm.errors import InputError
 from dsvm.solver import certificate, newton, precision, selection, starts
 from dsvm.solver.kkt import Rule
@@ -92,9 +94,10 @@ class Rounds:
         self._findings, exact, complete = self.operator.scan(
             self.problems, self._questions(gaps), exact
         )
+        traits = self.scope.traits
         for at, findings in self._findings.items():
             progress = certificate.scanned(
-                self.problems[at], findings, self._rule(at), self.scope.traits, exact, complete
+                self.problems[at], findings, self._rule(at), traits, exact, complete
             )
             if progress.outside:
                 raise InputError(
@@ -132,14 +135,16 @@ class Rounds:
 
     def _optimise(self, going: list[int], effort: Effort) -> Generator[None, None, bool]:
         """Solve each working set to a share of its gap. Returns whether each held all rows."""
-        least = _LAST_GAP * self.tol
+        least, first_rows = _LAST_GAP * self.tol, self.scope.first_rows
         targets = {at: max(_ROUND_GAP * self._gaps[at], least) for at in going}
-        sizes = {at: max(len(self.problems[at].ids), 2 * self.scope.first_rows) for at in going}
+        sizes = {at: max(len(self.problems[at].ids), 2 * first_rows) for at in going}
         limits = {at: len(self.problems[at].ids) + sizes[at] for at in going}
         for _ in range(_MOST_STEPS):
             orders = {at: self._order(at, least) for at in going}
             held = sum(len(it.rows) for it in orders.values())
-            effort.swapped += held - sum(int(it.rows.free.sum()) for it in orders.values())
+            effort.swapped += held - sum(
+                int(np.count_nonzero(it.rows.free)) for it in orders.values()
+            )
             effort.working_set = max(effort.working_set, held)
             yield from self._solve(orders, effort)
             if all(len(it.rows) == self.problems[at].rows for at, it in orders.items()):
@@ -205,10 +210,10 @@ class Rounds:
         effort.working_set = max(effort.working_set, held)
 
     def _questions(self, gaps: dict[int, float]) -> dict[int, Question]:
-        self._seed += 1
+        scope, self._seed = self.scope, self._seed + 1
         return {
             at: selection.question(
-                self.problems[at], self._rule(at), self.scope, self._in_steps, gap, self._seed
+                self.problems[at], self._rule(at), scope, self._in_steps, gap, self._seed
             )
             for at, gap in gaps.items()
         }

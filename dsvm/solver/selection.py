@@ -73,16 +73,16 @@ def question(
 def swap(progress: Progress, findings: Findings, rule: Rule, scope: Scope) -> SubProblem:
     """The free rows, the worst pair, and the best of the other candidates."""
     table = findings.prune()
-    free, up, down = (table[table[:, violators.CATEGORY] == it] for it in range(3))
     cramped = scope.sub_problem_rows < scope.rows
     if progress.rows > SMALL or cramped:
+        free, up, down = (table[table[:, violators.CATEGORY] == it] for it in range(3))
         entering = int(_PER_VIOLATOR * progress.violators + _PER_FREE * len(free)) + _ALWAYS
         if cramped:
             room = scope.sub_problem_rows - len(free) - EXTREMES
             entering = room if findings.turns else min(entering, room)
         up = best(up, max(entering // 2, entering - len(down)))
-        down = best(down, entering - len(up))
-    table = np.concatenate([free, up, down, findings.worst[findings.worst[:, violators.ID] >= 0]])
+        table = np.concatenate([free, up, best(down, entering - len(up))])
+    table = np.concatenate([table, findings.worst[findings.worst[:, violators.ID] >= 0]])
     ids, places = np.unique(table[:, violators.ID].astype(np.int64), return_index=True)
     columns = violators.BETA, violators.RESIDUAL, violators.LOW, violators.HIGH
     return SubProblem(ids, *(table[places, column] for column in columns), rule=rule)  # type: ignore[misc]

@@ -1,6 +1,6 @@
 """Some rows of one problem, which may move while all others are held fixed."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,8 +24,8 @@ class SubProblem:
         return len(self.ids)
 
     def __getitem__(self, which: Any) -> "SubProblem":
-        columns = self.ids, self.beta, self.residual, self.low, self.high
-        return SubProblem(*(column[which] for column in columns), rule=self.rule)  # type: ignore[misc]
+        ids, beta, residual = self.ids[which], self.beta[which], self.residual[which]
+        return SubProblem(ids, beta, residual, self.low[which], self.high[which], self.rule)
 
     @property
     def free(self) -> Array:
@@ -48,13 +48,13 @@ class SubProblem:
             size = np.abs(self.beta).sum()
             spare = rule.spare + size - np.abs(beta).sum()
             rule = rule._replace(spare=float(spare) if spare > 1e-11 * size else 0.0)
-        return replace(self, beta=beta, residual=residual, rule=rule)
+        return SubProblem(self.ids, beta, residual, self.low, self.high, rule)
 
     def gain(self, after: "SubProblem") -> float:
         """The rise of L from here to `after`. L is quadratic, so the trapezoid rule is exact."""
         slope = (self.residual + after.residual) / 2 - after.standing().w0
         spent = np.abs(after.beta) - np.abs(self.beta)
-        return float(np.sum((after.beta - self.beta) * slope - self.rule.epsilon * spent))
+        return float(((after.beta - self.beta) * slope - self.rule.epsilon * spent).sum())
 
 
 class Price(NamedTuple):

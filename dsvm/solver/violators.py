@@ -16,6 +16,8 @@ CATEGORY, KEY, ID, RESIDUAL, BETA, LOW, HIGH, FIELDS = range(8)  # the columns o
 (ROWS, VIOLATORS, LINEAR, NORM, PLUS, PLUS_SUM, MINUS, MINUS_SUM, OUTSIDE, TOTALS) = range(10)
 EXTREMES = 4
 _FREE_URGENCY = 8  # a free row's claim to the working set, against a violator's
+_NO_FLOORS, _NO_WORST = np.full(3, -np.inf), np.full((EXTREMES, FIELDS), -np.inf)
+_SIGNS = np.array([1.0, -1.0, 1.0, -1.0])  # of the extremes' keys
 
 
 class Question(NamedTuple):
@@ -84,7 +86,8 @@ def _inspect(rows: Residuals, question: Question, found: _Tallies, marks: Marks,
         low = table[1, kind] * weight if weight > 0 else 0.0
         high = table[2, kind] * weight if weight > 0 else 0.0
         if low == high:
-            totals[OUTSIDE] += b != 0
+            if b != 0:  # most rows of a pair's problem end here, and a store would hold them up
+                totals[OUTSIDE] += 1
             continue
         y = table[0, kind] + labels.value[i]
         r = y - rows.sums[i]
@@ -141,14 +144,14 @@ class Findings:
     """Of one problem. Memory stays within a small multiple of the quotas, however many rows."""
 
     quotas: tuple[int, int, int]  # of each category
-    floors: Array = field(default_factory=lambda: np.full(3, -np.inf))
+    floors: Array = field(default_factory=_NO_FLOORS.copy)
     totals: Array = field(default_factory=lambda: np.zeros(TOTALS))
-    worst: Array = field(default_factory=lambda: np.full((EXTREMES, FIELDS), -np.inf))
+    worst: Array = field(default_factory=_NO_WORST.copy)
     tables: list[Array] = field(default_factory=lambda: [np.empty((0, FIELDS))])
 
     @property
     def extremes(self) -> Array:
-        return self.worst[:, KEY] * [1, -1, 1, -1]
+        return self.worst[:, KEY] * _SIGNS
 
     @property
     def turns(self) -> bool:
@@ -159,7 +162,7 @@ class Findings:
         """For this share of the rows. It may have more than its share of the violators."""
         free, *others = question.quotas
         up, down = (min(quota, int(1.25 * share * quota) + 16) for quota in others)
-        return Findings((free, up, down), np.full(3, -np.inf) if floors is None else floors.copy())
+        return Findings((free, up, down), (_NO_FLOORS if floors is None else floors).copy())
 
     def inspect(self, rows: Residuals, question: Question, marks: Marks, scratch: Array) -> None:
         """Add these rows. `scratch` is at least rows x FIELDS."""
@@ -174,7 +177,7 @@ class Findings:
     def merge(self, other: "Findings") -> None:
         self.totals += other.totals
         better = other.worst[:, KEY] > self.worst[:, KEY]
-        self.worst[better] = other.worst[better]
+        np.copyto(self.worst, other.worst, where=better[:, None])
         self._add(np.concatenate(other.tables))
 
     def _add(self, table: Array) -> None:
