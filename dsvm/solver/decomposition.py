@@ -37,6 +37,7 @@ _AT_ONCE = 1700  # rows whose whole matrix costs less than building it in pieces
 _CORE_GAP = 0.1  # a core is solved to this share of the sub-problem's gap
 _LINES_GAP = 0.3  # to this while violators wait for their lines
 _CELL_GAP = 0.05  # and a cell to this
+_STRETCH = 10  # with every line built, SMO that would stop within so many targets goes to the end
 _NEAR = 0.5  # of the gap: rows that are further from violating stay out of the cells
 NEGLIGIBLE = 0.1  # of the target: what skipped tiles may add up to
 _CORE_STEPS = 30  # for each row, before the core is chosen anew
@@ -185,8 +186,9 @@ class _Decomposition:
                 return None
             raise self.matrix.overflow()
         parts = [end[core] for end in self.ends] if more is None else list(self.ends)
-        before = self.steps
-        betas, change = self._step(gram, lines, parts, tol)
+        before, target = self.steps, self.order.target
+        last = tol < _STRETCH * target and self.lines[:-1].all()
+        betas, change = self._step(gram, lines, parts, target if last else tol)
         steps = betas - np.array([part.beta for part in parts])
         if single:
             self.travelled += float(np.square(steps[0]).sum())
