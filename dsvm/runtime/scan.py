@@ -115,10 +115,12 @@ class ScanChunks(Inquiring):
             return shard.take(number)
         if change.before is None:
             order = shard.order(held)
-            values = np.zeros((len(shard.task.batch), len(order)))
-            sums = Sums(change.after, order, values, complete=True)
-        else:
-            sums = shard.take(number)._replace(stamp=change.after)
+            if updater is None:
+                values = np.zeros((len(shard.task.batch), len(order)))
+            else:  # adding to zeros would touch problems x rows of fresh memory twice
+                values = updater(held.rows[order], held.labels.any_kind[order])
+            return Sums(change.after, order, np.ascontiguousarray(values, float), complete=True)
+        sums = shard.take(number)._replace(stamp=change.after)
         if updater is None:
             return sums
         stale: Any = slice(None)
