@@ -249,7 +249,7 @@ def data(context: typer.Context, paths: list[str]) -> "Data":
 def cluster(
     context: typer.Context, *, by_default: bool = False, dashboard: bool = False
 ) -> AbstractContextManager["Client | None"]:
-    """The cluster that was asked for. Without one, a worker for each core if `by_default`."""
+    """The cluster that was asked for. Without one, a local one on all cores if `by_default`."""
     from dsvm.cluster.connect import connect
 
     given = context.params
@@ -260,7 +260,8 @@ def cluster(
         raise typer.BadParameter("Pass only one of --workers, --scheduler and --scheduler-file.")
     if not by_default and workers is scheduler is scheduler_file is None:
         workers = 0
-    return connect(workers, scheduler, scheduler_file, given["memory"], dashboard=dashboard)
+    choices = workers, scheduler, scheduler_file, given["memory"]
+    return connect(*choices, dashboard=dashboard, one_fit=context.info_name == "train")
 
 
 def model(context: typer.Context, path: str, client: "Client | None") -> "Model":

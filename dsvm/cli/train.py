@@ -31,7 +31,7 @@ def train(
 ) -> None:
     """Train a model on a store, or on raw files.
 
-    Unless told otherwise, it starts a local cluster with a worker for each core.
+    Unless told otherwise, it starts a local cluster that uses every core.
     """
     chosen, output = model_options.parameters(context), options.location(context, model)
     from dsvm.workflows.facts import unloaded

@@ -34,10 +34,13 @@ def connect(
     memory: int | str | None = None,
     *,
     dashboard: bool = True,
+    one_fit: bool = False,
 ) -> Iterator["Client | None"]:
-    """A client of the named cluster, or of local one-thread workers; None for `workers=0`.
+    """A client of the named cluster, or of local workers; None for `workers=0`.
 
     `memory` is dsvm's budget for each worker. TLS is set in Dask's own configuration.
+    For `one_fit` without other wishes, a single worker gets all cores: its threads share their rows
+    and their kernel cache, of which separate workers would each make their own.
     """
     if sum(choice is not None for choice in (workers, scheduler, scheduler_file)) > 1:
         raise InputError("Pass only one of --workers, --scheduler and --scheduler-file.")
@@ -50,7 +53,11 @@ def connect(
         with _join(_address_in(scheduler_file)) as client:
             yield client
     else:
-        with hosting_workers(), _start(workers, memory, dashboard) as client:
+        from dask.system import CPU_COUNT
+
+        together = one_fit and workers is memory is None
+        shape = (1, CPU_COUNT) if together else (workers or CPU_COUNT, 1)
+        with hosting_workers(), _start(*shape, memory, dashboard) as client:
             yield client
 
 
@@ -86,15 +93,15 @@ def _join(address: str) -> "Client":
 
 
 @contextmanager
-def _start(workers: int | None, memory: int | str | None, dashboard: bool) -> Iterator["Client"]:
-    from dask.system import CPU_COUNT
+def _start(
+    workers: int, threads: int, memory: int | str | None, dashboard: bool
+) -> Iterator["Client"]:
     from distributed import Client, LocalCluster
     from distributed.system import MEMORY_LIMIT
 
     from dsvm.runtime.budget import limit_for, memory_limits
     from dsvm.sizes import parse_bytes
 
-    workers = workers or CPU_COUNT
     total = min([MEMORY_LIMIT, *memory_limits()])  # Dask reads only the topmost cgroup
     limit = total // workers
     if memory is not None:
@@ -103,7 +110,7 @@ def _start(workers: int | None, memory: int | str | None, dashboard: bool) -> It
         warnings.filterwarnings("ignore", r"Port \d+ is already in use")
         cluster = LocalCluster(
             n_workers=workers,
-            threads_per_worker=1,
+            threads_per_worker=threads,
             processes=True,
             memory_limit=limit,
             host=LOOPBACK,

@@ -23,7 +23,11 @@ from dsvm.kernels.jit import inner, jit
 from dsvm.kernels.simd import FEATURES, Memory, aligned, intrinsic
 
 BAND = COLUMNS = 32  # right rows, and columns, that are multiplied at once
-LEAST_COLUMNS = 64  # an RBF value then errs by 3 x 2^-24, and over 784 columns by 0.8 x 2^-24
+LEAST_COLUMNS = 64  # with fewer, the kernel function costs more than the products
+# Of a product, against a row's squared norm: what about 20 independent columns give. An RBF value
+# errs by 3 x 2^-24 over 64 columns, and by 0.8 x 2^-24 over 784.
+_MOST_ERROR = 12 * 2.0**-24
+DIAGONAL_BIAS = 16  # times float32's rounding: in a row's product with itself, low.low adds up
 _LINES, _SLAB = 16, 256  # of a slab, and its pairs
 _STRETCH = 32  # blocks of columns, whose part of the panel stays in the second cache
 _LEFT_ROWS = 128  # of a float32 panel, on processors that have the unit
@@ -49,9 +53,13 @@ def padded(count: int) -> int:
 
 
 def suits(sample: Array) -> bool:
-    """Whether enough columns of these centred rows are large for the errors to cancel."""
-    sizes = np.square(sample).sum(axis=0)
-    return bool(sizes.sum() ** 2 > LEAST_COLUMNS * (sizes @ sizes))
+    """Whether the errors cancel in these centred rows. Repeated or dominant columns prevent it."""
+    if sample.shape[1] < LEAST_COLUMNS or not 0 < (top := np.abs(sample).max()) < np.inf:
+        return False
+    rows = (sample / top).astype(np.float32)
+    kept = ((rows.view(np.uint32) + 0x80) & 0xFFFFFF00).view(np.float32)  # as two halves are
+    errors, norm = (rows - kept) @ rows.T, np.square(rows).sum() / len(rows)
+    return bool(errors.std() < _MOST_ERROR * norm)
 
 
 def split_rows(values: Array, rows: int, width: int) -> Array:

@@ -37,7 +37,7 @@ def frame_of(kernel: Kernel, rows: Rows, dtype: Any) -> Frame:
         centre[used[full]] = np.bincount(places, values)[full] / len(sample)
         return Frame(centre, False)
     block = sample.block()
-    centre = block.mean(axis=0, dtype=np.float64)
+    centre = block.sum(axis=0, dtype=np.float64) / len(block)
     # Only the RBF kernel damps the errors of long rows' products.
     possible = kernel.name == "rbf" and bool(unit_for(dtype))
     return Frame(centre, possible and amx.suits(block - centre))
@@ -51,7 +51,8 @@ def unit_for(dtype: Any) -> bool | None:
 def boxes_of(rows: Rows, size: int = TILE_ROWS) -> Array:
     """The bounding box of every `size` rows."""
     boxes = np.empty((-(-len(rows) // size), 2, rows.width))
-    tiles.bound(rows.flat, rows.index, size, boxes, np.empty(rows.width, np.int64))
+    if len(rows):  # or it would be compiled for nothing
+        tiles.bound(rows.flat, rows.index, size, boxes, np.empty(rows.width, np.int64))
     return boxes
 
 
@@ -114,7 +115,7 @@ def scratch_for(left: Rows, right: Packed, sums: int, boxes: Array = NO_BOXES) -
         columns = 1 + min(columns, len(right.centred) + int(most))
     small = aligned((right.band + 1 + sums + (0 if left.sparse else columns)) * rows, dtype)
     small[:] = 0
-    tile, bias, parts = np.cumsum([right.band, 1, sums]) * rows
+    tile, bias, parts = right.band * rows, (right.band + 1) * rows, (right.band + 1 + sums) * rows
     return Scratch(
         panel=aligned(columns * rows, dtype) if left.sparse else small[parts:],
         tile=small[:tile],

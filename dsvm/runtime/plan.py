@@ -24,11 +24,7 @@ _MEMBER_BYTES, _MEMBER_PROBLEM_BYTES = 200, 48  # for each row of the working se
 # Shares of the room. Residuals, the working set, resident chunks and the cache get what they leave.
 _READING, _STORED_CHUNK = 0.2, 0.25  # the larger, if a chunk is then one of the store's own
 _CORES = 0.15
-_WORKING = (
-    0.55,
-    0.4,
-    0.25,
-)  # for sub-problems: the first, unless another keeps all chunks resident
+_WORKING = 0.55, 0.4, 0.25  # for sub-problems: the first, unless another spares reading
 _ENTRIES = 0.25  # at most, within the working share
 _MODEL = 0.1  # for support vectors that stay in memory after the fit
 _MIXING = 0.02  # for the programme of a parallel step
@@ -39,6 +35,8 @@ _PARCEL_COPIES = (
     12  # a worker's own report and four peers', and a copy of each; one on its way down
 )
 _WORKING_SET = 1 / 3  # of what is left, where not all chunks can be resident
+_DISK_GAIN = 3  # it goes to disk only if that lets it hold so many times the rows
+_TURNS = 8  # sub-problems that a working set on disk should hold
 _FIRST, _FIRST_LOCAL = 8192, 20_000  # see `Scope.first_rows`; a local kernel's rows are cheaper
 _STEP = 4096  # a step's matrix then costs about what its round trips do
 _GROUPS = 4096
@@ -98,6 +96,7 @@ class Plan:
     residual_bytes: int  # more go to scratch files
     resident_bytes: int
     shard_set_bytes: int  # this shard's part of the working set
+    set_on_disk: bool  # its rows' values lie in a scratch file
     gram_bytes: int  # the kernel cache
 
     @property
@@ -109,9 +108,9 @@ class Plan:
         shard = self.rows / self.resources.workers * resident_row_bytes(self.profile)
         return min(1.0, self.resident_bytes / shard)
 
-    def shard_rows(self, problems: int) -> int:
+    def shard_rows(self, problems: int, on_disk: bool) -> int:
         """How many rows of the working set one shard can hold."""
-        return int(self.shard_set_bytes // _member_bytes(self.profile, problems))
+        return int(self.shard_set_bytes // _member_bytes(self.profile, problems, on_disk))
 
     def scope(self, linear: bool, threads: Sequence[int]) -> Scope:
         """`threads` are those of each worker that the fit has now."""
@@ -128,7 +127,7 @@ class Plan:
             groups=self.groups if len(threads) == self.resources.workers else self._groups(threads),
             sub_problem_rows=self.working_rows,
             core_rows=self.core_rows,
-            working_set_rows=shards * self.shard_rows(self.problems),
+            working_set_rows=shards * self.shard_rows(self.problems, self.set_on_disk),
             first_rows=self.first_rows,
             step_rows=self.step_rows,
             group_rows=self.deal_rows,
@@ -141,6 +140,7 @@ class Plan:
         """For people: each use of memory, its size, and what that holds."""
         budget, workers, threads, _ = self.resources
         residuals = self.rows / workers * _residual_row_bytes(self.problems)
+        members = workers * self.shard_rows(self.problems, self.set_on_disk)
         lines = [
             ("budget", budget, f"for each of {workers} workers with {threads} threads"),
             ("interpreter", budget - usable(budget), "Python and its libraries"),
@@ -159,7 +159,8 @@ class Plan:
             (
                 "working set",
                 self.shard_set_bytes,
-                f"{min(self.rows, workers * self.shard_rows(self.problems)):,} rows on all workers",
+                f"{min(self.rows, members):,} rows on all workers"
+                + (", with their values on scratch disk" if self.set_on_disk else ""),
             ),
             (
                 "residuals",
@@ -178,9 +179,14 @@ def resident_row_bytes(profile: Profile) -> float:
     return profile.row_bytes + profile.target_bytes + 56  # labels, numbers and order
 
 
-def _member_bytes(profile: Profile, problems: int) -> float:
+def _member_bytes(profile: Profile, problems: int, on_disk: bool) -> float:
     labels = 2 * profile.target_bytes  # twice while the set is thinned
-    return profile.row_bytes + labels + _MEMBER_BYTES + problems * _MEMBER_PROBLEM_BYTES
+    return (
+        (0 if on_disk else profile.row_bytes)
+        + labels
+        + _MEMBER_BYTES
+        + problems * _MEMBER_PROBLEM_BYTES
+    )
 
 
 def _groups(threads: int, rows: int, room: float) -> int:
@@ -246,10 +252,17 @@ def make_plan(shape: Shape, profile: Profile, problems: int, resources: Resource
 def _plan(shape: Shape, profile: Profile, problems: int, resources: Resources) -> Plan | None:
     """Too small a sub-problem costs many scans, and streaming only makes each one slower."""
     plans = [_spend(shape, profile, problems, resources, share) for share in _WORKING]
-    for plan in plans:
-        if plan and plans[0] and plan.resident_share == 1 and plan.problems == plans[0].problems:
-            return plan
-    return plans[0]
+    if plans[0] is None:
+        return None
+    like = [plan for plan in plans if plan and plan.problems == plans[0].problems]
+    resident = [plan for plan in like if plan.resident_share == 1]
+    return [*resident, *filter(_has_room_for_turns, like), plans[0]][0]
+
+
+def _has_room_for_turns(plan: Plan) -> bool:
+    """Whether rows that outgrow a sub-problem can take their turns without scans."""
+    members = plan.resources.workers * plan.shard_rows(plan.problems, True)
+    return plan.set_on_disk and members >= min(plan.rows, _TURNS * plan.working_rows)
 
 
 class _Working(NamedTuple):
@@ -320,10 +333,12 @@ def _spend(
     left = int(usable(budget) - reading - threads * panel - cores - working.working_bytes) - 1
     residuals = min(shard * _residual_row_bytes(working.problems), int(0.7 * left))
     left -= residuals
-    whole = int(shard * _member_bytes(profile, working.problems))
     resident = int(1.2 * shard * resident_row_bytes(profile))
     spare = left - 1.1 * rows / workers * resident_row_bytes(profile)
-    members = min(whole, int(spare / 2 if spare > 0 else _WORKING_SET * left))
+    held, stored = (_member_bytes(profile, working.problems, it) for it in (False, True))
+    on_disk = spare <= 0 and held > _DISK_GAIN * stored
+    space = spare / 2 if spare > 0 else left if on_disk else _WORKING_SET * left
+    members = int(min(shard * (stored if on_disk else held), space))
     resident = min(resident, left - members)
     left -= members + resident
     # What is still left goes to the cache where values are dear, and else to larger cores.
@@ -346,6 +361,7 @@ def _spend(
         residual_bytes=residuals,
         resident_bytes=resident,
         shard_set_bytes=members,
+        set_on_disk=on_disk,
         gram_bytes=cache,
         **working._asdict(),
     )

@@ -76,7 +76,8 @@ class Fetch(Reporting):
 
     def run(self, worker: Worker, share: list[tuple[Place, Array]]) -> Report:
         at_hand, wanted = worker.working_set.pool, {place.number: ids for place, ids in share}
-        rows = [at_hand.get(ids) for _, ids in share if at_hand.holds(ids).all()]
+        known = union(ids for _, ids in share if at_hand.holds(ids).all())
+        rows = [at_hand.get(known)] if len(known) else []
         unread = [place for place, ids in share if not at_hand.holds(ids).all()]
         for number, held in worker.shard.chunks(unread, worker.meter):
             worker.threads.check()

@@ -218,12 +218,14 @@ class Select(Inquiring):
         working_set, change, report = worker.working_set, self.change, self.inquiry.blank()
         if not len(working_set) or working_set.stamp not in (change.before, change.after):
             return report
-        members, rows = working_set.members, working_set.rows
+        members = working_set.members
         if working_set.stamp == change.before and len(change.table.ids):
             batch = worker.shard.task.batch[working_set.problems]
             with worker.meter.timing("kernel"):
                 update = Updater(worker, change.table, batch, change.exact)
-                members.sums[:] += update(rows, members.labels.any_kind)
+                kinds = members.labels.any_kind
+                for cut, rows in working_set.blocks():
+                    members.sums[:, cut] += update(rows, kinds[cut])
             here, places = working_set.places(change.table.ids)
             members.beta[:, places] = self.beta[:, here]
         working_set.stamp = change.after

@@ -13,7 +13,7 @@ from dsvm.runtime.worker import Worker
 from dsvm.solver.ids import Table
 from dsvm.solver.problem import Batch
 
-_KIND_ROWS = 200  # with fewer rows of each kind, their tiles are too empty to pay
+_KIND_ROWS = 50  # with fewer rows of each kind, their tiles are too empty to pay
 
 
 class Updater:

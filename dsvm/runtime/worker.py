@@ -133,6 +133,7 @@ class Worker:
     def close(self) -> None:
         if self._serial is not None:
             self.shard.close()
+            self.working_set.close()
             del self.shard, self.pool, self.working_set, self.matrices
             self._serial = self.effects = None
 
@@ -140,6 +141,6 @@ class Worker:
         self.close()
         _, task, plan = assignment
         self.shard, self.pool = Shard(task, plan, self.scratch), Pool(plan.pool_rows)
-        self.working_set = WorkingSet(plan)
+        self.working_set = WorkingSet(plan, self.scratch)
         self.matrices = Matrices(task.kernel, plan, self.threads)
         self._serial = assignment.serial

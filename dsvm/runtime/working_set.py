@@ -1,5 +1,8 @@
 """One shard's part of the working set: the rows that are kept up to date between two scans."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +11,11 @@ from dsvm.arrays import Array
 from dsvm.kernels.rows import Rows
 from dsvm.runtime.plan import Plan
 from dsvm.runtime.pool import Pool
-from dsvm.solver.ids import among
+from dsvm.runtime.row_file import RowFile, is_disk
+from dsvm.solver.ids import NONE, among
 from dsvm.solver.problem import Labels
+
+log = logging.getLogger("dsvm")
 
 _KEPT = 0.8  # of a full set, so that it is not thinned for every chunk
 
@@ -42,9 +48,12 @@ class Carried(NamedTuple):
 
 
 class WorkingSet:
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        self.pool = Pool(0)
+    """Any rows will do as members, so a disk that fails costs only speed."""
+
+    def __init__(self, plan: Plan, scratch: str | None) -> None:
+        self._plan, self._scratch = plan, scratch
+        self._on_disk = plan.set_on_disk and is_disk(scratch)
+        self.pool: Pool | RowFile = Pool(0)
         self.problems: list[int] = []
         self.stamp: int | None = None  # of the multipliers that the sums stand for
         self.carried: Carried | None = None
@@ -52,7 +61,7 @@ class WorkingSet:
         self._chunks: set[int] = set()
         self._parts: list[Members] = []
         self._floor = 0.0
-        self._sealed: tuple[Rows, Array] | None = None
+        self._order: Array | None = None
 
     def begin(self, scan: int, problems: list[int], carried: int | None) -> None:
         """Start afresh for this scan, unless that is done. Sums stamped `carried` still hold."""
@@ -60,14 +69,38 @@ class WorkingSet:
             return
         self.carried = None
         if carried is not None and carried == self.stamp and len(self):
-            members, (_, order) = self.members, self._seal()
+            members, order = self.members, self._sorting()
             self.carried = Carried(members.ids[order], self.problems, members.sums[:, order])
         self._scan = self.stamp = scan
-        self.problems, self._parts, self._floor, self._sealed = problems, [], 0.0, None
+        self.problems = problems
         self._chunks.clear()
-        self.pool.retain(self.pool.ids[:0])
-        if (capacity := self._plan.shard_rows(len(problems))) != self.pool.capacity:
-            self.pool = Pool(capacity)
+        with self._disk_may_fail():
+            self._empty()
+
+    def close(self) -> None:
+        if isinstance(self.pool, RowFile):
+            self.pool.close()
+
+    def _empty(self) -> None:
+        self._parts, self._floor, self._order = [], 0.0, None
+        capacity = self._plan.shard_rows(len(self.problems), self._on_disk)
+        if capacity == self.pool.capacity and isinstance(self.pool, RowFile) == self._on_disk:
+            self.pool.retain(NONE)
+            return
+        self.close()
+        block_bytes = self._plan.reading_bytes // 3  # one in use, the next, and a copy
+        self.pool = (
+            RowFile(capacity, self._scratch, block_bytes) if self._on_disk else Pool(capacity)
+        )
+
+    @contextmanager
+    def _disk_may_fail(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            log.warning("The working set must do without the scratch disk: %s", error)
+            self._on_disk = False
+            self._empty()
 
     def __len__(self) -> int:
         return len(self.pool.ids)
@@ -86,15 +119,16 @@ class WorkingSet:
         if self._parts:
             self._parts = [self.members.take(np.flatnonzero(self.members.urgency > self._floor))]
             self.pool.retain(np.sort(self.members.ids))
-        self._sealed = None
+        self._order = None
         return np.flatnonzero(urgency > self._floor)
 
     def admit(self, chunk: int, rows: Rows, members: Members) -> None:
         self._chunks.add(chunk)
         if len(rows):
-            self.pool.add(rows)
-            self._parts.append(members)
-            self._sealed = None
+            with self._disk_may_fail():
+                self.pool.add(rows)
+                self._parts.append(members)
+                self._order = None
 
     @property
     def members(self) -> Members:
@@ -103,17 +137,19 @@ class WorkingSet:
             self._parts = [Members(*(np.concatenate(it, axis=-1) for it in columns))]
         return self._parts[0]
 
-    @property
-    def rows(self) -> Rows:
-        """In the order of `members`."""
-        return self._seal()[0]
+    def blocks(self) -> Iterator[tuple[slice, Rows]]:
+        """The members' rows, and where those lie in `members`."""
+        pool, at = self.pool, 0
+        for rows in pool if isinstance(pool, RowFile) else [pool.get(self.members.ids)]:
+            yield slice(at, at + len(rows)), rows
+            at += len(rows)
 
     def places(self, ids: Array) -> tuple[Array, Array]:
         """Which of these rows are members, and where those lie in `members`."""
         here = among(ids, self.pool.ids)
-        return here, self._seal()[1][np.searchsorted(self.pool.ids, ids[here])]
+        return here, self._sorting()[np.searchsorted(self.pool.ids, ids[here])]
 
-    def _seal(self) -> tuple[Rows, Array]:
-        if self._sealed is None:
-            self._sealed = self.pool.get(self.members.ids), np.argsort(self.members.ids)
-        return self._sealed
+    def _sorting(self) -> Array:
+        if self._order is None:
+            self._order = np.argsort(self.members.ids)
+        return self._order

@@ -19,7 +19,7 @@ def noise(beta: Array, traits: Traits) -> float:
 
 def objective_error(beta: Array, traits: Traits) -> float:
     """Of float32. It is partly random, and partly a bias that all rows share."""
-    return traits.rounding * float(2 * np.square(beta).sum() + np.abs(beta).sum())
+    return traits.rounding * float(2 * traits.bias * np.square(beta).sum() + np.abs(beta).sum())
 
 
 def doubt(beta: Array, w0: float, traits: Traits) -> float:

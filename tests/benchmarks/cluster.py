@@ -1,4 +1,4 @@
-"""What Dask costs and gains: fits from Zarr on running clusters of one-thread workers.
+"""What Dask costs and gains: fits from Zarr on running clusters.
 
     DSVM_DATA=... python -m tests.benchmarks.cluster [overhead] [streamed]
 
@@ -16,7 +16,7 @@ from tests.benchmarks.watch import header, row, run_parts
 from tests.runtime.scripted import planned, total
 
 PROBLEMS = "ijcnn1", "a9a", "cadata", "w8a", "shirt20k", "noise50k", "covtype100k", "letter"
-SECONDS = 10
+SECONDS = 4
 
 
 @contextmanager
@@ -28,8 +28,8 @@ def stored(name):
 
 
 @contextmanager
-def running(workers):
-    with clusters.start(workers, memory_limit="8GB") as client:
+def running(workers, threads=1):
+    with clusters.start(workers, threads, memory_limit=f"{8 * threads}GB") as client:
         yield client
 
 
@@ -48,14 +48,14 @@ def timed(problem, client, *data, seconds=SECONDS):
 
 
 def overhead():
-    header("Problem", "In-process, s", "Two workers, s", "1.25 x + 1", "Scans")
-    with running(2) as client:
+    shapes = "One worker of two threads, s", "Two workers, s"
+    header("Problem", "In-process, s", "1.25 x + 1", *shapes)
+    with running(1, threads=2) as single, running(2) as pair:
         for name in (*PROBLEMS, "fashion20k"):
             with stored(name) as (problem, store):
                 alone, _ = timed(problem, None, problem.X, problem.y)
-                shared, model = timed(problem, client, store)
-            times = (f"{it:.2f}" for it in (alone, shared, 1.25 * alone + 1))
-            row(name, *times, model.n_iter_ + 1)
+                times = [timed(problem, client, store)[0] for client in (single, pair)]
+            row(name, *(f"{it:.2f}" for it in (alone, 1.25 * alone + 1, *times)))
 
 
 def streamed():

@@ -1,6 +1,6 @@
 """Generated data far larger than memory, on two workers that Dask limits to 1 GB each.
 
-    python -m tests.benchmarks.memory [large] [free_rows] [embeddings]
+    python -m tests.benchmarks.memory [large] [hard] [free_rows] [embeddings]
 
 The coordinator is `dsvm train`, by default with no --memory. Resident memory is sampled from
 outside, every 20 ms. The stores take up to 10 GB under TMPDIR.
@@ -34,9 +34,9 @@ def spills(dask_worker):
     return dask_worker.data.cumulative_metrics.get(("disk-write", "count"), 0)
 
 
-def watched(*arguments):
+def watched(*arguments, limit=LIMIT):
     """A command on a fresh cluster: its JSON, its seconds, and the peaks of a worker and itself."""
-    with clusters.start(2, memory_limit=LIMIT) as client:
+    with clusters.start(2, memory_limit=limit) as client:
         workers = client.run(os.getpid)
         command = [sys.executable, "-m", "dsvm", *arguments, "--json"]
         command += [f"--scheduler={client.scheduler.address}"]
@@ -50,15 +50,16 @@ def watched(*arguments):
         events = [event for it in workers for _, event in client.get_events(it)]
         assert not Counter(it.get("status") for it in events)["paused"], "a worker paused"
     sizes = max(seen[it] for it in workers.values()), seen[job.pid]
-    assert max(sizes) < BUDGET, sizes
+    assert max(sizes) < BUDGET * limit / LIMIT, sizes
     return json.loads(out), f"{seconds:.0f}", [f"{it / 1e6:.0f}" for it in sizes]
 
 
-def train(name, size, store, *options):
-    found, seconds, sizes = watched("train", store, f"{store}.model", *options)
+def train(name, size, store, *options, limit=LIMIT):
+    found, seconds, sizes = watched("train", store, f"{store}.model", *options, limit=limit)
     assert found["converged"]
     figures = found["rounds"] + 1, f"{found['support_vectors']:,}", f"{found['kkt_gap']:.4f}"
     row(name, f"{size / 1e9:.1f}", seconds, *figures, *sizes)
+    return found
 
 
 def other(name, size, *arguments):
@@ -82,6 +83,24 @@ def large():
             other("... predict", X.nbytes, "predict", f"{store}.model", store, f"{folder}/out.zarr")
 
 
+def hard(rows=640_000, columns=1000):
+    """A curved border in 12 hidden dimensions, spread over float64 columns, with wrong labels."""
+    header(*COLUMNS)
+    random = da.random.default_rng(0)
+    hidden = random.standard_normal((rows, 12), chunks=(2000, 12))
+    X = hidden @ np.random.default_rng(0).normal(size=(12, columns)) / np.sqrt(columns)
+    X += random.normal(0, 0.1 / np.sqrt(columns), (rows, columns), chunks=(2000, columns))
+    y = (hidden[:, 0] + hidden[:, 1] * hidden[:, 2] > 0) ^ (
+        random.random(rows, chunks=2000) < 0.002
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        store = f"{folder}/data.zarr"
+        dsvm.ingest(X, store, target=y)
+        found = train(f"{rows:,} x {columns:,}", X.nbytes, store, "-C10", "--gamma=0.03")
+    assert X.nbytes >= 5 * LIMIT
+    assert found["support_vectors"] >= 20_000
+
+
 def free_rows(rows=12_000, columns=8192):
     """Wide noise, where every row lies on the margin."""
     header(*COLUMNS)
@@ -90,10 +109,12 @@ def free_rows(rows=12_000, columns=8192):
     with tempfile.TemporaryDirectory() as folder:
         store, model = f"{folder}/data.zarr", f"{folder}/data.zarr.model"
         dsvm.ingest(X, store, target=random.integers(0, 2, rows, chunks=500))
-        train(f"{rows:,} x {columns:,}", X.nbytes, store, "-C10", f"--gamma={4 / columns}")
+        options = "-C10", f"--gamma={4 / columns}"
+        train(f"{rows:,} x {columns:,}", X.nbytes, store, *options)
         assert dsvm.load(model).history_[-1].free * columns * X.itemsize > BUDGET
         other("... verify", X.nbytes, "verify", model, store)
         other("... predict", X.nbytes, "predict", model, store, f"{folder}/out.zarr")
+        train("... on workers of 8 GB", X.nbytes, store, *options, limit=8 * LIMIT)
 
 
 def embeddings(rows=400_000, columns=768, classes=50):
@@ -114,4 +135,4 @@ def embeddings(rows=400_000, columns=768, classes=50):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, large, free_rows, embeddings)
+    run_parts(__doc__, large, hard, free_rows, embeddings)

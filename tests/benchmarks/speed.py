@@ -29,7 +29,7 @@ CASES = (
     *("ijcnn1", "a9a", "cadata", "w8a", "shirt20k", "noise50k", "letter", "fashion20k"),
     *("letter:ovo", "fashion20k:ovo", "ijcnn1:poly", "a9a:poly", "ijcnn1:linear", "a9a:linear"),
     *("w8a:csr", "news20:ovo", "news20:ovo:1GB", "covtype10k", "covtype100k"),
-    *("shirt20k-rotated", "noise12k", "noise12k:40MB"),
+    *("shirt20k-rotated", "noise12k", "noise12k:40MB", "noise12k-nu", "noise12k-nu:40MB"),
 )
 TOO_SLOW = {("covtype100k", "sklearn")}  # unless asked for by name
 _GEMM_BLOCK = 2048
@@ -73,7 +73,8 @@ def estimator(tool, problem):
             import sklearn.svm as library
         else:
             import sklearnex.svm as library
-    return (library.SVR if problem.regression else library.SVC)(**params)
+    name = "SVR" if problem.regression else "NuSVC" if "nu" in params else "SVC"
+    return getattr(library, name)(**params)
 
 
 def repeated(action, seconds):
@@ -93,7 +94,7 @@ def measure(tool, problem, seconds):
     estimator(tool, problem).fit(X[::step], problem.y[::step]).predict(X_test[:5000:10])
     fits, model = repeated(lambda: estimator(tool, problem).fit(X, problem.y), seconds)
     predictions, predicted = repeated(lambda: model.predict(X_test), seconds / 4)
-    names = "kernel gamma degree coef0 C epsilon classes_ support_ dual_coef_".split()  # noqa: SIM905
+    names = "kernel gamma degree coef0 C nu epsilon classes_ support_ dual_coef_".split()  # noqa: SIM905
     kept = SimpleNamespace(**{it: getattr(model, it) for it in names if hasattr(model, it)})
     scans = model.n_iter_ + 1 if tool == "dsvm" else None
     return Result(fits, median(predictions), problem.score(predicted), scans, kept)

@@ -4,6 +4,7 @@ import threading
 
 import psutil
 import pytest
+from dask.system import CPU_COUNT
 
 from dsvm.cluster import connect as connecting
 from dsvm.cluster.connect import connect
@@ -24,6 +25,12 @@ def test_a_local_cluster_stays_on_loopback_can_be_joined_and_leaves_no_trace(tmp
         with connect(scheduler_file=str(tmp_path / "scheduler.json")) as joined:
             assert list(joined.nthreads().values()) == [1]
     assert dict(os.environ) == environment
+
+
+@pytest.mark.slow
+def test_one_fit_gets_one_worker_with_every_core():
+    with connect(one_fit=True, dashboard=False) as client:
+        assert list(client.nthreads().values()) == [CPU_COUNT]
 
 
 def test_no_workers_means_no_client():

@@ -79,6 +79,7 @@ def test_the_matrix_unit_serves_only_where_its_errors_cancel():
     assert frame_of(rbf, Rows.of(X), np.float32).split
     assert not frame_of(rbf, Rows.of(X), np.float64).split
     assert not frame_of(rbf, Rows.of(X[:, :40]), np.float32).split
+    assert not frame_of(rbf, Rows.of(np.tile(X[:, :4], 50)), np.float32).split
     assert not frame_of(rbf, Rows.of(X * np.logspace(0, 9, 200)), np.float32).split
 
 

@@ -9,6 +9,7 @@ from scipy import sparse
 
 import dsvm
 from dsvm.kernels.cache import KernelCache
+from dsvm.runtime.row_file import RowFile
 from dsvm.runtime.shard import Shard
 from dsvm.solver import newton, selection
 from tests.estimators.helpers import blobs
@@ -148,6 +149,39 @@ def test_turns_within_a_sharded_working_set_spare_scans(kernel):
         with planned(Scripted(2), pool_rows=200, working_rows=200, step_rows=200, **sharded):
             scans.append(model.fit(X, y).n_iter_)
     assert scans[1] < scans[0] / 3
+    assert_optimal(model, X, y)
+
+
+ON_DISK = {"pool_rows": 200, "working_rows": 200, "step_rows": 200, "chunk_rows": 150}
+ON_DISK |= {"set_on_disk": True, "resident_bytes": 0, "reading_bytes": 300_000}
+
+
+@pytest.fixture
+def disk(monkeypatch):
+    """The folder for temporary files may be in memory."""
+    monkeypatch.setattr("dsvm.runtime.working_set.is_disk", lambda _: True)
+
+
+@pytest.mark.parametrize("density", [1, 0.2])
+def test_a_working_set_on_disk_spares_scans(density, disk):
+    X, y = rings(1500, columns=100)
+    X *= np.random.default_rng(1).random(X.shape) < density
+    model, scans = dsvm.SVC(C=10, gamma=0.01 / density), []
+    for on_disk in False, True:
+        sizes = ON_DISK | {"set_on_disk": on_disk, "shard_set_bytes": 150_000 * density**0.2}
+        with planned(Scripted(2), **sizes), spy(RowFile, "add") as add:
+            scans.append(model.fit(X, y).n_iter_)
+        assert add.called == on_disk
+    assert scans[1] < scans[0] / 2
+    assert_optimal(model, X, y)
+
+
+def test_a_full_disk_leaves_the_working_set_in_memory(disk, monkeypatch, caplog):
+    X, y = rings(1500, columns=100)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: mock.Mock(free=1_000_000))
+    with planned(**ON_DISK):
+        model = dsvm.SVC(C=10, gamma=0.01).fit(X, y)
+    assert "without the scratch disk" in caplog.text
     assert_optimal(model, X, y)
 
 
