@@ -57,7 +57,7 @@ def suits(sample: Array) -> bool:
     if sample.shape[1] < LEAST_COLUMNS or not 0 < (top := np.abs(sample).max()) < np.inf:
         return False
     rows = (sample / top).astype(np.float32)
-    kept = ((rows.view(np.uint32) + 0x80) & 0xFFFFFF00).view(np.float32)  # as two halves are
+    kept = ((rows.view(np.uint32) + 0x40) & 0xFFFFFF80).view(np.float32)  # two halves hold 17 bits
     errors, norm = (rows - kept) @ rows.T, np.square(rows).sum() / len(rows)
     return bool(errors.std() < _MOST_ERROR * norm)
 

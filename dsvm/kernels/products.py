@@ -51,7 +51,8 @@ def _strips(rows: Rows) -> list[slice]:
 
 
 def _work_per_row(right: Packed) -> float:
-    return len(right.values) * (3 if len(right.starts) else 1) + 12 * len(right.bias)
+    cost = 3 if len(right.starts) else 1 / 3 if right.split else 1
+    return len(right.values) * cost + 12 * len(right.bias)
 
 
 def matrix(

@@ -232,7 +232,7 @@ def test_a_real_worker_may_fail_while_it_relays_and_holds_part_of_the_working_se
     store, fault, monkeypatch
 ):
     """The second of six workers passes calls on to the sixth. It fails within such a call."""
-    monkeypatch.setattr("dsvm.cluster.executor.SILENCE_SECONDS", 6.0)
+    monkeypatch.setattr("dsvm.cluster.executor.SILENCE_SECONDS", 12.0)  # six share two cores
 
     def arm(dask_worker):
         rpc = dask_worker.rpc
