@@ -96,6 +96,8 @@ def measure(tool, problem, seconds):
     predictions, predicted = repeated(lambda: model.predict(X_test), seconds / 4)
     names = "kernel gamma degree coef0 C nu epsilon classes_ support_ dual_coef_".split()  # noqa: SIM905
     kept = SimpleNamespace(**{it: getattr(model, it) for it in names if hasattr(model, it)})
+    if "nu" in problem.params:  # its answer is that of the SVC whose C is its largest coefficient
+        kept.C = np.abs(kept.dual_coef_).max()
     scans = model.n_iter_ + 1 if tool == "dsvm" else None
     return Result(fits, median(predictions), problem.score(predicted), scans, kept)
 
