@@ -131,7 +131,8 @@ class Rounds:
             return scope.working_set_rows > scope.sub_problem_rows
         cheap = scope.linear or (scope.cached and scope.shards == 1)
         busy = len(asked) >= 2 * scope.shards or scope.traits.local
-        return scope.rows > _LEAST_STEPS * scope.step_rows and not (cheap or busy)
+        entering = min(scope.step_rows, scope.sub_problem_rows)
+        return scope.rows > _LEAST_STEPS * entering and not (cheap or busy)
 
     def _optimise(self, going: list[int], effort: Effort) -> Generator[None, None, bool]:
         """Solve each working set to a share of its gap. Returns whether each held all rows."""

@@ -42,6 +42,13 @@ def test_every_way_reaches_libsvms_optimum(way):
     assert operator.calls[-1] == "certify"
 
 
+def test_a_small_sub_problem_is_swapped_without_scans_though_few_rows_are_free():
+    operator, _ = two_classes(2200, gamma=0.05, sub_problem_rows=100, step_rows=1000)
+    progress, _ = solved(operator)
+    assert progress.free < 50
+    assert operator.calls.count("scan") < operator.calls.count("optimise") / 2
+
+
 def test_a_start_that_is_worse_than_zero_is_dropped():
     operator, t = two_classes(300, gamma=0.01)
     ids = np.sort(np.r_[np.flatnonzero(t > 0)[:1], np.flatnonzero(t < 0)[:1]])
