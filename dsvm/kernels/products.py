@@ -51,7 +51,12 @@ def _strips(rows: Rows) -> list[slice]:
 
 
 def _work_per_row(right: Packed) -> float:
-    cost = 3 if len(right.starts) else 1 / 3 if right.split else 1
+    if len(right.starts):  # sparse values
+        cost = 3.0
+    elif right.split:  # dense ones, on the matrix unit
+        cost = 1 / 3
+    else:
+        cost = 1.0
     return len(right.values) * cost + 12 * len(right.bias)
 
 
