@@ -5,6 +5,7 @@ import lzma
 import os
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -75,6 +76,25 @@ def images(part, rows):
     return X[:rows] / 255, y[:rows].astype(int)
 
 
+def shifted(shifts, rows):
+    """Fashion-MNIST, rolled by each of these pixels, on the unrolled images' 48 principal axes."""
+    X, y = images("train", None)
+    mean = X.mean(axis=0)
+    axes = np.linalg.eigh((X - mean).T @ (X - mean))[1][:, :-49:-1]
+    rolled = (np.roll(X.reshape(-1, 28, 28), it, (1, 2)).reshape(X.shape) for it in shifts)
+    X = np.concatenate([(it - mean) @ axes for it in rolled])
+    X, y, _, _ = split(X, np.tile(np.where(np.isin(y, (0, 2, 5, 9)), 1, -1), len(shifts)), 0)
+    return Problem(X[:rows], y[:rows], X[-10_000:], y[-10_000:], dict(C=10, gamma=0.05))
+
+
+def noise(rows):
+    X, y = make_classification(
+        rows, 30, n_informative=20, n_clusters_per_class=4, flip_y=0.1, random_state=0
+    )
+    X = scale(X)
+    return Problem(X, y, X[:10_000], y[:10_000], dict(C=10, gamma=1 / 30))
+
+
 @cache
 def load(name):
     match name:
@@ -130,17 +150,22 @@ def load(name):
             shirt = load("shirt20k")
             turn = np.linalg.qr(np.random.default_rng(0).normal(size=(784, 784)))[0]
             return replace(shirt, X=shirt.X @ turn, X_test=shirt.X_test @ turn)
+        case "sharp60k":
+            return replace(load("flights").first(60_000), params=dict(C=10, gamma=0.2))
+        case "shifted150k":
+            return shifted([(0, 0), (0, 1), (1, 0), (0, -1), (-1, 0)], 150_000)
+        case "shifted150k-nu":  # about the nu of shifted150k's optimum
+            return replace(load("shifted150k"), params=dict(nu=0.125, gamma=0.05))
+        case "shifted150k-svr":  # the labels as targets
+            return replace(load("shifted150k"), params=dict(C=3, gamma=0.05, epsilon=0.6))
+        case "shifted1m":
+            return shifted(list(product(range(-2, 3), repeat=2)), 1_000_000)
         case "noise50k":
-            X, y = make_classification(
-                50_000, 30, n_informative=20, n_clusters_per_class=4, flip_y=0.1, random_state=0
-            )
-            X = scale(X)
-            return Problem(X, y, X[:10_000], y[:10_000], dict(C=10, gamma=1 / 30))
+            return noise(50_000)
+        case "noise150k":
+            return noise(150_000)
         case "noise12k":
-            X, y = make_classification(
-                12_000, 30, n_informative=20, n_clusters_per_class=4, flip_y=0.1, random_state=0
-            )
-            X = np.tile(scale(X), 8)
+            X, y = np.tile(noise(12_000).X, 8), noise(12_000).y
             return Problem(X, y, X[:2000], y[:2000], dict(C=10, gamma=1 / 240))
         case "noise12k-nu":
             return replace(load("noise12k"), params=dict(nu=0.3, gamma=1 / 240))
