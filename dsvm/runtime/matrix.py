@@ -1,7 +1,8 @@
 """Kernel values within one sub-problem: computed on demand, or fetched from the worker's cache."""
 
 import math
-import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,11 @@ from dsvm.kernels.products import Evaluator, Expansion, matrix, padded
 from dsvm.kernels.rows import Rows
 from dsvm.kernels.simd import aligned
 from dsvm.kernels.threads import Threads
+from dsvm.runtime.groups import HeldDraw
 from dsvm.runtime.meter import Meter
 from dsvm.runtime.plan import Plan
 from dsvm.solver.decomposition import CORE, NEGLIGIBLE
-from dsvm.solver.ids import as_columns
+from dsvm.solver.operator import Draw
 from dsvm.solver.smo import MOST_ROWS
 from dsvm.solver.subproblem import Order
 
@@ -26,29 +28,52 @@ _LEAF = 64  # rows that share a bounding box
 
 
 class Matrices:
-    """What the sub-problems on one worker share."""
+    """A worker's room for kernel values: for cores and the cache, or else for a draw.
+
+    It is used again and again, because fresh pages cost more than tiles.
+    """
 
     def __init__(self, kernel: Kernel, plan: Plan, threads: Threads) -> None:
         self.kernel, self.traits, self.threads = kernel, plan.profile.traits, threads
         self.core_rows = plan.core_rows  # in float64
-        # Room beyond all rows would only spread their values over more fresh pages.
-        self.cache = KernelCache(kernel, min(plan.gram_bytes, 8 * plan.rows**2))
-        self._spaces: dict[int, Array] = {}
+        self.cache = KernelCache(kernel, plan.cache_rows)
+        self._core = (self.core_rows + 1) * padded(self.core_rows)
+        self._size = max(threads.count * self._core, plan.draw_bytes // 8)
+        self._idle = list(range(threads.count))[::-1]
+        self._room = aligned(self._size, np.float64)  # untouched pages cost no memory
+        self._held: tuple[Any, HeldDraw] | None = None
 
-    def space(self, lines: int, length: int, dtype: Any) -> Array:
-        """Room for a core's matrix. A thread reuses its own: fresh pages cost more than tiles."""
-        thread = threading.get_ident()
-        if thread not in self._spaces:
-            most = self.core_rows + 1
-            self._spaces[thread] = aligned(most * padded(most), np.float64)
-        return self._spaces[thread].view(dtype)[: lines * length].reshape(lines, length)
+    def for_cores(self) -> None:
+        if self._held and self.cache.most:  # the draw has had the cache's share
+            self._room = aligned(self._size, np.float64)
+        self._held = None
+
+    @contextmanager
+    def core(self) -> Iterator[Array]:
+        """One thread's room."""
+        at = self._idle.pop()
+        try:
+            yield self._room[at * self._core : (at + 1) * self._core]
+        finally:
+            self._idle.append(at)
+
+    def for_draw(self, serial: int, draw: Draw | None, groups: list[int]) -> HeldDraw | None:
+        if self._held is None or self._held[0] != (serial, groups):
+            if draw is None:
+                return None
+            self.cache.clear()
+            held = HeldDraw(draw, groups, self.kernel, self.traits, self.threads, self._room)
+            self._held = (serial, groups), held
+        return self._held[1]
 
 
 class SubMatrix:
     """Meets `solver.operator.KernelMatrix`."""
 
-    def __init__(self, shared: Matrices, rows: Rows, order: Order, meter: Meter) -> None:
-        self.shared, self.traits, self.meter = shared, shared.traits, meter
+    def __init__(
+        self, shared: Matrices, rows: Rows, order: Order, meter: Meter, room: Array
+    ) -> None:
+        self.shared, self.traits, self.meter, self._room = shared, shared.traits, meter, room
         self.layout = np.arange(len(rows))
         if self.traits.local and len(rows) > CORE:
             self.layout = cell_order(rows, _LEAF, order.seed)
@@ -60,12 +85,12 @@ class SubMatrix:
     def most_rows(self, dtype: Any) -> int:
         most = self.shared.core_rows
         if dtype == np.float32:  # the same room holds twice the values
-            most = max(most, math.isqrt(2 * most**2) // padded(1) * padded(1) - 1)
+            most = max(most, math.isqrt(2 * most**2) // padded(1) * padded(1))
         return min(most, MOST_ROWS)
 
     def lines(self, rows: Array, columns: Array, dtype: Any, kept: int = 0) -> Array:
-        shared = self.shared
-        out = shared.space(1 + kept + len(rows), padded(len(columns) + 1), dtype)
+        shared, length = self.shared, padded(len(columns))
+        out = self._room.view(dtype)[: (1 + kept + len(rows)) * length].reshape(-1, length)
         new = out[1 + kept :]
         with self.meter.timing("kernel"):
             if self._places is not None and dtype == np.float32:
@@ -77,20 +102,19 @@ class SubMatrix:
             out[0], new[:, len(columns) :] = 0, 0
         return out
 
-    def product(self, places: Array, steps: Array, dtype: Any) -> Array:
+    def product(self, places: Array, step: Array, dtype: Any) -> Array:
         shared = self.shared
         with self.meter.timing("kernel"):
             if self._places is not None and dtype == np.float32:
-                out = np.zeros((len(steps), len(shared.cache.ids)))
-                rows, sums = np.nonzero(steps.T)
-                terms = self._places[places][rows], sums, steps[sums, rows]
+                out = np.zeros((1, len(shared.cache.ids)))
+                terms = self._places[places], np.zeros_like(places), step
                 add_rows(shared.cache.values, terms, out, shared.threads)
-                return out[:, self._places]
-            expansion = Expansion(self.rows[places], as_columns(steps))
+                return out[0, self._places]
+            expansion = Expansion.single(self.rows[places], step)
             evaluator = Evaluator(
                 shared.kernel, expansion, dtype, self.traits.local, True, self._negligible
             )
-            out = evaluator(self.rows, shared.threads, self._boxes)
+            out = evaluator(self.rows, shared.threads, self._boxes)[0]
             self.meter.entries += evaluator.computed
             return out
 

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from dsvm.arrays import Array, Block
+from dsvm.kernels.cells import cell_order
 from dsvm.kernels.products import Expansion
 from dsvm.kernels.rows import Rows
 from dsvm.runtime import requests
@@ -23,8 +24,9 @@ from dsvm.runtime.scan import Change, Inquiry, ScanChunks, ScanShare, Select
 from dsvm.runtime.snapshots import Pass
 from dsvm.runtime.task import Task
 from dsvm.runtime.worker import Request
+from dsvm.solver.group import GroupOrder, GroupStep
 from dsvm.solver.ids import NONE, Table, union
-from dsvm.solver.operator import Group, Scan, Scope
+from dsvm.solver.operator import Draw, Scan, Scope
 from dsvm.solver.problem import LabelledRows
 from dsvm.solver.progress import Progress, changes, multipliers
 from dsvm.solver.subproblem import Order, Outcome
@@ -54,7 +56,7 @@ class ShardedOperator:
         self._scan_stamp = self._set_stamp = 0
         self._asked: list[int] = []
         self._found: dict[int, Findings] = {}
-        self._coupled = 0, 0  # the last `couple`, and its number of groups
+        self._drawn: tuple[Draw, int, Array] | None = None  # the last, its serial and sorted ids
 
     @property
     def scope(self) -> Scope:
@@ -161,39 +163,23 @@ class ShardedOperator:
         outcomes = self._spread(requests.Optimise(), orders, sizes, needs)
         return [outcomes[at] for at in range(len(orders))]
 
-    def arrange(self, ids: Array, cell: int, seeds: Sequence[int]) -> list[Array]:
-        found = self._spread(requests.Arrange(ids, cell), seeds, [1] * len(seeds), ids)
-        return [found[at] for at in range(len(seeds))]
+    def arrange(self, ids: Array, cell: int, seed: int) -> Array:
+        request = requests.OnRoot("partition", partial(cell_order, cell=cell, seed=seed))
+        return self._on_root(request, ids)
 
-    def couple(self, groups: Sequence[Group], dtype: Any, negligible: float) -> Array:
-        moved = [group.steps.any(axis=0) for group in groups]
-        pairs = list(zip(groups, moved, strict=True))
-        table = requests.Moved(
-            np.concatenate([group.ids[which] for group, which in pairs]),
-            np.concatenate([group.steps[:, which].T for group, which in pairs], dtype=dtype),
-            np.cumsum([0, *map(np.count_nonzero, moved)]),
-        )
-        self._coupled = next(self._stamps), len(groups)
-        lines = self._spread(
-            requests.Couple(self._coupled[0], table, negligible),
-            [(group.ids, which) for group, which in pairs],
-            [len(group.ids) for group in groups],
-            union(group.ids for group in groups),
-        )
-        return np.concatenate([lines[at] for at in range(len(groups))])
-
-    def multiply(self, weights: Array) -> list[Array] | None:
-        (serial, count), job = self._coupled, self.job
-        request = requests.Multiply(serial, weights)
-        found = job.persist(lambda: job.call(request, dict.fromkeys(job.members, True)))
-        return [found[at] for at in range(count)] if len(found) == count else None
-
-    def product(
-        self, parts: Sequence[Array], ids: Array, step: Array, negligible: float
-    ) -> list[Array]:
-        request = requests.Product(ids, step, negligible)
-        found = self._spread(request, parts, [len(it) for it in parts], union([ids, *parts]))
-        return [found[at] for at in range(len(parts))]
+    def step(
+        self, draw: Draw, orders: Sequence[GroupOrder]
+    ) -> tuple[list[GroupStep], Array] | None:
+        sends = [False, True]  # whether the draw goes along
+        if self._drawn is None or self._drawn[0] is not draw:
+            self._drawn, sends = (draw, next(self._stamps), np.sort(draw.ids)), [True]
+        (_, serial, needs), sizes = self._drawn, [len(it.rows) for it in orders]
+        for send in sends:
+            request = requests.Step(serial, draw if send else None)
+            steps, effect = self._spread(request, orders, sizes, needs)
+            if len(steps) == len(orders):
+                return [steps[at] for at in range(len(orders))], effect.astype(np.float64)
+        return None
 
     def reduce(
         self,
@@ -234,10 +220,10 @@ class ShardedOperator:
 
     def _spread(
         self, request: Request, items: Sequence[Any], sizes: Sequence[int], needs: Array
-    ) -> dict[int, Any]:
-        """Share items among the workers, by their speed. Returns a result for each item."""
+    ) -> Any:
+        """Share items among the workers, by their speed and under their places."""
 
-        def attempt() -> dict[int, Any]:
+        def attempt() -> Any:
             speeds = self.job.placement.speeds()
             shares: dict[str, dict[int, Any]] = {}
             if len(items) <= len(speeds) and max(speeds.values()) < 2 * min(speeds.values()):

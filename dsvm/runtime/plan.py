@@ -1,6 +1,7 @@
 """How a memory budget is spent, worked out before anything is allocated."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,8 +11,8 @@ from dsvm.kernels.functions import Traits
 from dsvm.kernels.products import STRIP_VALUES
 from dsvm.runtime.budget import format_bytes, usable
 from dsvm.runtime.source import Shape
+from dsvm.solver.grouping import most_anchors
 from dsvm.solver.operator import Scope
-from dsvm.solver.parallel_step import most_groups
 from dsvm.solver.smo import MOST_ROWS
 
 _CHUNK_BYTES = 32 << 20  # of a streamed chunk: larger ones read no faster
@@ -27,8 +28,6 @@ _CORES = 0.15
 _WORKING = 0.55, 0.4, 0.25  # for sub-problems: the first, unless another spares reading
 _ENTRIES = 0.25  # at most, within the working share
 _MODEL = 0.1  # for support vectors that stay in memory after the fit
-_MIXING = 0.02  # for the programme of a parallel step
-_MIXING_BYTES = 6 * 8 * 3**2  # for each pair of groups: six matrices, at three prices
 # Of the working share: rows on their way between workers, and rows packed for tiles.
 _PARCELS, _PACKED = 0.2, 0.15
 _PARCEL_COPIES = (
@@ -39,7 +38,9 @@ _DISK_GAIN = 3  # it goes to disk only if that lets it hold so many times the ro
 _TURNS = 8  # sub-problems that a working set on disk should hold
 _FIRST, _FIRST_LOCAL = 8192, 20_000  # see `Scope.first_rows`; a local kernel's rows are cheaper
 _STEP = 4096  # a step's matrix then costs about what its round trips do
-_GROUPS = 4096
+_GROUPS = 4096  # see `Scope.group_rows`
+_DRAW_SECONDS, _DRAW_SECONDS_HERE = 0.2, 0.05  # on workers, it is mostly round trips
+_ANCHOR_BYTES = 40  # for each pair of anchors: their matrix, its factor, and the inverse
 _CORE_ROWS = math.isqrt(MOST_ROWS**2 // 2) + 128  # in float64: room for the largest in float32
 # A worker with fewer rows than this costs a step more than it saves. A few cost next to nothing.
 _SHARD_ROWS, _FEW_WORKERS = 3000, 8
@@ -86,10 +87,10 @@ class Plan:
     packed_rows: int  # more are packed anew for each chunk, strip by strip
     model_rows: int  # more support vectors are streamed
     core_rows: int  # in float64
-    deal_rows: int  # see `Scope.group_rows`
+    group_rows: int
+    draw_seconds: float
     first_rows: int
     step_rows: int
-    groups: int
     reading_bytes: int
     tile_bytes: int
     working_bytes: int
@@ -97,7 +98,7 @@ class Plan:
     resident_bytes: int
     shard_set_bytes: int  # this shard's part of the working set
     set_on_disk: bool  # its rows' values lie in a scratch file
-    gram_bytes: int  # the kernel cache
+    gram_bytes: int  # kernel values that are kept: the cache, or the lines of a draw
 
     @property
     def chunks(self) -> int:
@@ -107,6 +108,16 @@ class Plan:
     def resident_share(self) -> float:
         shard = self.rows / self.resources.workers * resident_row_bytes(self.profile)
         return min(1.0, self.resident_bytes / shard)
+
+    @property
+    def cache_rows(self) -> int:
+        """The old and the new matrix meet when the cache grows."""
+        return min(self.rows, math.isqrt(self.gram_bytes // 8)) if self.profile.traits.dear else 0
+
+    @property
+    def draw_bytes(self) -> int:
+        """A draw has the room of all cores, and of the cache."""
+        return self.resources.threads * 8 * self.core_rows**2 + self.gram_bytes
 
     def shard_rows(self, problems: int, on_disk: bool) -> int:
         """How many rows of the working set one shard can hold."""
@@ -122,19 +133,19 @@ class Plan:
             traits=self.profile.traits,
             linear=linear,
             resident=self.resident_share == 1,
-            cached=self.gram_bytes > 0,
+            value_work=self.profile.length * (3 if self.profile.sparse else 1) + 24,
+            cache_rows=self.cache_rows,
+            kept_values=len(threads) * self.draw_bytes // 4,
+            draw_seconds=self.draw_seconds,
             shards=shards,
-            groups=self.groups if len(threads) == self.resources.workers else self._groups(threads),
+            threads=sum(threads),
             sub_problem_rows=self.working_rows,
             core_rows=self.core_rows,
             working_set_rows=shards * self.shard_rows(self.problems, self.set_on_disk),
             first_rows=self.first_rows,
             step_rows=self.step_rows,
-            group_rows=self.deal_rows,
+            group_rows=self.group_rows,
         )
-
-    def _groups(self, threads: Sequence[int]) -> int:
-        return _groups(sum(threads), self.working_rows, usable(self.resources.budget))
 
     def lines(self) -> list[tuple[str, str, str]]:
         """For people: each use of memory, its size, and what that holds."""
@@ -153,8 +164,7 @@ class Plan:
             (
                 "sub-problems",
                 self.working_bytes,
-                f"{self.working_rows:,} rows for each of {self.problems:,} problems at a time, "
-                f"in up to {self.groups} groups",
+                f"{self.working_rows:,} rows for each of {self.problems:,} problems at a time",
             ),
             (
                 "working set",
@@ -187,10 +197,6 @@ def _member_bytes(profile: Profile, problems: int, on_disk: bool) -> float:
         + _MEMBER_BYTES
         + problems * _MEMBER_PROBLEM_BYTES
     )
-
-
-def _groups(threads: int, rows: int, room: float) -> int:
-    return max(1, min(threads, most_groups(rows), math.isqrt(int(_MIXING * room / _MIXING_BYTES))))
 
 
 def _residual_row_bytes(problems: int) -> int:
@@ -327,8 +333,6 @@ def _spend(
     shard = -(-rows // chunk // workers) * chunk if rows > chunk else rows
     shard = rows if workers == 1 else min(rows, 2 * max(shard, chunk))  # shards grow after a loss
     reading = int(chunk * in_flight + read_ahead * shape.read_bytes)
-    groups = _groups(workers * threads, working.working_rows, usable(budget))
-    working = working._replace(working_bytes=working.working_bytes + _MIXING_BYTES * groups**2)
     cores = _core_bytes(core_rows, threads)
     left = int(usable(budget) - reading - threads * panel - cores - working.working_bytes) - 1
     residuals = min(shard * _residual_row_bytes(working.problems), int(0.7 * left))
@@ -341,9 +345,9 @@ def _spend(
     members = int(min(shard * (stored if on_disk else held), space))
     resident = min(resident, left - members)
     left -= members + resident
-    # What is still left goes to the cache where values are dear, and else to larger cores.
-    cache = left if profile.traits.dear else 0
-    core_rows = max(core_rows, _core_rows(cores + left - cache, rows, threads))
+    if not profile.traits.dear:  # larger cores come before kept values
+        core_rows = max(core_rows, _core_rows(cores + left, rows, threads))
+    left += cores - _core_bytes(core_rows, threads)
     return Plan(
         resources=resources,
         profile=profile,
@@ -352,24 +356,25 @@ def _spend(
         read_ahead=read_ahead,
         model_rows=min(working.pool_rows, int(_MODEL * room / profile.row_bytes)),
         core_rows=core_rows,
-        deal_rows=_GROUPS,
+        group_rows=_GROUPS,
+        draw_seconds=_DRAW_SECONDS_HERE if resources.in_process else _DRAW_SECONDS,
         first_rows=_FIRST_LOCAL if profile.traits.local else _FIRST,
         step_rows=_STEP,
-        groups=groups,
         reading_bytes=reading,
         tile_bytes=int(threads * panel + _core_bytes(core_rows, threads)),
         residual_bytes=residuals,
         resident_bytes=resident,
         shard_set_bytes=members,
         set_on_disk=on_disk,
-        gram_bytes=cache,
+        gram_bytes=max(0, min(left, 8 * rows**2)),
         **working._asdict(),
     )
 
 
 def _core_rows(room: float, rows: int, threads: int) -> int:
-    return min(_CORE_ROWS, rows, math.isqrt(int(room / threads / 8)) - 128)
+    most = min(_CORE_ROWS, rows, math.isqrt(int(room / threads / 8)))
+    return bisect_right(range(most + 1), room, key=lambda it: _core_bytes(it, threads)) - 1
 
 
 def _core_bytes(rows: int, threads: int) -> int:
-    return threads * 8 * (rows + 128) ** 2
+    return threads * 8 * (rows + 128) ** 2 + _ANCHOR_BYTES * most_anchors(rows) ** 2

@@ -3,20 +3,19 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any, NamedTuple
-
-import numpy as np
-from scipy import sparse
+from typing import Any
 
 from dsvm.arrays import Array
-from dsvm.kernels.cells import cell_order
-from dsvm.kernels.products import Evaluator, Expansion
+from dsvm.kernels.products import Expansion
+from dsvm.runtime.groups import Stepped
 from dsvm.runtime.matrix import SubMatrix
 from dsvm.runtime.report import Report, Reporting
 from dsvm.runtime.shard import Place, read, read_ahead
 from dsvm.runtime.worker import Request, Worker
 from dsvm.solver.decomposition import optimise
+from dsvm.solver.group import GroupOrder
 from dsvm.solver.ids import Table, union
+from dsvm.solver.operator import Draw
 from dsvm.solver.problem import LabelledRows
 from dsvm.solver.subproblem import Order, Outcome
 
@@ -105,112 +104,42 @@ class OnRoot(Request):
         return self.function(worker.pool.get(share))
 
 
-@dataclass(frozen=True)
-class Arrange(Request):
-    name = "partition"
-    ids: Array
-    cell: int
-
-    def run(self, worker: Worker, share: dict[int, int]) -> dict[int, Array]:
-        arrange = partial(cell_order, worker.pool.get(self.ids), self.cell)
-        orders = worker.threads.map(arrange, share.values())
-        return {at: order.astype(np.int32) for at, order in zip(share, orders, strict=True)}
-
-
 class Optimise(Request):
     name = "optimise"
 
     def run(self, worker: Worker, share: dict[int, Order]) -> dict[int, Outcome]:
         matrices, meter = worker.matrices, worker.meter
+        matrices.for_cores()
         if matrices.cache.most:
             ids = union(order.rows.ids for order in share.values())
             with meter.timing("kernel"):
                 meter.entries += matrices.cache.cover(ids, worker.pool, worker.threads)
 
         def solve(order: Order) -> Outcome:
-            matrix = SubMatrix(matrices, worker.pool.get(order.rows.ids), order, meter)
-            return optimise(order, matrix, worker.threads, partial(meter.timing, "solve"))
+            with matrices.core() as room:
+                matrix = SubMatrix(matrices, worker.pool.get(order.rows.ids), order, meter, room)
+                return optimise(order, matrix, worker.threads, partial(meter.timing, "solve"))
 
         return dict(zip(share, worker.threads.map(solve, share.values()), strict=True))
 
 
 @dataclass(frozen=True)
-class Product(Request):
-    """See `Operator.product`. A share has the ids of some parts."""
+class Step(Request):
+    """See `Operator.step`. A share has the orders of some groups.
 
-    name = "cross"
-    ids: Array
-    step: Array
-    negligible: float
-
-    def run(self, worker: Worker, share: dict[int, Array]) -> dict[int, Array]:
-        kernel, local = worker.matrices.kernel, worker.matrices.traits.local
-        expansion = Expansion.single(worker.pool.get(self.ids), self.step)
-        with worker.meter.timing("kernel"):
-            evaluator = Evaluator(kernel, expansion, self.step.dtype, local, False, self.negligible)
-            found = {
-                at: evaluator(worker.pool.get(it), worker.threads)[0] for at, it in share.items()
-            }
-        worker.meter.entries += evaluator.computed
-        return found
-
-
-class Moved(NamedTuple):
-    """The rows that the groups of a parallel step have moved, group after group."""
-
-    ids: Array
-    steps: Array  # rows x prices
-    starts: Array  # where each group's rows begin, and the last one's end
-
-
-@dataclass(frozen=True)
-class Couple(Request):
-    """What the other groups' steps do to each group. The effects stay for `Multiply`.
-
-    A share has, for each of its groups, all their ids, and which of those have moved.
+    The draw is sent with its first step, and again if a worker lacks it.
     """
 
-    name = "cross"
-    serial: int
-    moved: Moved
-    negligible: float
+    name = "groups"
+    serial: int  # of the draw
+    draw: Draw | None
 
-    def run(self, worker: Worker, share: dict[int, tuple[Array, Array]]) -> dict[int, Array]:
-        ids, steps, starts = self.moved
-        groups, prices, local = len(starts) - 1, steps.shape[1], worker.matrices.traits.local
-        columns = np.arange(groups * prices, dtype=np.int32).reshape(groups, prices)
-        columns, right = columns.repeat(np.diff(starts), axis=0), worker.pool.get(ids)
+    def run(self, worker: Worker, share: dict[int, GroupOrder]) -> Stepped:
+        held = worker.matrices.for_draw(self.serial, self.draw, sorted(share))
+        if held is None:
+            return Stepped({})
+        return held.step(worker.pool.get(held.draw.ids), share, worker.meter)
 
-        def effects(group: int) -> Array:
-            others = np.r_[: starts[group], starts[group + 1] : len(ids)]
-            cuts = np.arange(len(others) + 1, dtype=np.int32) * prices
-            table = sparse.csr_array(
-                (steps[others].ravel(), columns[others].ravel(), cuts),
-                shape=(len(others), groups * prices),
-            )
-            expansion = Expansion(right[others], table)
-            evaluator = Evaluator(
-                worker.matrices.kernel, expansion, steps.dtype, local, True, self.negligible
-            )
-            values = evaluator(worker.pool.get(share[group][0]), worker.threads)
-            worker.meter.entries += evaluator.computed
-            return values
-
-        with worker.meter.timing("kernel"):
-            found = dict(zip(share, worker.threads.map(effects, share), strict=True))
-        worker.effects = self.serial, found
-        return {
-            at: (found[at][:, moved] @ steps[starts[at] : starts[at + 1]].astype(np.float64)).T
-            for at, (_, moved) in share.items()
-        }
-
-
-@dataclass(frozen=True)
-class Multiply(Request):
-    name = "mix"
-    serial: int
-    weights: Array
-
-    def run(self, worker: Worker, share: Any) -> dict[int, Array]:
-        serial, found = worker.effects or (None, {})
-        return {at: self.weights @ it for at, it in found.items() if serial == self.serial}
+    def merge(self, worker: Worker, results: list[Stepped]) -> Stepped:
+        steps, effects = zip(*results, strict=True)
+        return Stepped(super().merge(worker, list(steps)), sum(effects))

@@ -86,7 +86,6 @@ class Worker:
     def __init__(self, threads: Threads, scratch: str | None = None) -> None:
         self.threads, self.scratch = threads, scratch
         self.meter = Meter()
-        self.effects: tuple[int, dict[int, Array]] | None = None  # see `requests.Couple`
         self._serial: int | None = None
         self._process = psutil.Process()
 
@@ -135,7 +134,7 @@ class Worker:
             self.shard.close()
             self.working_set.close()
             del self.shard, self.pool, self.working_set, self.matrices
-            self._serial = self.effects = None
+            self._serial = None
 
     def _set_up(self, assignment: Assignment) -> None:
         self.close()

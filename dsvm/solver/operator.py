@@ -4,8 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+import numpy as np
+
 from dsvm.arrays import Array
 from dsvm.kernels.functions import Traits
+from dsvm.solver.group import GroupOrder, GroupStep
 from dsvm.solver.problem import Batch, LabelledRows
 from dsvm.solver.progress import Progress
 from dsvm.solver.subproblem import Order, Outcome
@@ -23,15 +26,18 @@ class Scope:
     traits: Traits
     linear: bool
     resident: bool  # a pass over all rows reads nothing
-    cached: bool  # kernel values among a sub-problem's rows also serve the scans
+    value_work: float  # multiply-adds that take as long as one kernel value
+    cache_rows: int  # whose kernel matrix a shard keeps; it also serves the scans
+    kept_values: int  # that all shards can keep for the steps of a draw
+    draw_seconds: float  # that a draw takes, however small
     shards: int  # that share a product
-    groups: int  # sub-problems that can be optimised at once
+    threads: int  # of all workers
     sub_problem_rows: int
     core_rows: int  # in one kernel matrix
     working_set_rows: int  # over all shards
     first_rows: int  # may always enter a sub-problem that is the whole working set
     step_rows: int  # enter one that is a part of it
-    group_rows: int  # the fewest that are worth a parallel step
+    group_rows: int  # fewer are never cut into groups
 
 
 class Scan(NamedTuple):
@@ -40,11 +46,30 @@ class Scan(NamedTuple):
     complete: bool  # no row was shrunk
 
 
-class Group(NamedTuple):
-    """The rows of one group of a parallel step, nearby ones together, and its steps."""
+class Draw(NamedTuple):
+    """The rows of some parallel steps: the anchors, and then group after group."""
 
     ids: Array
-    steps: Array  # prices x rows
+    starts: Array  # where each group's own rows begin, and the last one's end
+    dtype: Any  # of kernel values
+    negligible: float  # what skipped tiles may add up to
+
+    @property
+    def anchors(self) -> int:
+        return int(self.starts[0])
+
+    @property
+    def groups(self) -> int:
+        return len(self.starts) - 1
+
+    def own(self, group: int) -> slice:
+        return slice(self.starts[group], self.starts[group + 1])
+
+    def size(self, group: int) -> int:
+        return int(self.starts[group + 1] - self.starts[group])
+
+    def members(self, group: int) -> Array:
+        return np.r_[: self.anchors, self.own(group)]
 
 
 class Operator(Protocol):
@@ -73,24 +98,15 @@ class Operator(Protocol):
     def optimise(self, orders: Sequence[Order]) -> list[Outcome]:
         """`decomposition.optimise` for each order, side by side. It changes no residual."""
 
-    def arrange(self, ids: Array, cell: int, seeds: Sequence[int]) -> list[Array]:
-        """For each seed, a permutation of these rows that lists them in cells of nearby ones."""
+    def arrange(self, ids: Array, cell: int, seed: int) -> Array:
+        """A permutation of these sorted rows that lists them in cells of nearby ones."""
 
-    def couple(self, groups: Sequence[Group], dtype: Any, negligible: float) -> Array:
-        """d_a' K d_b for every two steps of different groups; zero within a group."""
+    def step(
+        self, draw: Draw, orders: Sequence[GroupOrder]
+    ) -> tuple[list[GroupStep], Array] | None:
+        """Each group's step, side by side, and K times their sum at all rows of the draw.
 
-    def multiply(self, weights: Array) -> list[Array] | None:
-        """At each group of the last `couple`: K times the weighted steps of all other groups.
-
-        None if what `couple` computed has been lost.
-        """
-
-    def product(
-        self, parts: Sequence[Array], ids: Array, step: Array, negligible: float
-    ) -> list[Array]:
-        """K(part, ids) step for each part of a sub-problem, with kernel values of the step's type.
-
-        A part lists its ids with nearby rows together.
+        It changes no residual. None if the anchors' kernel matrix is not positive definite.
         """
 
     def reduce(self, function: Callable[[LabelledRows], T], merge: Callable[[T, T], T]) -> T:
@@ -112,8 +128,8 @@ class KernelMatrix(Protocol):
         Lines are filled up with zeros: see `smo.Core`. They are valid until the next call.
         """
 
-    def product(self, places: Array, steps: Array, dtype: Any) -> Array:
-        """steps (vectors x places) times K(places, all rows)."""
+    def product(self, places: Array, step: Array, dtype: Any) -> Array:
+        """K(all rows, places) step."""
 
     def overflow(self) -> Exception:
         """The error for values that are not finite."""

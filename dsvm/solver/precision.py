@@ -17,6 +17,13 @@ def noise(beta: Array, traits: Traits) -> float:
     return traits.rounding * float(np.sqrt(np.square(beta).sum()))
 
 
+def resolves(travelled: float, spread: float, traits: Traits, gap: float) -> bool:
+    """Whether float32 can tell this gap among residuals so far apart, after steps of this squared
+    length.
+    """
+    return traits.rounding * math.sqrt(travelled) + 1e-6 * spread < gap
+
+
 def objective_error(beta: Array, traits: Traits) -> float:
     """Of float32. It is partly random, and partly a bias that all rows share."""
     return traits.rounding * float(2 * traits.bias * np.square(beta).sum() + np.abs(beta).sum())

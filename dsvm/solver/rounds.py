@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dsvm.errors import InputError
-from dsvm.solver import certificate, newton, precision, selection, starts
+from dsvm.solver import certificate, grouping, newton, precision, selection, starts
 from dsvm.solver.kkt import Rule
 from dsvm.solver.operator import Operator, Scope
 from dsvm.solver.parallel_step import ParallelSteps
@@ -24,6 +24,8 @@ _STEP_GAP = 0.2  # and each step, to this share of the working set's
 _LAST_GAP = 0.5  # of tol, and no further: the rows outside need the rest
 _MOST_STEPS = 50  # in a round
 _LEAST_STEPS = 3  # rows that fill no more sub-problems than this are not worth steps
+_DRAWS = 3  # of groups, before a scan. Among steps, each is followed by a selection.
+_CROWDED = 0.1  # with so many violators for each of its rows, one draw: others want to enter
 _NOISY = 0.3  # of the gap: float32 serves until its rounding is this large
 
 
@@ -129,7 +131,7 @@ class Rounds:
             return False
         if any(selection.takes_turns(self.problems[at], scope) for at in asked):
             return scope.working_set_rows > scope.sub_problem_rows
-        cheap = scope.linear or (scope.cached and scope.shards == 1)
+        cheap = scope.linear or (scope.cache_rows and scope.shards == 1)
         busy = len(asked) >= 2 * scope.shards or scope.traits.local
         entering = min(scope.step_rows, scope.sub_problem_rows)
         return scope.rows > _LEAST_STEPS * entering and not (cheap or busy)
@@ -147,8 +149,8 @@ class Rounds:
                 int(np.count_nonzero(it.rows.free)) for it in orders.values()
             )
             effort.working_set = max(effort.working_set, held)
-            yield from self._solve(orders, effort)
-            if all(len(it.rows) == self.problems[at].rows for at, it in orders.items()):
+            whole = yield from self._solve(orders, effort)
+            if whole and all(len(it.rows) == self.problems[at].rows for at, it in orders.items()):
                 return len(orders) == len(targets)
             if not self._in_steps:
                 break
@@ -174,25 +176,37 @@ class Rounds:
         target = share * self._gaps[at] if len(rows) < progress.rows else 0.0
         return Order(rows, max(target, least), self._seed)
 
-    def _solve(self, orders: dict[int, Order], effort: Effort) -> Iterator[None]:
-        """Each sub-problem in one process, side by side; or in groups, one after another."""
-        split = [at for at, it in orders.items() if self._parallel.suits(at, it.rows, len(orders))]
-        whole = {at: it for at, it in orders.items() if at not in split}
-        for at in split:
-            rows = orders[at].rows
-            for after, steps in self._parallel.run(at, orders[at]):
-                self._accept(at, rows, after, steps)
-                rows, effort.parallel_steps = after, effort.parallel_steps + 1
-                yield
-            if not self._parallel.suits(at, rows, len(orders)):  # the groups proved coupled
-                whole[at] = replace(orders[at], rows=rows)
+    def _solve(self, orders: dict[int, Order], effort: Effort) -> Generator[None, None, bool]:
+        """Each sub-problem in one process, side by side; or in groups, one after another.
+
+        Returns whether it was the former for all. Groups may stop short of their target.
+        """
+        whole, parallel = {}, self._parallel
+        for at, order in orders.items():
+            rows = order.rows
+            if not self._in_groups(at, len(rows), int(rows.free.sum()), len(orders)):
+                whole[at] = order
+            else:
+                crowded = self.problems[at].violators > _CROWDED * len(rows)
+                for drawn in parallel.run(at, order, 1 if self._in_steps or crowded else _DRAWS):
+                    self._accept(at, rows, drawn.rows, drawn.smo_steps)
+                    rows, effort.parallel_steps = drawn.rows, effort.parallel_steps + drawn.steps
+                    yield
+                if rows.standing().gap > order.target:
+                    whole[at] = parallel.worst_rows(replace(order, rows=rows))
         if whole:
             outcomes = self.operator.optimise(list(whole.values()))
-            for (at, order), (beta, residual, steps, _) in zip(
-                whole.items(), outcomes, strict=True
-            ):
-                self._accept(at, order.rows, order.rows.moved(beta[0], residual[0]), steps)
+            for (at, order), (beta, residual, steps) in zip(whole.items(), outcomes, strict=True):
+                self._accept(at, order.rows, order.rows.moved(beta, residual), steps)
             yield
+        return all(whole.get(at) is order for at, order in orders.items())
+
+    def _in_groups(self, at: int, rows: int, free: int, problems: int) -> bool:
+        """For a sub-problem of this size, if there are so many to solve."""
+        progress, scope = self.problems[at], self.scope
+        crowded = self._in_steps and progress.violators > scope.step_rows
+        intake = crowded * min(1.0, free / max(1, len(progress.ids)))
+        return self._parallel.serves(at) and grouping.pays(scope, rows, free, problems, intake)
 
     def _accept(self, at: int, before: SubProblem, after: SubProblem, steps: int) -> None:
         self.problems[at] = self.problems[at].moved(before, after, steps)
@@ -211,13 +225,17 @@ class Rounds:
         effort.working_set = max(effort.working_set, held)
 
     def _questions(self, gaps: dict[int, float]) -> dict[int, Question]:
-        scope, self._seed = self.scope, self._seed + 1
-        return {
-            at: selection.question(
-                self.problems[at], self._rule(at), scope, self._in_steps, gap, self._seed
+        scope, self._seed, questions = self.scope, self._seed + 1, {}
+        for at, gap in gaps.items():
+            progress = self.problems[at]
+            rows = progress.free + scope.step_rows
+            entering = selection.entering(progress, scope, self._in_steps)
+            if progress.free and self._in_groups(at, rows, progress.free, len(gaps)):
+                entering = grouping.entering(scope, progress.free)
+            questions[at] = selection.question(
+                progress, self._rule(at), scope, self._in_steps, entering, gap, self._seed
             )
-            for at, gap in gaps.items()
-        }
+        return questions
 
     def _rule(self, at: int) -> Rule:
         return self.problems[at].rule(self.operator.batch, at)

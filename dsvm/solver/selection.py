@@ -32,19 +32,23 @@ def takes_turns(progress: Progress, scope: Scope) -> bool:
     return room < scope.rows and progress.free > int(_FREE_SHARE * (room - EXTREMES))
 
 
-def quotas(progress: Progress, scope: Scope, in_steps: bool) -> tuple[int, int, int]:
-    """How many free rows, rows that would rise and rows that would fall are wanted.
+def entering(progress: Progress, scope: Scope, in_steps: bool) -> int:
+    """Rows that may join the free ones in one sub-problem.
 
-    Unless the working set is solved in steps, the quota grows with the support vectors. With a
-    fixed one, problems that have most of them at the bound take hundreds of scans.
+    Unless the working set is solved in steps, they grow with the support vectors. With a fixed
+    number, problems that have most of them at the bound take hundreds of scans.
     """
+    return scope.step_rows if in_steps else max(scope.first_rows, _GROWTH * len(progress.ids))
+
+
+def quotas(progress: Progress, scope: Scope, entering: int) -> tuple[int, int, int]:
+    """How many free rows, rows that would rise and rows that would fall are wanted."""
     room = scope.sub_problem_rows
     if room == scope.rows <= min(SMALL, scope.first_rows):
         return room, room, room
     room -= EXTREMES
     if takes_turns(progress, scope):  # a sub-problem keeps its sum, so as many must fall as rise
         return 0, room // 2, room // 2
-    entering = scope.step_rows if in_steps else max(scope.first_rows, _GROWTH * len(progress.ids))
     if scope.sub_problem_rows == scope.rows:
         return scope.rows, entering // 2, entering // 2
     entering = min(entering, room - progress.free)
@@ -52,10 +56,16 @@ def quotas(progress: Progress, scope: Scope, in_steps: bool) -> tuple[int, int, 
 
 
 def question(
-    progress: Progress, rule: Rule, scope: Scope, in_steps: bool, gap: float, seed: int
+    progress: Progress,
+    rule: Rule,
+    scope: Scope,
+    in_steps: bool,
+    entering: int,
+    gap: float,
+    seed: int,
 ) -> Question:
     """`gap` is the best guess of what the answer will show."""
-    wanted = quotas(progress, scope, in_steps)
+    wanted = quotas(progress, scope, entering)
     epsilon = progress.epsilon if rule.finds_epsilon else rule.epsilon
     if not len(progress.ids):
         return Question(math.nan, epsilon, wanted, seed, reach=0.0 if in_steps else -math.inf)

@@ -25,18 +25,20 @@ from dsvm.kernels.simd import (
 )
 from dsvm.solver.kkt import Rule, offsets
 
-MOST_ROWS = (1 << PLACE_BITS) - 1  # one more place is the price row's
+MOST_ROWS = 1 << PLACE_BITS
+_STEPS = 30  # for each row, in one call
+_CALL_WORK = 2e9  # steps x rows between two looks at whether to stop: about a second
 _AHEAD = 1024  # values: the processor's own prefetching stops at each page's end
 # The rows of `Core.work`. Where epsilon is found, each side of zero has its own offsets.
 RESIDUAL, DIAGONAL, RISE, FALL, WORK_ROWS = 0, 1, 2, 4, 6
 
 
 class Core(NamedTuple):
-    """Rows with their kernel matrix. One more row, with a zero kernel, may stand for a price."""
+    """Rows with their kernel matrix."""
 
-    gram: Array  # lines x padded(rows + 1); line 0 is zeros
-    lines: Array  # of each row, and a last 0. A row without one has its residual kept, but stays.
-    work: Array  # WORK_ROWS x padded(rows + 1), of the same type
+    gram: Array  # lines x padded(rows); line 0 is zeros
+    lines: Array  # of each row. A row without one has its residual kept, but stays.
+    work: Array  # WORK_ROWS x padded(rows), of the same type
     beta: Array
     low: Array
     high: Array
@@ -59,7 +61,7 @@ def _move(core: Core, i: int, j: int, step: float, rise: int, floor: float) -> i
     gram, work, stride = core.gram, core.work, core.work.shape[1]
     best, minus, level = fill(work, 0), fill(work, -step), fill(work, floor)
     first, second = core.lines[i] * stride, core.lines[j] * stride
-    for at in range(0, len(core.beta) + 1, lanes(work)):
+    for at in range(0, len(core.beta), lanes(work)):
         prefetch(gram, second + at + _AHEAD)
         change = load(gram, first + at) - load(gram, second + at)
         residual = fma(change, minus, load(work, at))
@@ -72,7 +74,7 @@ def _move(core: Core, i: int, j: int, step: float, rise: int, floor: float) -> i
 def _top(core: Core, rise: int) -> float:
     work = core.work
     top = fill(work, -np.inf)
-    for at in range(0, len(core.beta) + 1, lanes(work)):
+    for at in range(0, len(core.beta), lanes(work)):
         top = maximum(top, load(work, at) + load(work, rise * work.shape[1] + at))
     return largest(top)
 
@@ -83,7 +85,7 @@ def _partner(core: Core, i: int, up: float, fall: int, flat: float) -> tuple[int
     gram, work, stride = core.gram, core.work, core.work.shape[1]
     best = gap = fill(work, 0)
     line = core.lines[i] * stride
-    for at in range(0, len(core.beta) + 1, lanes(work)):
+    for at in range(0, len(core.beta), lanes(work)):
         prefetch(gram, line + at + _AHEAD)
         slope = maximum(up - (load(work, at) + load(work, fall * stride + at)), 0.0)
         gap = maximum(gap, slope)
@@ -101,25 +103,14 @@ def _sides(rule: Rule, turn: int) -> tuple[int, int]:
 
 
 @jit
-def take_steps(
-    core: Core, rule: Rule, priced: bool, guess: Array, tol: float, most: int
-) -> tuple[int, float]:
-    """Step until the gap is `tol`. Returns the steps taken and the budget that is left.
-
-    work[RESIDUAL] holds r - w0 on entry. If `priced`, the sum may change, at the price w0.
-    The steps start from `guess`, which must be feasible.
-    """
+def take_steps(core: Core, rule: Rule, tol: float, most: int) -> int:
+    """Step until the gap is `tol`, and return how often. work[RESIDUAL] holds r - w0."""
     gram, work, beta, rows = core.gram, core.work, core.beta, len(core.beta)
     for i in range(work.shape[1]):
         work[DIAGONAL, i] = gram[core.lines[i], i] if i < rows else 0.0
         for side in range(2):
             work[RISE + side, i], work[FALL + side, i] = -np.inf, np.inf
-    if priced:
-        work[RISE, rows] = work[FALL, rows] = 0.0
     for i in range(rows):
-        if guess[i] != beta[i]:
-            _move(core, i, rows, guess[i] - beta[i], RISE, 0.0)
-            beta[i] = guess[i]
         if core.lines[i]:
             _mark(core, rule, i)
 
@@ -130,7 +121,7 @@ def take_steps(
         rise, fall = _sides(rule, turn)
         if not found:
             top = _top(core, rise)
-            i = _move(core, rows, rows, 0.0, rise, top - max(tol, 1e-6 * abs(top)))
+            i = _move(core, 0, 0, 0.0, rise, top - max(tol, 1e-6 * abs(top)))
         up = work[RESIDUAL, i] + work[rise, i]
         # Any less curvature is rounding. Rows of very different sizes have none that is so little.
         flat = max(1e-30, 4 * np.finfo(work.dtype).eps * abs(work[DIAGONAL, i]))
@@ -143,28 +134,26 @@ def take_steps(
             found = False
             continue
         curvature = np.float64(work[DIAGONAL, i]) + work[DIAGONAL, j] - 2.0 * gram[core.lines[i], j]
-        step = slope / max(curvature, flat)
-        ceiling = floor = 0.0
-        if i < rows:
-            ceiling = core.high[i] if beta[i] >= 0 else 0.0
-            step = min(step, ceiling - beta[i])
-        if j < rows:
-            floor = core.low[j] if beta[j] <= 0 else 0.0
-            step = min(step, beta[j] - floor)
+        ceiling = core.high[i] if beta[i] >= 0 else 0.0
+        floor = core.low[j] if beta[j] <= 0 else 0.0
+        step = min(slope / max(curvature, flat), ceiling - beta[i], beta[j] - floor)
         if spends:
             step = min(step, spare / 2)
             spare -= 2 * step
         elif rule.budgeted and turn & 3 == 2:
             spare += 2 * step
-        if i < rows:
-            beta[i] = _land(beta[i] + step, ceiling, step)
-            _mark(core, rule, i)
-        if j < rows:
-            beta[j] = -_land(step - beta[j], -floor, step)
-            _mark(core, rule, j)
+        beta[i] = _land(beta[i] + step, ceiling, step)
+        beta[j] = -_land(step - beta[j], -floor, step)
+        _mark(core, rule, i)
+        _mark(core, rule, j)
         steps, idle, turn, found = steps + 1, 0, turn + 1, True
         i = _move(core, i, j, step, _sides(rule, turn)[0], up - 2 * gap)
-    return steps, spare
+    return steps
+
+
+def most_steps(rows: int) -> int:
+    """Of one call of `take_steps`."""
+    return int(min(_CALL_WORK / (rows + 256), _STEPS * rows + 20_000))
 
 
 @inner

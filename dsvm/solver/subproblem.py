@@ -57,28 +57,18 @@ class SubProblem:
         return float(((after.beta - self.beta) * slope - self.rule.epsilon * spent).sum())
 
 
-class Price(NamedTuple):
-    """With w0 and epsilon given, a sub-problem keeps no sum: it pays for changing them."""
-
-    w0: float
-    epsilon: float
-
-
 @dataclass(frozen=True)
 class Order:
-    """Optimise `rows` to the gap `target`. With prices, once at each."""
+    """Optimise `rows` to the gap `target`."""
 
     rows: SubProblem
     target: float
     seed: int
-    prices: tuple[Price, ...] = ()
-    sweeps: float = 40  # the cores may cover the rows this many times
 
 
 class Outcome(NamedTuple):
-    """Where an order ended. `beta` and `residual` have a line for each price, or just one."""
+    """Where an order ended."""
 
     beta: Array
     residual: Array
     steps: int  # of SMO
-    layout: Array | None = None  # with prices: an order of the rows that keeps nearby ones together

@@ -86,7 +86,7 @@ def test_the_matrix_unit_serves_only_where_its_errors_cancel():
 def test_a_cache_that_grew_in_pieces_rounds_each_row_alike_on_both_sides():
     X, kernel, pool = block(2060, 300) + block(2060, 1, 1, 1), Kernel("rbf", 0.002), Pool(2060)
     pool.add(rows := Rows.of(X))
-    cache, signs = KernelCache(kernel, 10**8), np.repeat([1.0, -1.0], 1030)
+    cache, signs = KernelCache(kernel, 2060), np.repeat([1.0, -1.0], 1030)
     cache.cover(np.arange(1030), pool, THREADS)
     cache.cover(np.arange(2060), pool, THREADS)
     found = cache.values_of(Expansion.single(rows, signs), THREADS)[0]
@@ -147,7 +147,7 @@ def test_a_cell_order_is_a_permutation_even_of_equal_rows_and_outliers(X):
 def test_the_cache_gives_the_plain_sums_of_rows_that_it_holds():
     X, kernel, pool = block(300, 10), Kernel("rbf", 0.1), Pool(300)
     pool.add(rows := Rows.of(X))
-    cache = KernelCache(kernel, 10**7)
+    cache = KernelCache(kernel, 300)
     cache.cover(np.arange(20, 200), pool, THREADS)
     found = cache.values_of(Expansion.single(rows[30:90], X[30:90, 0]), THREADS)
     expected = reference(kernel, X[cache.ids], X[30:90]) @ X[30:90, 0]
@@ -158,7 +158,7 @@ def test_the_cache_gives_the_plain_sums_of_rows_that_it_holds():
 def test_a_cached_matrix_stays_right_as_it_grows_and_evicts():
     X, kernel, pool = block(3000, 5), Kernel("rbf", 0.1), Pool(3000)
     pool.add(Rows.of(X))
-    cache = KernelCache(kernel, 8 * 2000**2)
+    cache = KernelCache(kernel, 2000)
     for ids in np.arange(100), np.arange(50, 1500), np.arange(1200, 3000):
         assert cache.cover(ids, pool, THREADS)
         assert set(ids) <= set(cache.ids)

@@ -21,6 +21,11 @@ SEEDED = settings(
 )
 
 
+def in_groups(rows):
+    """Fields of a plan with which groups always seem the quicker way."""
+    return {"group_rows": rows, "draw_seconds": -np.inf}
+
+
 @pytest.mark.parametrize("kernel", ["linear", "poly", "rbf"])
 @pytest.mark.parametrize("name", ["SVC", "SVR", "NuSVC", "NuSVR", "OneClassSVM"])
 @SEEDED
@@ -43,7 +48,7 @@ def test_any_cut_agrees_with_libsvm(
     options = {"kernel": kernel, "gamma": 0.2, "coef0": 1, "degree": 2, "tol": 1e-5}
     options |= {"nu": 0.85} if name == "NuSVC" else {}
     fields = {"chunk_rows": chunk_rows, "working_rows": min(rows, working_rows)}
-    with planned(Scripted(workers), deal_rows=8, groups=3, step_rows=step_rows, **fields):
+    with planned(Scripted(workers), step_rows=step_rows, **in_groups(16), **fields):
         model = getattr(dsvm, name)(**options).fit(form(X), y)
     peer = getattr(sklearn.svm, name)(**options).fit(X, y)
     assert model.converged_
@@ -66,7 +71,7 @@ def test_any_cut_agrees_with_libsvm(
 def test_a_generic_qp_solver_finds_the_same_objective(seed):
     X, y = blobs(40, seed=seed)
     t, weight = 2.0 * y - 1, np.random.default_rng(seed).uniform(0.5, 2, 40)
-    with planned(Scripted(2), chunk_rows=9, deal_rows=8, groups=2):
+    with planned(Scripted(2), chunk_rows=9, **in_groups(8)):
         model = dsvm.SVC(C=3, gamma=0.3, tol=1e-6).fit(X, y, weight)
     Q = gram(model, X) * np.outer(t, t)
     found = optimize.minimize(
@@ -88,27 +93,27 @@ def test_the_oracle_sees_a_model_that_is_not_optimal():
 
 
 @pytest.mark.parametrize(
-    ("options", "groups", "positives"),
+    ("options", "workers", "positives"),
     [
-        ({"gamma": 1e-4, "C": 100}, 6, None),
-        ({"gamma": 0.5, "C": 0.01}, 6, None),
-        ({"gamma": 0.5, "C": 1e4}, 6, None),
-        ({"gamma": 0.5, "C": 10}, 6, 3),
-        ({"gamma": 0.5, "C": 10}, 100, None),
-        ({"gamma": 40, "C": 10}, 6, None),
+        ({"gamma": 1e-4, "C": 100}, 3, None),
+        ({"gamma": 0.5, "C": 0.01}, 3, None),
+        ({"gamma": 0.5, "C": 1e4}, 3, None),
+        ({"gamma": 0.5, "C": 10}, 3, 3),
+        ({"gamma": 0.5, "C": 10}, 8, None),
+        ({"gamma": 40, "C": 10}, 3, None),
     ],
-    ids=["tiny gamma", "tiny C", "huge C", "0.1% positives", "100 groups", "local kernel"],
+    ids=["tiny gamma", "tiny C", "huge C", "0.1% positives", "8 workers", "local kernel"],
 )
 @pytest.mark.parametrize(
     ("way", "task"),
-    [({"deal_rows": 20}, "cross"), ({"step_rows": 200}, "select")],
+    [(in_groups(100), "groups"), ({"step_rows": 200}, "select")],
     ids=["groups", "steps"],
 )
-def test_hard_problems_converge_in_groups_and_in_steps(options, groups, positives, way, task):
+def test_hard_problems_converge_in_groups_and_in_steps(options, workers, positives, way, task):
     X, y = rings(3000, columns=2)
     y = y if positives is None else np.arange(3000) < positives
-    executor = Scripted(3)
-    with planned(executor, groups=groups, core_rows=200, **way), as_local("deal_rows" in way):
+    executor = Scripted(workers)
+    with planned(executor, core_rows=400, **way), as_local(task == "groups"):
         model = dsvm.SVC(**options).fit(X, y)
     assert task in {name for _, name in executor.handled}
     assert_optimal(model, X, y)
@@ -124,16 +129,30 @@ def test_a_working_set_may_be_nearly_all_free_rows():
 
 def test_groups_of_one_class_converge():
     X, y = blobs(3000)
-    with planned(Scripted(2), deal_rows=20, groups=8, core_rows=200), as_local():
+    with planned(Scripted(2), group_rows=20, core_rows=400), as_local():
         model = dsvm.SVC(gamma=0.5).fit(X + 30 * y[:, None], y)
     assert total(model, "deals")
     assert_optimal(model, X + 30 * y[:, None], y)
 
 
+@pytest.mark.parametrize("form", [np.array, sparse.csr_matrix])
+@pytest.mark.parametrize(
+    "room", [{}, {"gram_bytes": 0, "core_rows": 600}], ids=["ample", "cramped"]
+)
+def test_weighted_classes_of_a_wide_kernel_converge_in_groups(form, room):
+    X, y = rings(3000, columns=12, noise=1)
+    X, weight = X * (np.abs(X) > 1), np.random.default_rng(0).uniform(0, 2, 3000)
+    y = y + 2 * (X[:, 2] > 0)
+    with planned(Scripted(3), **in_groups(200), **room), as_local(False):
+        model = dsvm.SVC(C=10, gamma=0.1).fit(form(X), y, weight)
+    assert total(model, "deals") > 20
+    assert_optimal(model, X, y, weight)
+
+
 def test_a_hard_margin_in_groups_is_found_or_refused():
     X, y = rings(2500, columns=2, noise=0)
     keep = np.abs(np.square(X).sum(axis=1) - 1.4) > 0.1
-    with planned(Scripted(2), deal_rows=20, groups=4), as_local():
+    with planned(Scripted(2), group_rows=100), as_local():
         assert_optimal(dsvm.SVC(C=np.inf, gamma=1).fit(X[keep], y[keep]), X[keep], y[keep])
         with pytest.raises(dsvm.InputError, match="not separable"):
             dsvm.SVC(C=np.inf, kernel="linear").fit(X, y)

@@ -13,18 +13,18 @@ from tests.runtime.scripted import Scripted, assert_optimal, planned, rings, tot
 pytestmark = pytest.mark.usefixtures("many_rounds")
 
 X, y = rings(5000)
-IN_STEPS, IN_GROUPS = {"step_rows": 300}, {"deal_rows": 500}
+IN_STEPS, IN_GROUPS = {"step_rows": 300}, {"group_rows": 500}
 
 
 def fit(executor, way=IN_STEPS, **options):
-    local = "deal_rows" in way
+    local = "group_rows" in way
     with planned(executor, **{"chunk_rows": 400} | way):
         return dsvm.SVC(**{"C": 10, "gamma": 8 if local else 0.5} | options).fit(X, y)
 
 
 @pytest.mark.parametrize("victims", ["one", pytest.param("root", marks=pytest.mark.slow), "all"])
 @pytest.mark.parametrize(
-    "task", ["measure", "scan", "select", "partition", "optimise", "cross", "mix", "certify"]
+    "task", ["measure", "scan", "select", "partition", "optimise", "groups", "certify"]
 )
 def test_workers_lost_during_any_task_leave_the_optimum(task, victims):
     seen = Counter()
@@ -39,6 +39,18 @@ def test_workers_lost_during_any_task_leave_the_optimum(task, victims):
     model = fit(Scripted(3, strike), IN_STEPS if task in ("scan", "select") else IN_GROUPS)
     assert model.history_[-1].lost_workers == (3 if victims == "all" else 1)
     assert_optimal(model, X, y)
+
+
+def test_a_worker_that_dies_with_its_groups_costs_no_round_and_no_progress():
+    def strike(executor, worker, envelope, post, rows):
+        if executor.handled.count(("2", "groups")) == 3:
+            executor.alive.pop("2", None)
+
+    calm, struck = fit(Scripted(3), IN_GROUPS), fit(Scripted(3, strike), IN_GROUPS)
+    assert struck.history_[-1].lost_workers == 1
+    assert struck.n_iter_ <= calm.n_iter_ + 1
+    assert total(struck, "deals") <= 1.3 * total(calm, "deals")
+    assert_optimal(struck, X, y)
 
 
 @pytest.mark.parametrize("moment", ["before", "after"])

@@ -58,7 +58,6 @@ def test_the_plan_for_a_thousand_workers_and_a_hundred_million_rows_fits(threads
     assert plan.resident_share == 1
     assert plan.scope(False, [threads] * 1000).working_set_rows >= 10**8 > plan.working_rows > 10**6
     assert plan.parcel_rows == few.parcel_rows > 100_000
-    assert plan.groups > 128
 
 
 def plan_of(rows, columns, problems=1, stored_rows=1000, budget=700_000_000):

@@ -63,6 +63,17 @@ def test_the_cache_saves_kernel_values_and_may_overflow(room):
     assert_optimal(model, X, y)
 
 
+def test_workers_keep_the_lines_of_rows_that_move_in_groups():
+    (X, y), entries = rings(3000, columns=12, noise=1), []
+    sizes = {"group_rows": 200, "draw_seconds": -np.inf, "core_rows": 500, "first_rows": 500}
+    for room in {"gram_bytes": 0}, {}:
+        with planned(Scripted(2), **sizes, **room):
+            model = dsvm.SVC(C=10, gamma=0.1).fit(X, y)
+        entries.append(total(model, "entries"))
+        assert_optimal(model, X, y)
+    assert entries[1] < 0.8 * entries[0]
+
+
 def test_scans_use_the_cache_for_the_rows_that_it_holds():
     X, y = blobs(6000, classes=4)
     X = np.tile(X, 30)

@@ -5,12 +5,14 @@ import math
 import numpy as np
 from sklearn.metrics.pairwise import rbf_kernel
 
+from dsvm.kernels.cells import cell_order
 from dsvm.kernels.functions import Traits
 from dsvm.kernels.products import padded
 from dsvm.kernels.rows import Rows
 from dsvm.kernels.simd import aligned
 from dsvm.kernels.threads import Threads
 from dsvm.solver.decomposition import optimise
+from dsvm.solver.group import Anchors, GroupMatrix, values_needed
 from dsvm.solver.kkt import Rule
 from dsvm.solver.operator import Scan, Scope
 from dsvm.solver.problem import Batch, LabelledRows, Labels
@@ -37,8 +39,8 @@ class DenseMatrix:
         self.built = out
         return out
 
-    def product(self, places, steps, dtype):
-        return steps @ self.K[places]
+    def product(self, places, step, dtype):
+        return step @ self.K[places]
 
     def overflow(self):
         return OverflowError()
@@ -51,8 +53,9 @@ class DenseOperator:
         self.labels = Labels(kind.astype(np.int64), value + np.zeros(count), np.ones(count))
         whole = dict.fromkeys(["sub_problem_rows", "core_rows", "working_set_rows"], count)
         whole |= dict.fromkeys(["first_rows", "step_rows", "group_rows"], count)
-        traits = Traits(2.0**-24, local)
-        self.scope = Scope(count, 2, traits, False, True, False, 1, **{"groups": 1} | whole | sizes)
+        whole |= {"value_work": 26, "cache_rows": 0, "kept_values": 0, "draw_seconds": 1}
+        whole |= {"shards": 1, "threads": 1}
+        self.scope = Scope(count, 2, Traits(2.0**-24, local), False, True, **whole | sizes)
 
     def inspect(self, problems, questions, ids):
         found, marks = {}, Marks.blank(len(ids))
@@ -80,27 +83,35 @@ class DenseOperator:
         matrices = (DenseMatrix(it, self.scope.traits, self.scope.core_rows) for it in blocks)
         return [optimise(*it, Threads()) for it in zip(orders, matrices, strict=True)]
 
-    def arrange(self, ids, cell, seeds):
-        directions = (np.random.default_rng(it).normal(size=self.X.shape[1]) for it in seeds)
-        return [np.argsort(self.X[ids] @ it) for it in directions]
+    def arrange(self, ids, cell, seed):
+        return cell_order(Rows.of(self.X[ids]), cell, seed)
 
-    def couple(self, groups, dtype, negligible):
-        self.calls.append("couple")
-        self.effects = [
-            np.vstack([(b is not a) * b.steps @ self.K[np.ix_(b.ids, a.ids)] for b in groups])
-            for a in groups
-        ]
-        return np.vstack([a.steps @ it.T for a, it in zip(groups, self.effects, strict=True)])
-
-    def multiply(self, weights):
-        return [weights @ it for it in self.effects]
-
-    def product(self, parts, ids, step, negligible):
-        self.calls.append("product")
-        return [self.K[np.ix_(part, ids)] @ step for part in parts]
+    def step(self, draw, orders):
+        self.calls.append("groups")
+        K, step = self.K[np.ix_(draw.ids, draw.ids)], np.zeros(len(draw.ids))
+        if (anchors := Anchors.of(K[: draw.anchors, : draw.anchors], draw.dtype)) is None:
+            return None
+        found = []
+        for group, order in enumerate(orders):
+            members = draw.members(group)
+            matrix = group_matrix(K[np.ix_(members, members)], anchors, draw.groups)
+            found.append(matrix.solve(order))
+            step[members] += found[-1].beta - order.rows.beta
+        return found, K @ step
 
     def reduce(self, function, merge):
         return function(LabelledRows(Rows.of(self.X), self.labels))
+
+
+def group_matrix(K, anchors, groups):
+    """`K` is among the anchors, and then the group's own rows."""
+
+    def fill(out):
+        out[:], out[:, : len(K)] = 0, K
+
+    own = len(K) - len(anchors.factor)
+    space = aligned(values_needed(len(anchors.factor), own), anchors.factor.dtype)
+    return GroupMatrix(anchors, own, groups, space, fill)
 
 
 def two_classes(rows, gamma=0.5, C=10.0, **sizes):

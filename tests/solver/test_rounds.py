@@ -15,7 +15,8 @@ WAYS = {
     "whole": ({}, "optimise"),
     "in steps": ({"step_rows": 100}, "select"),
     "in turns": ({"sub_problem_rows": 100, "step_rows": 50}, "select"),
-    "in groups": ({"local": True, "groups": 4, "group_rows": 100}, "couple"),
+    "in groups": ({"threads": 4, "group_rows": 100, "draw_seconds": -np.inf}, "groups"),
+    "in local groups": ({"local": True, "threads": 4, "group_rows": 100}, "groups"),
 }
 
 
@@ -62,10 +63,12 @@ def test_a_start_that_is_worse_than_zero_is_dropped():
     assert not seen[0].any()
 
 
-def test_groups_are_followed_by_a_solve_of_the_worst_rows():
-    operator, _ = two_classes(2200, gamma=8, first_rows=300, local=True, groups=2, group_rows=100)
-    solved(operator)
-    assert "product" in operator.calls
+def test_a_kernel_that_is_not_positive_definite_does_without_groups():
+    operator, t = two_classes(1200, first_rows=300, **WAYS["in local groups"][0])
+    operator.K = np.tanh(0.5 * operator.X @ operator.X.T - 1)
+    _, beta = solved(operator)
+    assert operator.calls.count("groups") == 1
+    assert true_gap(operator.K, t, beta) <= 1e-4
 
 
 @pytest.mark.parametrize("way", ["in steps", "in groups"])

@@ -24,7 +24,7 @@ def midway(**sizes):
 
 
 def asked(operator, progress, ids=None, seed=1):
-    question = selection.question(progress, RULE, operator.scope, True, 1.0, seed)
+    question = selection.question(progress, RULE, operator.scope, True, 200, 1.0, seed)
     ids = np.arange(3000) if ids is None else ids
     findings, marks = operator.inspect([progress], {0: question}, ids)
     return findings[0], marks

@@ -19,8 +19,8 @@ def core_of(K, t, C, built=None):
     return Core(gram, lines, work, rows.beta, rows.low, rows.high)
 
 
-def run(core, priced=False, most=10**6):
-    return take_steps(core, Rule(0.0), priced, core.beta.copy(), 1e-9, most)[0]
+def run(core):
+    return take_steps(core, Rule(0.0), 1e-9, 10**6)
 
 
 @pytest.mark.parametrize(("C", "expected"), [(10.0, 2.0), (0.5, 0.5)])
@@ -47,17 +47,11 @@ def test_rows_without_a_line_stay_and_have_their_residuals_kept():
     np.testing.assert_allclose(core.work[RESIDUAL, :300], t - operator.K @ core.beta, atol=1e-9)
 
 
-def test_at_a_price_the_sum_is_free():
-    core = core_of(np.eye(3), np.array([1.0, 1, -1]), 10.0)
-    run(core, priced=True)
-    np.testing.assert_allclose(core.beta, [1, 1, -1], atol=1e-8)
-
-
 @pytest.mark.parametrize("most", [10_000, 1200, 300], ids=["on demand", "all free", "some free"])
 def test_a_sub_problem_is_solved_whatever_its_cores_can_hold(most):
     operator, t = two_classes(2000, gamma=30)
     matrix = DenseMatrix(operator.K, most=most)
     end = optimise(Order(at_zero(t), 1e-3, seed=0), matrix, Threads())
-    assert true_gap(operator.K, t, end.beta[0]) < 1.1e-3
-    np.testing.assert_allclose(end.residual[0], t - operator.K @ end.beta[0], atol=1e-4)
+    assert true_gap(operator.K, t, end.beta) < 1.1e-3
+    np.testing.assert_allclose(end.residual, t - operator.K @ end.beta, atol=1e-4)
     assert len(matrix.built) < len(t)

@@ -1,0 +1,118 @@
+"""A worker's side of the parallel step: its groups' steps, and their effect on the draw's rows.
+
+What it keeps of a draw only saves work, so any worker can take any group at any step.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dsvm.arrays import Array
+from dsvm.kernels.cache import KeptLines
+from dsvm.kernels.functions import Kernel, Traits
+from dsvm.kernels.packing import boxes_of, frame_of
+from dsvm.kernels.products import Evaluator, Expansion, matrix
+from dsvm.kernels.rows import Rows
+from dsvm.kernels.threads import Threads
+from dsvm.runtime.meter import Meter
+from dsvm.solver.group import Anchors, GroupMatrix, GroupOrder, GroupStep, values_needed
+from dsvm.solver.kkt import is_free
+from dsvm.solver.operator import Draw
+
+
+class Stepped(NamedTuple):
+    """Of some groups. Those that could not step are missing."""
+
+    steps: dict[int, GroupStep]
+    effect: Any = 0  # K times their sum
+
+
+def keeps_lines(kernel: Kernel, traits: Traits) -> bool:
+    """Whether a product is quicker from memory than computed afresh."""
+    return not (traits.local or kernel.name == "linear")
+
+
+class HeldDraw:
+    """`room` takes the matrices of these groups, and then lines of K for rows that keep moving."""
+
+    def __init__(
+        self,
+        draw: Draw,
+        groups: list[int],
+        kernel: Kernel,
+        traits: Traits,
+        threads: Threads,
+        room: Array,
+    ) -> None:
+        self.draw, self.kernel, self.traits, self.threads = draw, kernel, traits, threads
+        self._room = room.view(draw.dtype)
+        self._batches = list(self._in_batches(groups))
+        self._matrices: dict[int, GroupMatrix] = {}
+        used = max(place.stop for batch in self._batches for place in batch.values())
+        spare = self._room[used:] if keeps_lines(kernel, traits) else self._room[:0]
+        self._lines = KeptLines(len(draw.ids), spare)
+        self._anchors: Anchors | None = None
+
+    def _in_batches(self, groups: list[int]) -> Iterator[dict[int, slice]]:
+        """The places of groups that fit the room together."""
+        batch, end = dict[int, slice](), 0
+        for group in groups:
+            size = values_needed(self.draw.anchors, self.draw.size(group))
+            if end + size > len(self._room):
+                yield batch
+                batch, end = {}, 0
+            batch[group], end = slice(end, end + size), end + size
+        yield batch
+
+    def step(self, rows: Rows, orders: dict[int, GroupOrder], meter: Meter) -> Stepped:
+        """See `Operator.step`. `rows` are the draw's."""
+        draw, found = self.draw, dict[int, GroupStep]()
+        if self._anchors is None:
+            anchors = rows[: draw.anchors]
+            gram = matrix(self.kernel, anchors, anchors, np.float64, self.threads)
+            self._anchors = Anchors.of(gram[:, : draw.anchors], draw.dtype)
+            self._frame = frame_of(self.kernel, rows, draw.dtype)
+            self._boxes = boxes_of(rows if self.traits.local else rows[:0])
+        if (anchors_factor := self._anchors) is None:
+            return Stepped({})
+
+        def solve(places: dict[int, slice], group: int) -> GroupStep:
+            if group not in self._matrices:
+                members, shape = rows[draw.members(group)], (draw.size(group), draw.groups)
+                fill = partial(self._fill, members, members, meter)
+                room = self._room[places[group]]
+                self._matrices[group] = GroupMatrix(anchors_factor, *shape, room, fill)
+            with meter.timing("solve"):
+                return self._matrices[group].solve(orders[group])
+
+        for batch in self._batches:
+            if len(self._batches) > 1:
+                self._matrices.clear()
+            found.update(zip(batch, self.threads.map(partial(solve, batch), batch), strict=True))
+        step, free = np.zeros(len(rows)), np.zeros(len(rows), bool)
+        for group, order in orders.items():
+            members, beta = draw.members(group), found[group].beta
+            step[members] += beta - order.rows.beta
+            free[members] |= is_free(beta, order.rows.low, order.rows.high)
+        return Stepped(found, self._effect(rows, step, free, meter))
+
+    def _effect(self, rows: Rows, step: Array, free: Array, meter: Meter) -> Array:
+        """K step. A row that has moved and is free will move again, so its line is kept."""
+        lines, moved = self._lines, step != 0
+        lines.add(moved & free, lambda new, out: self._fill(rows, rows[new], meter, out))
+        with meter.timing("kernel"):
+            others, draw = np.flatnonzero(moved & ~lines.held), self.draw
+            expansion = Expansion.single(rows[others], step[others])
+            evaluator = Evaluator(
+                self.kernel, expansion, draw.dtype, self.traits.local, False, draw.negligible
+            )
+            effect = evaluator(rows, self.threads, self._boxes)[0] + lines.times(step, self.threads)
+        meter.entries += evaluator.computed
+        return effect.astype(draw.dtype)
+
+    def _fill(self, left: Rows, right: Rows, meter: Meter, out: Array) -> None:
+        with meter.timing("kernel"):
+            matrix(self.kernel, left, right, out.dtype, self.threads, out, self._frame)
+        meter.entries += len(left) * len(right)
