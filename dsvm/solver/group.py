@@ -22,6 +22,7 @@ from dsvm.solver.subproblem import SubProblem
 
 _BAND = 128  # lines of a matrix that are worked on at a time
 _JITTER = 1e-5  # of the anchors' mean K_ii, on their diagonal: twins make K(A, A) singular
+_TINY = 1e-12  # of the largest value
 
 
 class GroupOrder(NamedTuple):
@@ -56,7 +57,7 @@ class Anchors(NamedTuple):
         if failed or not np.isfinite(jitter):
             return None
         whiten, _ = lapack.dtrtri(factor, lower=True)
-        return Anchors(jitter, factor.astype(dtype), whiten.astype(dtype))
+        return Anchors(jitter, _flushed(factor.astype(dtype)), _flushed(whiten.astype(dtype)))
 
 
 def values_needed(anchors: int, own: int) -> int:
@@ -80,7 +81,8 @@ class GroupMatrix:
         self.matrix = self.gram[1:, : count + own]
         self.matrix[np.diag_indices(count)] += anchors.jitter
         self.features = space[end : end + count * own].reshape(own, count)  # Q = F F' on own rows
-        np.matmul(self.matrix[count:, :count], anchors.whiten.T, out=self.features)
+        _flushed(self.matrix[:count])
+        _flushed(np.matmul(_flushed(self.matrix[count:, :count]), anchors.whiten.T, self.features))
 
     def solve(self, order: GroupOrder) -> GroupStep:
         """The feasible step d that maximises r.d - (d - p)' M (d - p) / 2, for the momentum p."""
@@ -131,6 +133,18 @@ class GroupMatrix:
         excess = sums @ wanted + sides[:, count:] @ order.ahead
         wanted -= np.linalg.lstsq(sums, excess)[0]
         return wanted @ whiten
+
+
+def _flushed(values: Array) -> Array:
+    """With tiny values set to zero, in place.
+
+    Their products would be subnormal, and on a Xeon those made a local kernel's fit twice as slow.
+    """
+    floor = _TINY * max(values.max(), -values.min())
+    for at in range(0, len(values), _BAND):
+        band = values[at : at + _BAND]
+        band *= np.abs(band) >= floor
+    return values
 
 
 def _sides(rows: SubProblem, ahead: Array) -> Array:
