@@ -188,7 +188,7 @@ class Rounds:
                 whole[at] = order
             else:
                 crowded = self.problems[at].violators > _CROWDED * len(rows)
-                for drawn in parallel.run(at, order, 1 if self._in_steps or crowded else _DRAWS):
+                for drawn in parallel.run(at, order, 1 if crowded else _DRAWS):
                     self._accept(at, rows, drawn.rows, drawn.smo_steps)
                     rows, effort.parallel_steps = drawn.rows, effort.parallel_steps + drawn.steps
                     yield
