@@ -106,7 +106,7 @@ class HeldDraw:
             others, draw = np.flatnonzero(moved & ~lines.held), self.draw
             expansion = Expansion.single(rows[others], step[others])
             evaluator = Evaluator(
-                self.kernel, expansion, draw.dtype, self.traits.local, False, draw.negligible
+                self.kernel, expansion, draw.dtype, self.traits.local, True, draw.negligible
             )
             effect = evaluator(rows, self.threads, self._boxes)[0] + lines.times(step, self.threads)
         meter.entries += evaluator.computed
