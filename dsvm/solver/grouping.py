@@ -1,7 +1,6 @@
 """Whether a sub-problem is solved in groups, and which rows are in each."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -9,24 +8,16 @@ from dsvm.arrays import Array
 from dsvm.solver.operator import Operator, Scope
 from dsvm.solver.subproblem import SubProblem
 
-
-class Style(NamedTuple):
-    """How groups are drawn and stepped."""
-
-    rows: int  # of a group, at most
-    anchors: int
-    steps: int  # of one draw
-    entering: float  # rows that join the free ones, as a share of those
-    stiffness: float  # at first
-    fall: float  # of the stiffness, in a step that did not need it
-
-
-# What is slow between these groups is quick between others. A quarter of sharp60k took 219 steps
-# with 20 to a draw, 135 with 7, and 121 with 4; but a draw costs as much as three steps or more.
-# Half the anchors took a twentieth more steps, and a fall of 0.995 half as many again.
-WIDE = Style(2500, 384, 6, 0.75, 3.0, 0.97)
-# Groups meet only at their borders, so anchors only carry the sum, and borders should move often.
-LOCAL = Style(2000, 64, 3, 1.0, 1.0, 0.9)
+# What is slow between these groups is quick between others: a quarter of sharp60k took 219 steps
+# with 20 to a draw, 135 with 7, and 121 with 4. But a draw costs as much as three steps, and
+# with 3 to a draw, covtype took twice the scans.
+DRAW_STEPS = 6
+# The most rows of a group, and anchors. Half the anchors took a twentieth more steps. Those of a
+# local kernel only carry the sum, and none of their tiles can be skipped.
+_ROWS, _ANCHORS = 2500, 384
+_LOCAL_ROWS, _LOCAL_ANCHORS = 2000, 64
+_ENTERING = 0.75  # of the free rows
+_LOCAL_ENTERING = 1.0
 _LOCAL_CELL = 32  # rows that are near each other, so that tiles can be skipped
 
 # Seconds on one core of a Zen 5. Only their ratios matter, but for the round trips of a draw.
@@ -37,12 +28,8 @@ _GROUP_ROW = 5e-5  # a row's share of its group's matrix, and of SMO in all step
 _DRAWS = 3  # that gain as much as solving one sub-problem
 
 
-def style(scope: Scope) -> Style:
-    return LOCAL if scope.traits.local else WIDE
-
-
 def most_anchors(core_rows: int) -> int:
-    return min(WIDE.anchors, core_rows // 8)
+    return min(_ANCHORS, core_rows // 8)
 
 
 def pays(scope: Scope, rows: int, free: int, problems: int, intake: float) -> bool:
@@ -61,15 +48,16 @@ def pays(scope: Scope, rows: int, free: int, problems: int, intake: float) -> bo
     sweeps = 1 if free**2 <= 2 * scope.core_rows**2 else _SWEEPS  # in float32
     one = rows * free * (_SMO + sweeps * fetched / min(threads, scope.threads / scope.shards))
     kept = min(1.0, scope.kept_values / (rows * free))
-    each = kept * (value + WIDE.steps * _KEPT_VALUE) + (1 - kept) * WIDE.steps * value
+    each = kept * (value + DRAW_STEPS * _KEPT_VALUE) + (1 - kept) * DRAW_STEPS * value
     one_draw = scope.draw_seconds + rows * (free * each + _GROUP_ROW) / threads
     return one_draw < one * max(1 / _DRAWS, intake * math.sqrt(threads))
 
 
 def entering(scope: Scope, free: int) -> int:
     """Rows that may join the free ones in a draw."""
-    least = scope.first_rows if scope.traits.local else scope.step_rows * math.sqrt(scope.threads)
-    return int(max(least, style(scope).entering * free))
+    if scope.traits.local:
+        return int(max(scope.first_rows, _LOCAL_ENTERING * free))
+    return int(max(scope.step_rows * math.sqrt(scope.threads), _ENTERING * free))
 
 
 def draw(rows: SubProblem, operator: Operator, random: np.random.Generator) -> tuple[Array, Array]:
@@ -78,7 +66,7 @@ def draw(rows: SubProblem, operator: Operator, random: np.random.Generator) -> t
     Groups of random rows took 1.7 times the steps.
     """
     scope, beta = operator.scope, rows.beta
-    size, anchors = style(scope).rows, style(scope).anchors
+    size, anchors = (_LOCAL_ROWS, _LOCAL_ANCHORS) if scope.traits.local else (_ROWS, _ANCHORS)
     size = min(size, scope.core_rows // 2)  # so that a core's room holds it in float64
     groups = scope.threads * math.ceil(len(rows) / (scope.threads * size))
     groups = max(2, math.ceil(len(rows) / size), min(groups, 8 * len(rows) // scope.group_rows))

@@ -9,7 +9,6 @@ wins back what they cost. A step that would lower L is dropped.
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -25,8 +24,9 @@ from dsvm.solver.subproblem import Order, SubProblem
 
 # A group is solved to this share of the gap. At 0.02 there are as many steps, of twice the SMO.
 _GROUP_GAP = 0.08
-# A step goes too far if it shows more curvature than the stiffness, which then rises at once.
-_SAFE, _RISE = 0.9, 1.2
+# A step goes too far if it shows more curvature than the stiffness. That then rises at once, and
+# otherwise falls slowly: with 0.995 in place of 0.97, sharp60k took half as many steps again.
+_FIRST_STIFFNESS, _SAFE, _RISE, _FALL = 3.0, 0.9, 1.2, 0.97
 _WORST_ROWS = 1536  # so few that solving them takes less time than a step
 _FUTILE_DRAWS = 3  # that gain nothing, in a row, before groups are given up
 
@@ -43,12 +43,11 @@ class Drawn(NamedTuple):
 class _Course:
     """What the steps of one problem carry from draw to draw."""
 
-    stiffness: float
-    fall: float
     ids: Array = field(default_factory=lambda: NONE)
     step: Array = field(default_factory=lambda: np.empty(0))  # the last, at `ids`
     effect: Array = field(default_factory=lambda: np.empty(0))  # K times it
     streak: int = 0  # steps since one was dropped
+    stiffness: float = 0.0  # until the first draw
     single: bool = True  # float32 has served so far
     futile: int = 0
 
@@ -61,15 +60,14 @@ class _Course:
         if needed > _SAFE * used:
             self.stiffness = max(needed / _SAFE, _RISE * used)
             return self.stiffness
-        self.stiffness = max(1.0, self.fall * self.stiffness, needed / _SAFE)
+        self.stiffness = max(1.0, _FALL * self.stiffness, needed / _SAFE)
         return used
 
 
 class ParallelSteps:
     def __init__(self, operator: Operator) -> None:
-        self.operator, self._style = operator, grouping.style(operator.scope)
-        first = partial(_Course, self._style.stiffness, self._style.fall)
-        self._courses: dict[int, _Course] = defaultdict(first)
+        self.operator = operator
+        self._courses: dict[int, _Course] = defaultdict(_Course)
 
     def serves(self, problem: int) -> bool:
         return self._courses[problem].futile < _FUTILE_DRAWS
@@ -84,10 +82,10 @@ class ParallelSteps:
         wants, random = rows.wants(now.w0, now.epsilon), np.random.default_rng(order.seed)
         return replace(order, rows=rows[cores.anchored(rows, wants, size, random)])
 
-    def run(self, problem: int, order: Order, steps: int) -> Iterator[Drawn]:
-        """Draws, until the gap is the target or so many steps are spent."""
+    def run(self, problem: int, order: Order, draws: int) -> Iterator[Drawn]:
+        """Draws, until the gap is the target."""
         course, random = self._courses[problem], np.random.default_rng(order.seed)
-        for _ in range(0, steps, self._style.steps):
+        for _ in range(draws):
             places, starts = grouping.draw(order.rows, self.operator, random)
             drawn = self._steps(replace(order, rows=order.rows[places]), starts, course)
             before, after = order.rows, drawn.rows[np.argsort(places)]
@@ -105,8 +103,9 @@ class ParallelSteps:
         draw = Draw(
             rows.ids, starts, np.float32 if single else np.float64, NEGLIGIBLE * order.target
         )
-        stiffness = course.stiffness = min(course.stiffness, draw.groups)
-        while steps < self._style.steps and (gap := rows.standing().gap) > order.target:
+        first = 1.0 if traits.local else _FIRST_STIFFNESS
+        stiffness = course.stiffness = min(course.stiffness or first, draw.groups)
+        while steps < grouping.DRAW_STEPS and (gap := rows.standing().gap) > order.target:
             weight = course.streak / (course.streak + 3)
             ahead, pull = weight * course.step, weight * course.effect
             shared = _shared(replace(rows, residual=rows.residual - pull), draw)

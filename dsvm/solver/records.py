@@ -33,7 +33,7 @@ class Round:
     violators: int
     swapped: int  # rows that entered the working sets before this scan
     working_set: int
-    deals: int
+    deals: int  # parallel steps
     gaps: tuple[float | None, ...]  # of each problem; None until it has been started
     tasks: int  # in this round, as are the next four
     entries: int  # kernel values

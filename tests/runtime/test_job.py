@@ -36,7 +36,9 @@ def test_workers_lost_during_any_task_leave_the_optimum(task, victims):
                 del executor.alive[name]
             executor.add("newcomer")
 
-    model = fit(Scripted(3, strike), IN_STEPS if task in ("scan", "select") else IN_GROUPS)
+    model = fit(
+        Scripted(3, strike), IN_STEPS if task in ("scan", "select", "optimise") else IN_GROUPS
+    )
     assert model.history_[-1].lost_workers == (3 if victims == "all" else 1)
     assert_optimal(model, X, y)
 

@@ -58,6 +58,13 @@ def test_workers_share_scans_and_problems_but_not_one_sub_problem():
     assert workers_worth_having(lambda count: serial.seconds(on(count)), 10_000) == 1
 
 
+def test_workers_share_a_sub_problem_if_many_of_its_support_vectors_are_free():
+    many = Work(PLAIN, 30_000, 30_000, 20_000, scan_seconds=0, solve_seconds=1000)
+    assert many.seconds(on(1)) == pytest.approx(1000, rel=0.01)
+    assert many.seconds(on(20)) == pytest.approx(100, rel=0.05)
+    assert replace(many, multipliers=300_000).seconds(on(20)) > 1000
+
+
 @pytest.mark.parametrize("task", ["classify", "nu-classify", "regress", "one-class"])
 def test_the_estimated_model_is_near_to_the_real_one(task, client):
     source, parameters = open_source(*noisy(6000)), Parameters(task)

@@ -19,7 +19,10 @@ from dsvm.runtime.plan import Resources
 _PASSES, _SHORT_PASSES = 3.0, 2.2
 _STEP_VECTORS, _STEP_SECONDS = 650, 0.035  # on Dask: a step's gain in support vectors, its calls
 _START_SECONDS = 1.0  # on Dask: the workers load their code
-_IN_GROUPS = 0.7  # of a local kernel's sub-problems is shared; a guess, as the worst rows are not
+# In groups, a fit takes about so many parallel steps. They do more work than one sub-problem would,
+# unless the kernel is local: then the samples were solved in groups too.
+_PARALLEL_STEPS, _GROUP_WORK = 120, 2.0
+_GROUP_FREE, _GROUP_SHARE = 2048, 0.2  # free rows that groups need: a count, and of the multipliers
 # A fold starts from a like fit's multipliers, and shares tiles. On ijcnn1 it cost this share of a
 # fit of its own: 0.6 for probabilities, 0.5 in a search.
 _FOLD = 0.6
@@ -91,10 +94,12 @@ class Work:
         # Each worker fills a cache of its own, so only threads share that work.
         side_by_side = resources.threads if traits.dear else min(cores, problems)
         solving = self.solve_seconds / side_by_side
-        if traits.local:
-            solving = (1 - _IN_GROUPS) * solving + _IN_GROUPS * self.solve_seconds / cores
-        steps = 0.0 if resources.in_process or linear else self.support / _STEP_VECTORS
-        return self.scan_seconds / cores + solving + steps * _STEP_SECONDS
+        call = 0.0 if resources.in_process or linear else _STEP_SECONDS
+        serial = solving + call * self.support / _STEP_VECTORS
+        work = self.solve_seconds * (1 if traits.local else _GROUP_WORK)
+        in_groups = work / cores + call * _PARALLEL_STEPS * problems
+        many_free = self.free > max(_GROUP_FREE * problems, _GROUP_SHARE * self.multipliers)
+        return self.scan_seconds / cores + (min(serial, in_groups) if many_free else serial)
 
 
 def extrapolate(pilots: Sequence[Pilot], kind: Kind, rows: float, lean: Lean = LEANS[0]) -> Work:
