@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: help demo test test-slow lint bench bench-peers bench-workers bench-forms bench-targets clean
+.PHONY: help demo test test-slow lint bench bench-peers bench-workers bench-shortcuts bench-forms bench-targets clean
 
 help:  ## list these commands
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1\t\2/p' Makefile | expand -t 21
@@ -21,13 +21,16 @@ lint: $(VENV)/.has-test  ## ruff on all code, mypy on dsvm/
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: bench-peers $(if $(ARGS),,bench-workers bench-forms bench-targets)  ## all of the next ones; needs DSVM_DATA
+bench: bench-peers $(if $(ARGS),,bench-workers bench-shortcuts bench-forms bench-targets)  ## all of the next ones; needs DSVM_DATA
 
 bench-peers: $(VENV)/.has-bench  ## time dsvm beside its peers
 	$(BIN)/python -m tests.benchmarks.speed $(ARGS)
 
 bench-workers: $(VENV)/.has-bench  ## time 1 to 32 workers: a table, and build/scaling.png
 	$(BIN)/python -m tests.benchmarks.scaling $(ARGS)
+
+bench-shortcuts: $(VENV)/.has-bench  ## time fits with each shortcut switched off in turn
+	$(BIN)/python -m tests.benchmarks.shortcuts $(ARGS)
 
 bench-forms: $(VENV)/.has-bench  ## time the ingest of embeddings and of wide CSV files
 	$(BIN)/python -m tests.benchmarks.forms embeddings

@@ -76,6 +76,10 @@ def images(part, rows):
     return X[:rows] / 255, y[:rows].astype(int)
 
 
+def _four_kinds(y):
+    return np.where(np.isin(y, (0, 2, 5, 9)), 1, -1)
+
+
 def shifted(shifts, rows):
     """Fashion-MNIST, rolled by each of these pixels, on the unrolled images' 48 principal axes."""
     X, y = images("train", None)
@@ -83,7 +87,7 @@ def shifted(shifts, rows):
     axes = np.linalg.eigh((X - mean).T @ (X - mean))[1][:, :-49:-1]
     rolled = (np.roll(X.reshape(-1, 28, 28), it, (1, 2)).reshape(X.shape) for it in shifts)
     X = np.concatenate([(it - mean) @ axes for it in rolled])
-    X, y, _, _ = split(X, np.tile(np.where(np.isin(y, (0, 2, 5, 9)), 1, -1), len(shifts)), 0)
+    X, y, _, _ = split(X, np.tile(_four_kinds(y), len(shifts)), 0)
     return Problem(X[:rows], y[:rows], X[-10_000:], y[-10_000:], dict(C=10, gamma=0.05))
 
 
@@ -142,6 +146,9 @@ def load(name):
         case "fashion20k":
             parts = *images("train", 20_000), *images("t10k", 10_000)
             return Problem(*parts, dict(C=10, gamma=0.01))
+        case "fashion60k":  # with the labels of shifted150k
+            (X, y), (X_test, y_test) = images("train", None), images("t10k", None)
+            return Problem(X, _four_kinds(y), X_test, _four_kinds(y_test), dict(C=10, gamma=0.03))
         case "shirt20k":
             all_ten = load("fashion20k")
             y, y_test = (np.where(y == 6, 1, -1) for y in (all_ten.y, all_ten.y_test))

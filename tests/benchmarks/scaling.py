@@ -27,7 +27,7 @@ from tests import clusters, problems
 from tests.benchmarks.clock import critical_path
 from tests.benchmarks.watch import hardware, header, row
 
-PROBLEMS = "flights100k", "delay100k", "flights100k-nu", "flights", "covtype"
+PROBLEMS = "flights100k", "delay100k", "flights100k-nu", "flights", "covtype", "shifted150k"
 LATENCY, BANDWIDTH = 1e-3, 125e6  # of the modelled network: each way, and bytes a second
 # An idle worker's own housekeeping takes 4% of a core, which 32 of them on two cores would feel.
 _CALM = {
