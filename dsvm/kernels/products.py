@@ -116,6 +116,13 @@ def _fill(left: Rows, packed: Packed, threads: Threads, out: Array) -> None:
     threads.map(compute, pieces(len(left), _work_per_row(packed), threads))
 
 
+def as_column(vector: Array) -> Any:
+    """A dense vector as a CSR array of one column."""
+    count = len(vector)
+    parts = vector, np.zeros(count, np.int32), np.arange(count + 1, dtype=np.int32)
+    return sparse.csr_array(parts, shape=(count, 1))
+
+
 @dataclass(frozen=True)
 class Expansion:
     """The functions f_k(x) = sum_j coefficients[j, k] K(x, rows[j])."""
@@ -125,9 +132,7 @@ class Expansion:
 
     @classmethod
     def single(cls, rows: Rows, weights: Array) -> "Expansion":
-        count = len(weights)
-        parts = weights, np.zeros(count, np.int32), np.arange(count + 1, dtype=np.int32)
-        return cls(rows, sparse.csr_array(parts, shape=(count, 1)))
+        return cls(rows, as_column(weights))
 
     def normals(self) -> Any:
         """w_k = sum_j coefficients[j, k] rows[j], functions x width; sparse only if it must be."""

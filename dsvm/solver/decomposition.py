@@ -14,13 +14,12 @@ import numpy as np
 
 from dsvm.arrays import Array
 from dsvm.kernels.products import padded
-from dsvm.kernels.simd import aligned
 from dsvm.kernels.threads import Threads
 from dsvm.solver import cores, precision
 from dsvm.solver.hulls import require_separable
 from dsvm.solver.operator import KernelMatrix
 from dsvm.solver.selection import SLACK
-from dsvm.solver.smo import RESIDUAL, WORK_ROWS, Core, most_steps, take_steps
+from dsvm.solver.smo import Core, most_steps, take_steps, work_for
 from dsvm.solver.subproblem import Order, Outcome, SubProblem
 
 CORE = 1024  # the least: its float32 matrix stays in the processor's cache
@@ -180,9 +179,7 @@ class _Decomposition:
 
 def _step(gram: Array, lines: Array, rows: SubProblem, tol: float) -> tuple[Array, Array, int]:
     """The multipliers after SMO, the fall of the residuals, and the steps taken."""
-    work = aligned(WORK_ROWS * gram.shape[1], gram.dtype).reshape(WORK_ROWS, -1)
-    work[RESIDUAL], residual = 0, work[RESIDUAL, : len(rows)]
-    residual[:] = rows.residual - rows.standing().w0
+    work, residual = work_for(gram, rows.residual - rows.standing().w0)
     beta, before = rows.beta.copy(), residual.astype(np.float64)
     core = Core(gram, lines, work, beta, rows.low, rows.high)
     steps = take_steps(core, rows.rule, tol, most_steps(len(rows)))

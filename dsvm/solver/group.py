@@ -16,8 +16,7 @@ from scipy.linalg import lapack
 
 from dsvm.arrays import Array
 from dsvm.kernels.products import padded
-from dsvm.kernels.simd import aligned
-from dsvm.solver.smo import RESIDUAL, WORK_ROWS, Core, most_steps, take_steps
+from dsvm.solver.smo import Core, most_steps, take_steps, work_for
 from dsvm.solver.subproblem import SubProblem
 
 _BAND = 128  # lines of a matrix that are worked on at a time
@@ -89,10 +88,8 @@ class GroupMatrix:
         rows, dtype, count, s = order.rows, self.gram.dtype, self.count, order.stiffness
         self._stiffen(s)
         slope = (rows.residual - rows.standing().w0) / s
-        work = aligned(WORK_ROWS * self.gram.shape[1], dtype).reshape(WORK_ROWS, -1)
-        work[RESIDUAL], found = 0, work[RESIDUAL, : len(rows)]
-        beta, found[:] = rows.beta.copy(), slope
-        ahead = np.zeros(len(rows))
+        work, found = work_for(self.gram, slope)
+        beta, ahead = rows.beta.copy(), np.zeros(len(rows))
         if order.pull.any():  # SMO starts from the momentum, as far as that is feasible
             ahead = np.concatenate([self._anchors_part(order), order.ahead])
             beta = _feasible(rows, rows.beta + ahead, count)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from dsvm.arrays import Array
+from dsvm.kernels.products import as_column
 
 NONE = np.empty(0, np.int64)
 _MARKED_SPAN = 32  # where one row in so many is named, a mask is faster than a sort
@@ -43,7 +44,7 @@ class Table(NamedTuple):
     @staticmethod
     def of(ids: Sequence[Array], values: Sequence[Array]) -> "Table":
         if len(ids) == 1:
-            return Table(ids[0], as_columns(values[0][None]))
+            return Table(ids[0], as_column(values[0]))
         joint, starts = union(ids), np.cumsum([0, *map(len, ids)])
         parts = np.concatenate(values), np.searchsorted(joint, np.concatenate(ids)), starts
         return Table(joint, sparse.csc_array(parts, shape=(len(joint), len(ids))).tocsr())
@@ -53,11 +54,3 @@ class Table(NamedTuple):
 
     def between(self, start: int, stop: int) -> "Table":
         return self.cut(slice(*np.searchsorted(self.ids, [start, stop])))
-
-
-def as_columns(vectors: Array) -> Any:
-    """Dense vectors x rows as a CSR array of rows x vectors."""
-    count, rows = vectors.shape
-    columns = np.tile(np.arange(count, dtype=np.int32), rows)
-    starts = np.arange(0, rows * count + 1, count, dtype=np.int32)
-    return sparse.csr_array((vectors.T.ravel(), columns, starts), shape=(rows, count))

@@ -12,6 +12,7 @@ from dsvm.arrays import Array
 from dsvm.kernels.jit import inner, jit
 from dsvm.kernels.simd import (
     PLACE_BITS,
+    aligned,
     best_place,
     fill,
     fma,
@@ -42,6 +43,14 @@ class Core(NamedTuple):
     beta: Array
     low: Array
     high: Array
+
+
+def work_for(gram: Array, residual: Array) -> tuple[Array, Array]:
+    """`Core.work` with these residuals, and the view of them that SMO keeps up to date."""
+    work = aligned(WORK_ROWS * gram.shape[1], gram.dtype).reshape(WORK_ROWS, -1)
+    work[RESIDUAL], held = 0, work[RESIDUAL, : len(residual)]
+    held[:] = residual
+    return work, held
 
 
 @inner
