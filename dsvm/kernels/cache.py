@@ -1,7 +1,5 @@
-"""Kernel values that are kept: from round to round where they are dear, or for some steps."""
+"""Kernel values that are kept from round to round, where they are dear."""
 
-import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,7 +14,6 @@ from dsvm.kernels.threads import Threads
 
 u64 = np.uint64
 _STRIP = 2048  # columns of the sums that stay in the cache while all rows are added to them
-_SUMMED = 256  # lines whose sum may be in float32
 _STAGGER = 16  # added to a stride: columns whose stride is a power of two evict each other
 _COPY_WORK = 40  # multiply-adds that take as long as fetching one value from memory
 
@@ -135,32 +132,3 @@ class KernelCache:
             lambda part: _gather(self.values, rows[part], columns, out[part.start :]),
             pieces(len(rows), _COPY_WORK * len(columns), threads),
         )
-
-
-class KeptLines:
-    """Some lines of the kernel matrix among `count` rows, as many as fit the flat array `room`."""
-
-    def __init__(self, count: int, room: Array) -> None:
-        stride = padded(count) + _STAGGER
-        self._values = room[: len(room) // stride * stride].reshape(-1, stride)
-        self._rows = np.empty(0, np.int64)
-        self.held = np.zeros(count, bool)
-
-    def add(self, wanted: Array, fill: Callable[[Array, Array], object]) -> None:
-        """`wanted` is a mask. `fill` writes the lines of some rows to an array."""
-        new = np.flatnonzero(wanted & ~self.held)[: len(self._values) - len(self._rows)]
-        fill(new, self._values[len(self._rows) : len(self._rows) + len(new)])
-        self._rows, self.held[new] = np.concatenate([self._rows, new]), True
-
-    def times(self, step: Array, threads: Threads) -> Array:
-        """K step, as far as the held rows go."""
-        sums, weights = np.zeros(len(self.held)), step[self._rows].astype(self._values.dtype)
-        lines = self._values[: len(weights), : len(sums)]
-
-        def add(part: slice) -> None:
-            for at in range(0, len(weights), _SUMMED):
-                sums[part] += weights[at : at + _SUMMED] @ lines[at : at + _SUMMED, part]
-
-        size = max(_STRIP, math.ceil(len(sums) / threads.count))
-        threads.map(add, [slice(at, at + size) for at in range(0, len(sums), size)])
-        return sums

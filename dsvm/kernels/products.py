@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from scipy import sparse
 
 from dsvm.arrays import Array
@@ -75,45 +76,59 @@ def matrix(
     """
     if out is None:
         out = aligned(len(right) * padded(len(left)), dtype).reshape(len(right), padded(len(left)))
-    if not len(right):
-        return out
-    if not kernel.compiled:
-        for start in range(0, len(left), _CALLED_ROWS):
-            part = left[start : start + _CALLED_ROWS]
-            out[:, start : start + len(part)] = kernel.call(part, right).T
-        out[:, len(left) : padded(len(left))] = 0
-        return out
-    frame = frame or frame_of(kernel, left, dtype)
-    for strip in _strips(right):
-        _fill(left, pack(kernel, right[strip], frame, dtype), threads, out[strip])
-    rows = 2 * lanes_of(dtype)
-    out[:, -(-len(left) // rows) * rows : padded(len(left))] = 0
+    rows = tile_rows(dtype)
+    used = -(-len(left) // rows)
+    in_tiles = as_strided(out, (used, len(right), rows), (rows * out.itemsize, *out.strides))
+    fill_tiles(kernel, left, right, threads, in_tiles, frame)
+    out[:, used * rows : padded(len(left))] = 0
     return out
 
 
-def _fill(left: Rows, packed: Packed, threads: Threads, out: Array) -> None:
-    dtype = out.dtype
-    stride = out.strides[0] // out.itemsize
-    length = (len(out) - 1) * stride + out.shape[1]
-    cells = np.lib.stride_tricks.as_strided(out, (length,), (out.itemsize,))
+def tile_rows(dtype: Any) -> int:
+    return 2 * lanes_of(dtype)
+
+
+def fill_tiles(
+    kernel: Kernel, left: Rows, right: Rows, threads: Threads, out: Array, frame: Frame | None
+) -> None:
+    """out[t, j, i] = K(right[j], left[t tile_rows + i])."""
+    if not out.size:
+        return
+    if not kernel.compiled:
+        return _fill_by_calls(kernel, left, right, out)
+    dtype, (tile, line, _) = out.dtype, (it // out.itemsize for it in out.strides)
+    length = (len(out) - 1) * tile + (len(right) - 1) * line + out.shape[2]
+    cells = as_strided(out, (length,), (out.itemsize,))
     no_terms = Terms(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, dtype))
 
-    def compute(piece: slice) -> None:
+    def compute(packed: Packed, first: int, piece: slice) -> None:
         part = left[piece]
-        scratch, window = scratch_for(part, packed, 0), cells[piece.start :]
         tiles.run_tiles(
             part.flat,
             part.index,
             packed,
             no_terms,
-            scratch,
+            scratch_for(part, packed, 0),
             np.empty((0, 0)),
-            window,
-            stride,
+            cells[first * line + piece.start // out.shape[2] * tile :],
+            (line, tile),
             unit_for(dtype),
         )
 
-    threads.map(compute, pieces(len(left), _work_per_row(packed), threads))
+    frame = frame or frame_of(kernel, left, dtype)
+    for strip in _strips(right):
+        packed = pack(kernel, right[strip], frame, dtype)
+        cuts = pieces(len(left), _work_per_row(packed), threads)
+        threads.map(partial(compute, packed, strip.start), cuts)
+
+
+def _fill_by_calls(kernel: Kernel, left: Rows, right: Rows, out: Array) -> None:
+    rows, out[-1] = out.shape[2], 0
+    for start in range(0, len(left), _CALLED_ROWS):
+        values = kernel.call(left[start : start + _CALLED_ROWS], right).T
+        for at in range(0, values.shape[1], rows):
+            tile = values[:, at : at + rows]
+            out[(start + at) // rows, :, : tile.shape[1]] = tile
 
 
 def as_column(vector: Array) -> Any:
@@ -245,7 +260,7 @@ class Evaluator:
             scratch,
             sums,
             scratch.tile,
-            0,
+            (0, 0),
             unit_for(packed.values.dtype),
         )
         self.computed += computed

@@ -280,12 +280,13 @@ def run_tiles(
     scratch: Scratch,
     sums: Array,
     matrix: Array,
-    stride: int,
+    strides: tuple[int, int],
     unit: bool | None,
 ) -> int:
-    """With terms, sums[k, i] += sum_j K(i, j) terms[j, k]; else matrix[j stride + i] = K(i, j).
+    """With terms, sums[k, i] += sum_j K(i, j) terms[j, k]; else K(i, j) goes to `matrix`.
 
-    i runs over `index`, and j over the right rows. Returns the number of values computed.
+    i runs over `index`, and j over the right rows. `strides` are those of j and of i's tile.
+    Returns the number of values computed.
     With None for `unit`, no code for the matrix unit is compiled.
     """
     panel, tile, partial = scratch.panel, scratch.tile, scratch.partial
@@ -294,7 +295,7 @@ def run_tiles(
         amx.begin()
     for at in range(0, len(index), 2 * n):
         rows = index[at : at + 2 * n]
-        ready, pending = False, 0
+        ready, pending, corner = False, 0, at // (2 * n) * strides[1]
         for first in range(0, rights, right.band):
             if (
                 len(right.boxes)
@@ -324,8 +325,8 @@ def run_tiles(
                             to = terms.sums[k] * 2 * n + half
                             store(partial, to, fma(x, terms.weights[k], load(partial, to)))
                     else:
-                        store(matrix, j * stride + at + half, x)
-                        prefetch(matrix, (j + _AHEAD) * stride + at + half)
+                        store(matrix, corner + j * strides[0] + half, x)
+                        prefetch(matrix, corner + (j + _AHEAD) * strides[0] + half)
             pending += count
             if pending >= 64 + 8 * len(sums):
                 _flush(partial, sums, at, len(rows), 2 * n)

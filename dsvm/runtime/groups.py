@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsvm.arrays import Array
-from dsvm.kernels.cache import KeptLines
 from dsvm.kernels.functions import Kernel, Traits
+from dsvm.kernels.kept import KeptLines
 from dsvm.kernels.packing import boxes_of, frame_of
-from dsvm.kernels.products import Evaluator, Expansion, matrix
+from dsvm.kernels.products import Evaluator, Expansion, fill_tiles, matrix
 from dsvm.kernels.rows import Rows
 from dsvm.kernels.threads import Threads
 from dsvm.runtime.meter import Meter
@@ -81,7 +81,7 @@ class HeldDraw:
         def solve(places: dict[int, slice], group: int) -> GroupStep:
             if group not in self._matrices:
                 members, shape = rows[draw.members(group)], (draw.size(group), draw.groups)
-                fill = partial(self._fill, members, members, meter)
+                fill = partial(self._fill, members, meter)
                 room = self._room[places[group]]
                 self._matrices[group] = GroupMatrix(anchors_factor, *shape, room, fill)
             with meter.timing("solve"):
@@ -101,8 +101,13 @@ class HeldDraw:
     def _effect(self, rows: Rows, step: Array, free: Array, meter: Meter) -> Array:
         """K step. A row that has moved and is free will move again, so its line is kept."""
         lines, moved = self._lines, step != 0
-        lines.add(moved & free, lambda new, out: self._fill(rows, rows[new], meter, out))
+
+        def write(new: Array, out: Array) -> None:
+            fill_tiles(self.kernel, rows, rows[new], self.threads, out, self._frame)
+            meter.entries += len(rows) * len(new)
+
         with meter.timing("kernel"):
+            lines.add(moved & free, write)
             others, draw = np.flatnonzero(moved & ~lines.held), self.draw
             expansion = Expansion.single(rows[others], step[others])
             evaluator = Evaluator(
@@ -112,7 +117,7 @@ class HeldDraw:
         meter.entries += evaluator.computed
         return effect.astype(draw.dtype)
 
-    def _fill(self, left: Rows, right: Rows, meter: Meter, out: Array) -> None:
+    def _fill(self, rows: Rows, meter: Meter, out: Array) -> None:
         with meter.timing("kernel"):
-            matrix(self.kernel, left, right, out.dtype, self.threads, out, self._frame)
-        meter.entries += len(left) * len(right)
+            matrix(self.kernel, rows, rows, out.dtype, self.threads, out, self._frame)
+        meter.entries += len(rows) ** 2
