@@ -5,7 +5,8 @@ A group has its own rows and all anchors A. With Q = K(., A) K(A, A)^-1 K(A, .),
     M = s (K - Q) + G Q
 
 for G groups and a stiffness s. All groups can push in Q's few strong directions, so each pays for
-those G times. What is left of K couples them only weakly, and s covers that.
+those G times. What is left of K couples them only weakly, and s covers that. Where the anchors
+explain next to nothing of other rows, Q is taken as zero outside their own block.
 """
 
 from collections.abc import Callable
@@ -21,13 +22,14 @@ from dsvm.solver.subproblem import SubProblem
 
 _BAND = 128  # lines of a matrix that are worked on at a time
 _JITTER = 1e-5  # of the anchors' mean K_ii, on their diagonal: twins make K(A, A) singular
+_APART = 0.1  # of K_ii: with less explained, Q saves no step, and doubles the cost of a draw
 _TINY = 1e-12  # of the largest value
 
 
 class GroupOrder(NamedTuple):
     """`rows` are the group's share of each anchor, and then its own rows."""
 
-    rows: SubProblem  # with the residuals that the momentum would leave
+    rows: SubProblem  # with the residuals that the group is to go by
     ahead: Array  # what the momentum would add to each own row
     pull: Array  # and to K beta at each anchor, divided by G
     stiffness: float
@@ -47,6 +49,7 @@ class Anchors(NamedTuple):
     jitter: float
     factor: Array  # L, with L L' = K(A, A)
     whiten: Array  # its inverse
+    apart: bool  # they explain little of each other, and so of other rows
 
     @staticmethod
     def of(gram: Array, dtype: Any) -> "Anchors | None":
@@ -56,7 +59,10 @@ class Anchors(NamedTuple):
         if failed or not np.isfinite(jitter):
             return None
         whiten, _ = lapack.dtrtri(factor, lower=True)
-        return Anchors(jitter, _flushed(factor.astype(dtype)), _flushed(whiten.astype(dtype)))
+        unexplained = 1 / np.square(whiten).sum(axis=0)
+        apart = unexplained.sum() > (1 - _APART) * np.trace(gram)
+        factor, whiten = _flushed(factor.astype(dtype)), _flushed(whiten.astype(dtype))
+        return Anchors(jitter, factor, whiten, apart)
 
 
 def values_needed(anchors: int, own: int) -> int:
@@ -80,8 +86,12 @@ class GroupMatrix:
         self.matrix = self.gram[1:, : count + own]
         self.matrix[np.diag_indices(count)] += anchors.jitter
         self.features = space[end : end + count * own].reshape(own, count)  # Q = F F' on own rows
-        _flushed(self.matrix[:count])
-        _flushed(np.matmul(_flushed(self.matrix[count:, :count]), anchors.whiten.T, self.features))
+        if anchors.apart:
+            self.features[:] = 0
+        else:
+            _flushed(self.matrix[:count])
+            across = _flushed(self.matrix[count:, :count])
+            _flushed(np.matmul(across, anchors.whiten.T, self.features))
 
     def solve(self, order: GroupOrder) -> GroupStep:
         """The feasible step d that maximises r.d - (d - p)' M (d - p) / 2, for the momentum p."""
@@ -110,8 +120,9 @@ class GroupMatrix:
         if stiffness == self.stiffness:
             return
         count, added = self.count, self.groups / stiffness - self.groups / self.stiffness
-        self.matrix[:count] *= self.stiffness / stiffness
-        for at in range(0, len(self.features), _BAND):
+        reach = count if self.anchors.apart else len(self.matrix)
+        self.matrix[:count, :reach] *= self.stiffness / stiffness
+        for at in range(0, reach - count, _BAND):
             band = self.matrix[count + at : count + at + _BAND]
             band[:, :count] *= self.stiffness / stiffness
             band[:, count:] += (added * self.features[at : at + _BAND]) @ self.features.T

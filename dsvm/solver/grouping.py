@@ -15,7 +15,7 @@ DRAW_STEPS = 6
 # The most rows of a group, and anchors. Half the anchors took a twentieth more steps. Those of a
 # local kernel only carry the sum, and none of their tiles can be skipped.
 _ROWS, _ANCHORS = 2500, 384
-_LOCAL_ROWS, _LOCAL_ANCHORS = 2000, 64
+_LOCAL_ROWS, _LOCAL_ANCHORS = 2000, 128
 _ENTERING = 0.75  # of the free rows
 _LOCAL_ENTERING = 1.0
 _LOCAL_CELL = 32  # rows that are near each other, so that tiles can be skipped

@@ -2,10 +2,11 @@
 
 Some free rows are anchors, and every group has an equal share of each. Through them a group can
 move without changing its sum, or much else that the others feel. So the groups' steps add up to a
-feasible one. Stiffened matrices (see `group`) keep that from overshooting, and Nesterov's momentum
-wins back what they cost. A step that would lower L is dropped.
+feasible one. Stiffened matrices (see `group`) keep that from overshooting, and momentum wins back
+what they cost. A step that would lower L is dropped.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -24,9 +25,15 @@ from dsvm.solver.subproblem import Order, SubProblem
 
 # A group is solved to this share of the gap. At 0.02 there are as many steps, of twice the SMO.
 _GROUP_GAP = 0.08
-# A step goes too far if it shows more curvature than the stiffness. That then rises at once, and
-# otherwise falls slowly: with 0.995 in place of 0.97, sharp60k took half as many steps again.
-_FIRST_STIFFNESS, _SAFE, _RISE, _FALL = 3.0, 0.9, 1.2, 0.97
+# Groups see the residuals after this share of the momentum. Nesterov's method has 1, and needs
+# twice the stiffness: noisy classes took a sixth more steps. With 0, images took a tenth more.
+_FORESIGHT = 0.25
+# A step may show so many times more curvature than the stiffness. Beyond that the stiffness rises
+# at once. It falls slowly: with 0.995 in place of 0.97, sharp60k took half as many steps again.
+_FIRST_STIFFNESS, _SAFE, _RISE, _FALL = 3.0, 1.8, 1.2, 0.97
+# A draw ends with a step that gains less than this share of its best. A local kernel is slow only
+# at the groups' borders, so its draws end after two or three steps; that halves their number.
+_SPENT = 0.15
 _WORST_ROWS = 1536  # so few that solving them takes less time than a step
 _FUTILE_DRAWS = 3  # that gain nothing, in a row, before groups are given up
 
@@ -47,6 +54,7 @@ class _Course:
     step: Array = field(default_factory=lambda: np.empty(0))  # the last, at `ids`
     effect: Array = field(default_factory=lambda: np.empty(0))  # K times it
     streak: int = 0  # steps since one was dropped
+    further: float = 0.0  # L would have risen for so many times the last step again
     stiffness: float = 0.0  # until the first draw
     single: bool = True  # float32 has served so far
     futile: int = 0
@@ -54,6 +62,21 @@ class _Course:
     def follow(self, ids: Array) -> None:
         places, self.ids = find(self.ids, ids), ids
         self.step, self.effect = (np.append(it, 0)[places] for it in (self.step, self.effect))
+
+    @property
+    def momentum(self) -> float:
+        """The share of the last step that is repeated.
+
+        Nesterov's k / (k + 3) soon makes the steps swing, and took 1.5 times as many. So it is
+        held back by how far the last step could have gone on, which falls as they begin to.
+        """
+        return 1 - 1 / min(1 + self.streak / 3, 1.3 + 1.9 * math.sqrt(self.further))
+
+    def record(self, step: Array, effect: Array, gain: float) -> None:
+        self.streak = self.streak + 1 if gain > 0 else 0
+        if gain > 0:
+            self.step, self.effect, curvature = step, effect, float(step @ effect)
+            self.further = max(0.0, gain / curvature - 0.5) if curvature > 0 else math.inf
 
     def learn(self, needed: float, used: float) -> float:
         """From the stiffness that a step needed, that of the next. It falls only with a draw."""
@@ -82,15 +105,16 @@ class ParallelSteps:
         wants, random = rows.wants(now.w0, now.epsilon), np.random.default_rng(order.seed)
         return replace(order, rows=rows[cores.anchored(rows, wants, size, random)])
 
-    def run(self, problem: int, order: Order, draws: int) -> Iterator[Drawn]:
-        """Draws, until the gap is the target."""
+    def run(self, problem: int, order: Order, steps: int) -> Iterator[Drawn]:
+        """Draws, until the gap is the target or about so many steps are taken."""
         course, random = self._courses[problem], np.random.default_rng(order.seed)
-        for _ in range(draws):
+        while steps > 1:
             places, starts = grouping.draw(order.rows, self.operator, random)
             drawn = self._steps(replace(order, rows=order.rows[places]), starts, course)
             before, after = order.rows, drawn.rows[np.argsort(places)]
             gap, order = after.standing().gap, replace(order, rows=after)
             course.futile = 0 if before.gain(after) > 0 else course.futile + 1
+            steps -= max(1, drawn.steps)
             yield drawn._replace(rows=after)
             if gap <= order.target or course.futile:
                 return
@@ -98,7 +122,7 @@ class ParallelSteps:
     def _steps(self, order: Order, starts: Array, course: _Course) -> Drawn:
         rows, traits, steps, smo_steps = order.rows, self.operator.scope.traits, 0, 0.0
         course.follow(rows.ids)
-        spread = np.ptp(rows.residual)
+        spread, best = np.ptp(rows.residual), 0.0
         single = course.single and precision.resolves(0.0, spread, traits, order.target)
         draw = Draw(
             rows.ids, starts, np.float32 if single else np.float64, NEGLIGIBLE * order.target
@@ -106,9 +130,8 @@ class ParallelSteps:
         first = 1.0 if traits.local else _FIRST_STIFFNESS
         stiffness = course.stiffness = min(course.stiffness or first, draw.groups)
         while steps < grouping.DRAW_STEPS and (gap := rows.standing().gap) > order.target:
-            weight = course.streak / (course.streak + 3)
-            ahead, pull = weight * course.step, weight * course.effect
-            shared = _shared(replace(rows, residual=rows.residual - pull), draw)
+            ahead, pull = course.momentum * course.step, course.momentum * course.effect
+            shared = _shared(replace(rows, residual=rows.residual - _FORESIGHT * pull), draw)
             anchors_pull, tol = pull[: draw.anchors] / draw.groups, _GROUP_GAP * gap
             orders = [
                 GroupOrder(
@@ -130,9 +153,10 @@ class ParallelSteps:
             if (fine := sum(it.fine for it in found)) > 0:
                 curvature = (step - ahead) @ (effect - pull) - sum(it.strong for it in found)
                 stiffness = min(course.learn(float(curvature / fine), stiffness), draw.groups)
-            course.streak = course.streak + 1 if gain > 0 else 0
-            if gain > 0:
-                rows, course.step, course.effect = after, step, effect
+            course.record(step, effect, gain)
+            rows, best = after if gain > 0 else rows, max(best, gain)
+            if best and gain < _SPENT * best:
+                break
         return Drawn(rows, steps, int(smo_steps))
 
 

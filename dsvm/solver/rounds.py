@@ -24,8 +24,8 @@ _STEP_GAP = 0.2  # and each step, to this share of the working set's
 _LAST_GAP = 0.5  # of tol, and no further: the rows outside need the rest
 _MOST_STEPS = 50  # in a round
 _LEAST_STEPS = 3  # rows that fill no more sub-problems than this are not worth steps
-_DRAWS = 3  # of groups, before other rows are looked at
-_CROWDED = 0.1  # but one, with so many violators for each of their rows: others want to enter
+# Parallel steps before other rows are looked at; fewer, with so many violators for each row.
+_PARALLEL_STEPS, _CROWDED_STEPS, _CROWDED = 18, 6, 0.1
 _NOISY = 0.3  # of the gap: float32 serves until its rounding is this large
 
 
@@ -188,7 +188,8 @@ class Rounds:
                 whole[at] = order
             else:
                 crowded = self.problems[at].violators > _CROWDED * len(rows)
-                for drawn in parallel.run(at, order, 1 if crowded else _DRAWS):
+                steps = _CROWDED_STEPS if crowded else _PARALLEL_STEPS
+                for drawn in parallel.run(at, order, steps):
                     self._accept(at, rows, drawn.rows, drawn.smo_steps)
                     rows, effort.parallel_steps = drawn.rows, effort.parallel_steps + drawn.steps
                     yield

@@ -10,19 +10,22 @@ from tests.solver.models import at_start, objective, operator_of, optimum
 ANCHORS, GROUPS = 8, 5
 
 
-def stiffened(K, stiffness):
+def stiffened(K, stiffness, apart):
     Q = K[:, :ANCHORS] @ np.linalg.solve(K[:ANCHORS, :ANCHORS], K[:ANCHORS])
+    if apart:
+        Q[ANCHORS:] = Q[:, ANCHORS:] = 0
     return stiffness * (K - Q), GROUPS * Q
 
 
+@pytest.mark.parametrize("apart", [False, True])
 @pytest.mark.parametrize("model", ["SVC", "SVR", "NuSVC"])
-def test_a_groups_step_is_the_optimum_under_each_stiffness_in_turn(model):
-    operator = operator_of(model, 40)
+def test_a_groups_step_is_the_optimum_under_each_stiffness_in_turn(model, apart):
+    operator = operator_of(model, 40, gamma=2 if apart else 0.3)
     rows, K = at_start(operator), operator.K
     matrix = group_matrix(K, Anchors.of(K[:ANCHORS, :ANCHORS], np.float64), GROUPS)
     for stiffness in 1.0, 3.5, 2.0:
         order = GroupOrder(rows, np.zeros(40 - ANCHORS), np.zeros(ANCHORS), stiffness, 1e-8)
-        found, (fine, strong) = matrix.solve(order), stiffened(K, stiffness)
+        found, (fine, strong) = matrix.solve(order), stiffened(K, stiffness, apart)
         M, step = fine + strong, found.beta - rows.beta
         assert objective(rows, M, found.beta) == pytest.approx(optimum(rows, M), rel=1e-4)
         assert found.fine == pytest.approx(step @ fine @ step / stiffness, rel=1e-3)
@@ -30,7 +33,7 @@ def test_a_groups_step_is_the_optimum_under_each_stiffness_in_turn(model):
 
 
 def test_momentum_that_leaves_no_slope_is_the_step():
-    operator, random = operator_of("SVR", 40, C=100), np.random.default_rng(0)
+    operator, random = operator_of("SVR", 40, gamma=0.3, C=100), np.random.default_rng(0)
     K, ahead = operator.K, random.normal(0, 0.1, 40)
     ahead -= ahead.mean()
     rows = at_start(operator)

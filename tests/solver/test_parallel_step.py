@@ -26,7 +26,7 @@ def test_parallel_steps_alone_close_the_gap(model, local):
     operator = operator_of(
         model, 900, gamma=4 if local else 0.7, local=local, threads=6, group_rows=9
     )
-    *_, last = draws(operator, 1e-3, 40)
+    *_, last = draws(operator, 1e-3, 240)
     assert last.standing().gap <= 1e-3
     assert last.free.sum() > 50
     assert set(operator.calls) == {"groups"}
@@ -43,7 +43,7 @@ def test_parallel_steps_alone_close_the_gap(model, local):
 )
 def test_parallel_steps_reach_the_optimum_of_a_generic_solver(model, seed, rows, threads, gamma, C):
     operator = operator_of(model, rows, seed, gamma, C, threads=threads, group_rows=8)
-    start, (*_, last) = at_start(operator), draws(operator, 1e-6, 200)
+    start, (*_, last) = at_start(operator), draws(operator, 1e-6, 1200)
     expected = optimum(start, operator.K)
     assert objective(start, operator.K, last.beta) == pytest.approx(expected, rel=1e-6)
 
@@ -52,7 +52,7 @@ def test_groups_that_all_push_the_same_way_need_few_more_steps_than_two():
     steps = []
     for threads in 2, 12:
         operator = operator_of("SVC", 1200, gamma=0.2, C=10, threads=threads, group_rows=8)
-        *_, last = draws(operator, 1e-2, 100)
+        *_, last = draws(operator, 1e-2, 600)
         assert last.standing().gap <= 1e-2
         steps.append(len(operator.calls))
     assert steps[1] < 4 * steps[0]
