@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from dsvm.estimators.loading import load
     from dsvm.estimators.outliers import OneClassSVM
     from dsvm.estimators.regressors import SVR, NuSVR
+    from dsvm.workflows.destination import remove
     from dsvm.workflows.export import to_libsvm, to_onnx, to_sklearn
     from dsvm.workflows.ingest import ingest
     from dsvm.workflows.tuning.estimator import SearchCV
@@ -28,6 +29,7 @@ __all__ = [
     "StorageError",
     "ingest",
     "load",
+    "remove",
     "to_libsvm",
     "to_onnx",
     "to_sklearn",
@@ -43,6 +45,7 @@ _HOMES = {
     "SearchCV": "workflows.tuning.estimator",
     "load": "estimators.loading",
     "ingest": "workflows.ingest",
+    "remove": "workflows.destination",
     "to_libsvm": "workflows.export",
     "to_onnx": "workflows.export",
     "to_sklearn": "workflows.export",

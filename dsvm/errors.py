@@ -13,5 +13,9 @@ class StorageError(DsvmError, OSError):
     """A store, model or checkpoint cannot be read or written."""
 
 
+class Stopped(DsvmError):
+    """The time limit came before there was a model."""
+
+
 class ClusterError(DsvmError, RuntimeError):
     """The cluster cannot carry the job on."""

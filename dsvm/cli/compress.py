@@ -8,7 +8,6 @@ import typer
 
 from dsvm.cli import options
 from dsvm.cli.console import print_facts
-from dsvm.errors import InputError
 
 
 @options.taking(options.CLUSTER, options.READING, {"x_name": options.XName})
@@ -20,6 +19,7 @@ def compress(
     vectors: Annotated[
         int, typer.Option("--vectors", min=1, metavar="N", help="The most vectors to keep.")
     ] = 1000,
+    overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
     """Approximate a model with few vectors, and say what that loses.
@@ -28,18 +28,19 @@ def compress(
     Unless a cluster is asked for, it works on threads, in this process.
     """
     from dsvm.estimators import compression
-    from dsvm.storage.manifest import check_writable
     from dsvm.storage.models import KIND, save_model
+    from dsvm.workflows.overwriting import check_model, make_way
 
     target = options.location(context, output)
-    if target.url == options.location(context, model).url:
-        raise InputError("OUTPUT is the exact model, which would be lost. Give another path.")
-    check_writable(target, KIND)
+    check_model(target, data, overwrite, compressed=True)
     with options.cluster(context) as client:
-        fitted, given = options.model(context, model, client), options.data(context, data)
+        fitted = options.model(context, model, client)
+        given = options.data(context, data).read_by(fitted)
         rows = given.store.shape.rows if given.store else None
         one_pass = partial(given.map, client=client)
         small = compression.compress(fitted, vectors, one_pass, rows, client)
+    if overwrite:
+        make_way(target, KIND, data)
     save_model(small, target)
     assert small.compression
     print_facts(asdict(small.compression), json)

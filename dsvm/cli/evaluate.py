@@ -17,6 +17,7 @@ def evaluate(
     model: options.ModelPath,
     data: options.DataPaths,
     threshold: options.Threshold = None,
+    outlier: options.Outlier = None,
     json: options.Json = False,
 ) -> None:
     """Score a model on labelled data, in one streamed pass.
@@ -27,7 +28,7 @@ def evaluate(
 
     with options.cluster(context) as client:
         fitted = options.model(context, model, client)
-        result = evaluate(fitted, options.data(context, data), threshold, client)
+        result = evaluate(fitted, options.data(context, data), threshold, client, outlier)
     if result.get("unknown_labels"):
         say("Warning: Some labels are none of the model's classes. Their rows count as errors.")
     if json:

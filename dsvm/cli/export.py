@@ -1,6 +1,5 @@
 """`dsvm export`: from a model to a file that needs no dsvm."""
 
-from importlib import import_module
 from typing import Annotated, Literal
 
 import typer
@@ -9,7 +8,6 @@ from dsvm.cli import options
 from dsvm.cli.console import print_json, printable
 
 _BY_SUFFIX = {"onnx": "onnx", "pkl": "sklearn", "pickle": "sklearn", "joblib": "sklearn"}
-_WRITERS = {"libsvm": "libsvm_file", "onnx": "onnx_file", "sklearn": "scikit_learn"}
 
 
 @options.taking({"storage_option": options.StorageOption})
@@ -23,14 +21,15 @@ def export(
             "--format", help="By default by the suffix: .onnx, .pkl, .joblib; else libsvm."
         ),
     ] = None,
+    overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
     """Write a model as ONNX, as a LIBSVM model file, or as a pickled scikit-learn estimator."""
-    from dsvm.storage.models import load_model
+    from dsvm.workflows.export.files import export
 
-    fitted, target = load_model(options.location(context, model)), options.location(context, output)
+    fitted, target = options.model(context, model, None), options.location(context, output)
     chosen = format or _BY_SUFFIX.get(str(target).lower().rpartition(".")[2], "libsvm")
-    written = import_module(f"dsvm.workflows.export.{_WRITERS[chosen]}").write(fitted, target)
+    written = export(fitted, target, chosen, overwrite)
     if json:
         print_json({"format": chosen, "files": [str(file) for file in written]})
     else:

@@ -8,6 +8,7 @@ import typer
 
 from dsvm.cli import model_options, options
 from dsvm.cli.console import NOT_CONVERGED, print_facts, say
+from dsvm.errors import Stopped
 
 if TYPE_CHECKING:
     from dsvm.estimators.training import Run
@@ -33,11 +34,10 @@ def fitting(
         from dsvm.estimators.samples import sampled
         from dsvm.estimators.setup import check_source
         from dsvm.estimators.training import CHECKPOINT_SECONDS, Run
-        from dsvm.storage.manifest import check_writable
-        from dsvm.storage.models import KIND
+        from dsvm.workflows.overwriting import check_model
         from dsvm.workflows.whole import beside
 
-        check_writable(output, KIND)
+        check_model(output, data.paths, given["overwrite"])
         # Beside the model, raw files' rows are on storage that is large and that workers can see.
         with data.stored(beside(output, "data"), given["memory"]) as source:
             check_source(source, chosen)
@@ -59,11 +59,27 @@ def fitting(
                     advise=lambda advice: say(f"Warning: {advice}"),
                 )
                 chosen = model_options.with_typed_labels(chosen, source)
-                yield sampled(source, given["sample"], chosen, client, run.memory), chosen, run
+                yield sampled(source, given["sample"], chosen, run), chosen, run
     except KeyboardInterrupt:
         advice = printer.way_on(given["checkpoint"], search=context.info_name == "tune")
         say(f"Stopped before converging. No model was written. {advice}")
         raise typer.Exit(NOT_CONVERGED) from None
+    except Stopped as stop:
+        say(f"{stop} No model was written.")
+        raise typer.Exit(NOT_CONVERGED) from None
+
+
+def save(
+    context: typer.Context, model: "Model", source: "DataSource", output: "Location"
+) -> "Model":
+    from dsvm.estimators.samples import over_whole
+    from dsvm.storage.models import KIND, check_begun, save_model
+    from dsvm.workflows.overwriting import make_way
+
+    if context.params["overwrite"]:
+        check_begun(model)
+        make_way(output, KIND, context.params["data"])
+    return save_model(over_whole(model, source), output)
 
 
 def conclude(model: "Model", output: "Location", as_json: bool, **more: Any) -> None:

@@ -18,6 +18,11 @@ def ingest(
     files: Annotated[list[str], typer.Argument(help="Files, folders or quoted globs.")],
     store: Annotated[str, typer.Argument(help="The Zarr store to write.")],
     append: Annotated[bool, typer.Option("--append", help="Add rows to the store.")] = False,
+    batch: Annotated[
+        str | None,
+        typer.Option("--batch", metavar="NAME", help="Of these rows. It replaces one so named."),
+    ] = None,
+    overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
     """Turn CSV, TSV, Parquet, LIBSVM or NumPy files, or a foreign Zarr store, into a data store.
@@ -25,15 +30,18 @@ def ingest(
     Unless a cluster is asked for, tables are read on threads, in this process.
     If it is interrupted, run the same command again: finished parts are kept.
     """
+    from dsvm.workflows.destination import Destination
     from dsvm.workflows.ingest import Ingest, ingest_array
 
     data, memory = options.data(context, files), context.params["memory"]
+    to = Destination(options.location(context, store), append, batch, overwrite)
     if data.store is None:
-        job = Ingest(files, store, data.roles, data.options, append, memory)
+        job = Ingest(files, to, data.roles, data.options, memory)
         run, with_workers = job.run, job.gains_from_workers
     else:
-        run = partial(ingest_array, data.store, store, data.options.within(memory), append)
+        run = partial(ingest_array, data.store, to, data.options.within(memory))
         with_workers = False
+    to.make_way(files)
     with (
         options.cluster(context, by_default=with_workers) as client,
         progress_bar("Ingesting") as show,

@@ -23,7 +23,11 @@ def inspect(
         print_json(facts)
         return
     columns, fits = facts.pop("columns", ()), facts.pop("fits", ())
+    batches = facts.pop("batches", ())
     print_facts(facts)
+    if batches:
+        print()
+        print_table(["batch", "rows"], ((it["name"], shown(it["rows"])) for it in batches))
     for fit in fits:
         print()
         print_facts(fit)

@@ -19,6 +19,7 @@ from dsvm.signals import terminable
 
 COMMANDS = [
     "ingest",
+    "remove",
     "train",
     "tune",
     "predict",

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
+from dsvm.cli.console import say
 from dsvm.errors import InputError
 from dsvm.sizes import parse_bytes
 
@@ -75,6 +76,13 @@ Memory = Annotated[
 StorageOption = Annotated[
     list[str] | None,
     Option("--storage-option", metavar="KEY=VALUE", help="An fsspec option for URLs; repeatable."),
+]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Replace whatever file or store is at the output's path.")
+]
+Outlier = Annotated[
+    str | None,
+    Option("--outlier", metavar="LABEL", help="For a one-class model: the label of the outliers."),
 ]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
@@ -267,6 +275,10 @@ def cluster(
 def model(context: typer.Context, path: str, client: "Client | None") -> "Model":
     """Loaded within the budget, which on a cluster is also its workers'."""
     from dsvm.cluster.jobs import budget_on
+    from dsvm.estimators.training import caution
     from dsvm.storage.models import load_model
 
-    return load_model(location(context, path), budget_on(client, context.params["memory"]))
+    loaded = load_model(location(context, path), budget_on(client, context.params.get("memory")))
+    if message := caution(loaded):
+        say(f"Warning: {message}")
+    return loaded

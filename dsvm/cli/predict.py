@@ -1,5 +1,6 @@
 """`dsvm predict`: from a model and data to a table of predictions."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -27,6 +28,7 @@ def predict(
             "--top", min=1, metavar="K", help="Add the K best classes, with their scores."
         ),
     ] = None,
+    overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
     """Predict every row of a store or of raw files, in their order.
@@ -37,10 +39,11 @@ def predict(
 
     given, target = options.data(context, data), options.location(context, output)
     columns = Columns(tuple(ids or ()), threshold, decision, probability, top)
-    total = None if given.store is None else given.store.shape.rows
     with options.cluster(context) as client, progress_bar("Predicting") as show:
         fitted = options.model(context, model, client)
-        rows = predict(fitted, given, target, columns, client, lambda done: show(done, total))
+        given = replace(given.read_by(fitted), beside=columns.ids)
+        total = None if given.store is None else given.store.shape.rows
+        rows = predict(fitted, given, target, columns, client, lambda n: show(n, total), overwrite)
     if json:
         print_json({"output": str(target), "rows": rows})
     else:

@@ -17,6 +17,8 @@ def report(
         list[str] | None,
         typer.Option("--data", metavar="PATH", help="Held-out rows to score on; repeatable."),
     ] = None,
+    outlier: options.Outlier = None,
+    overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
     """Describe a model in one self-contained HTML file.
@@ -24,24 +26,30 @@ def report(
     It leads with how well the model predicts, set against a trivial one: the score that `tune`
     left in it, and with --data the held-out scores and their pictures. The fit follows.
     """
+    from dsvm.workflows.overwriting import check_file
     from dsvm.workflows.report.held_out import held_out
-    from dsvm.workflows.report.page import check_reportable, report
+    from dsvm.workflows.report.page import check_reportable, is_report, report
     from dsvm.workflows.report.quality import verdict
+    from dsvm.workflows.whole import whole_file
 
-    for name in ("target", "labels", "weights"):
+    for name in ("target", "labels", "weights", "outlier"):
         if context.params[name] and not data:
             raise typer.BadParameter("Pass --data too.", param_hint=f"--{name}")
     source, target = options.location(context, model), options.location(context, output)
+    check_file(target, "a report", is_report, overwrite)
     with options.cluster(context) as client:
         fitted, held = options.model(context, model, client), None
         check_reportable(fitted)
         if data:
             names = ", ".join(_name(options.location(context, path)) for path in data)
-            held = held_out(fitted, options.data(context, data), names, client)
-    target.write(report(fitted, _name(source), held).encode(errors="replace"))
+            held = held_out(fitted, options.data(context, data), names, client, outlier)
+    with whole_file(target) as file:
+        file.write(report(fitted, _name(source), held).encode(errors="replace"))
     found = verdict(fitted, held)
     if json:
-        print_json({"report": str(target), "quality": found.grade})
+        print_json(
+            {"report": str(target), "quality": found.grade, "overlap": bool(held and held.shared)}
+        )
     else:
         print(printable(f"{target}: the report on {source}\n{found.headline}. {found.reason}"))
 

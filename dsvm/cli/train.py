@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from dsvm.cli import model_options, options
-from dsvm.cli.fitting import conclude, fitting
+from dsvm.cli.fitting import conclude, fitting, save
 from dsvm.cli.plan import Planning, print_plan
 
 
@@ -27,6 +27,7 @@ def train(
         typer.Option("--warm-start", metavar="MODEL", help="Start from this model's multipliers."),
     ] = None,
     plan: Planning = False,
+    overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
     """Train a model on a store, or on raw files.
@@ -39,8 +40,7 @@ def train(
     previous = None if warm_start is None else unloaded(options.location(context, warm_start))
     with fitting(context, options.data(context, data), output, chosen) as (source, chosen, run):
         from dsvm.estimators import training
-        from dsvm.estimators.samples import over_sample, over_whole
-        from dsvm.storage.models import save_model
+        from dsvm.estimators.samples import over_sample
 
         if plan:
             from dsvm.workflows.cost.estimate import plan_fit
@@ -48,5 +48,5 @@ def train(
             print_plan(*plan_fit(source, chosen, run), json)
             return
         fitted = training.train(source, chosen, run, previous and over_sample(previous, source))
-        fitted = save_model(over_whole(fitted, source), output)
+        fitted = save(context, fitted, source, output)
     conclude(fitted, output, json)

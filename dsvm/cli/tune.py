@@ -9,7 +9,7 @@ from typer import Option
 
 from dsvm.cli import model_options, options
 from dsvm.cli.console import NOT_CONVERGED, say
-from dsvm.cli.fitting import conclude, fitting
+from dsvm.cli.fitting import conclude, fitting, save
 from dsvm.cli.plan import Planning, print_plan
 
 if TYPE_CHECKING:
@@ -55,6 +55,7 @@ def tune(
         bool, Option("--exhaustive", help="Score every candidate on all rows.")
     ] = False,
     plan: Planning = False,
+    overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
     """Search C, gamma and epsilon by cross-validation, and train the best on all rows.
@@ -62,8 +63,6 @@ def tune(
     If it is interrupted, run the same command again: finished fits are kept. At --max-time it
     trains the best so far, and says what was not tried.
     """
-    from dsvm.estimators.samples import over_whole
-    from dsvm.storage.models import save_model
     from dsvm.workflows.tuning import search
     from dsvm.workflows.whole import beside
 
@@ -76,18 +75,14 @@ def tune(
     ledger = options.location(context, folder) if folder else beside(output, "search")
     given = options.data(context, data).with_aside(group or time)
     wanted = search.Search(values, metric, folds, group, time, exhaustive, ledger, _progress())
-    try:
-        with fitting(context, given, output, chosen) as (source, chosen, run):
-            if plan:
-                from dsvm.workflows.cost.estimate import plan_search
+    with fitting(context, given, output, chosen) as (source, chosen, run):
+        if plan:
+            from dsvm.workflows.cost.estimate import plan_search
 
-                print_plan(*plan_search(source, chosen, run, wanted), json)
-                return
-            findings, fitted = search.tune(source, chosen, run, wanted)
-            fitted = save_model(over_whole(fitted, source), output)
-    except search.SearchStopped as stop:
-        say(f"{stop} No model was written. Run the same command to go on.")
-        raise typer.Exit(NOT_CONVERGED) from None
+            print_plan(*plan_search(source, chosen, run, wanted), json)
+            return
+        findings, fitted = search.tune(source, chosen, run, wanted)
+        fitted = save(context, fitted, source, output)
     if findings.shortfall:
         say(f"Warning: {findings.shortfall} Run the same command to go on.")
     elif not folder and fitted.solution.reason != "max_time":

@@ -34,6 +34,7 @@ def verify(
 
     from dsvm.estimators import verification
     from dsvm.estimators.samples import over_sample, sampled
+    from dsvm.estimators.training import Run
     from dsvm.storage.location import Location
     from dsvm.workflows.data import in_order
     from dsvm.workflows.facts import one_or_each
@@ -41,13 +42,15 @@ def verify(
     memory = context.params["memory"]
     with options.cluster(context) as client, TemporaryDirectory(prefix="dsvm-") as scratch:
         fitted = options.model(context, model, client)
-        given, schema = options.data(context, data), fitted.preparation.schema
+        given, schema = options.data(context, data).read_by(fitted, True), fitted.preparation.schema
         if given.store is None:
             target = in_order(given.roles.target, schema)
             weight = given.roles.weight or schema.weight
             given = replace(given, roles=replace(given.roles, target=target, weight=weight))
         with given.stored(Location(scratch) / "data", memory) as source:
-            source = sampled(source, context.params["sample"], fitted.parameters, client, memory)
+            source = sampled(
+                source, context.params["sample"], fitted.parameters, Run(client, memory)
+            )
             verdict = verification.verify(over_sample(fitted, source), source, client, memory, tol)
     facts = {
         "objective": one_or_each(verdict.objective),

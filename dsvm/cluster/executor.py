@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import logging
+import math
 import pickle
 import time
 import uuid
@@ -16,7 +17,7 @@ from distributed import Client, span
 import dsvm
 from dsvm.cluster import remote, tasks
 from dsvm.cluster.monitor import ask_for_worker, introduce, watching
-from dsvm.errors import ClusterError
+from dsvm.errors import ClusterError, Stopped
 from dsvm.runtime.budget import budget_within, default_memory
 from dsvm.runtime.executor import Capacity, Function, Watch, WorkersLost
 from dsvm.runtime.settings import Settings
@@ -38,9 +39,10 @@ _SIGN_SECONDS = 5.0
 class DaskExecutor:
     in_process = False
 
-    def __init__(self, client: Client, memory: int | None) -> None:
+    def __init__(self, client: Client, memory: int | None, patience: float | None = None) -> None:
         self.client: Any = client  # its loop and scheduler are typed as optional
         self.memory = memory
+        self._give_up = math.inf if patience is None else time.monotonic() + patience
         self.budget = memory or default_memory()
         self.traffic: Counter[str] = Counter()
         self._name = uuid.uuid4().hex  # a job's name adds how many were released before it
@@ -67,6 +69,7 @@ class DaskExecutor:
                 log.warning("Waiting for a worker: the cluster has none that can take a task.")
             ask_for_worker(self.client)
             watch()
+            self._check_patience()
             time.sleep(POLL_SECONDS / 2)
         return self._present
 
@@ -90,7 +93,14 @@ class DaskExecutor:
     def map(
         self, function: Function[T], items: Iterable[Any], shared: Any = None
     ) -> Generator[T, None, None]:
-        return tasks.mapped(self.client, function, items, shared)
+        return tasks.mapped(self.client, function, items, shared, self._check_patience)
+
+    def _check_patience(self) -> None:
+        if time.monotonic() > self._give_up and not self._poll(lambda: None):
+            raise Stopped(
+                "The time limit has passed, and the cluster has no worker that can take a task. "
+                "Start one, or allow more time."
+            )
 
     def release(self) -> None:
         workers, job = self._touched & self._heartbeats.keys(), self._job

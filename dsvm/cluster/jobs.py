@@ -31,11 +31,17 @@ def budget_on(client: Any, memory: int | None) -> int | None:
     return min([*budgets, memory] if memory else budgets, default=None)
 
 
-def executor_on(client: Any, memory: int | None = None, threads: int | None = None) -> Executor:
+def executor_on(
+    client: Any,
+    memory: int | None = None,
+    threads: int | None = None,
+    patience: float | None = None,
+) -> Executor:
+    """After `patience` seconds from now, a cluster without workers is no longer waited for."""
     if client is not None:
         from dsvm.cluster.executor import DaskExecutor
 
-        return DaskExecutor(client, memory)
+        return DaskExecutor(client, memory, patience)
     if (worker := _own_worker()) is not None:  # a task has one thread, and its share of memory
         limit = worker.memory_manager.memory_limit
         share = budget_within(limit) if limit else default_memory()
@@ -44,8 +50,10 @@ def executor_on(client: Any, memory: int | None = None, threads: int | None = No
 
 
 @contextmanager
-def open_job(source: Source, client: Any = None, memory: int | None = None) -> Iterator[Job]:
-    executor = executor_on(client, memory)
+def open_job(
+    source: Source, client: Any = None, memory: int | None = None, patience: float | None = None
+) -> Iterator[Job]:
+    executor = executor_on(client, memory, patience=patience)
     try:
         with terminable(), one_blas_thread():
             yield Job(source, executor)

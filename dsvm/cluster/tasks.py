@@ -5,6 +5,7 @@ import uuid
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -14,14 +15,15 @@ from dask import delayed
 from distributed import Client, Event, KilledWorker, get_client, get_worker
 from distributed.client import FutureCancelledError
 
-from dsvm.errors import ClusterError, DsvmError, StorageError
-from dsvm.runtime.executor import Function, stop_if
+from dsvm.errors import ClusterError, DsvmError, Stopped, StorageError
+from dsvm.runtime.executor import Function, Watch, stop_if
 
 T = TypeVar("T")
 
 log = logging.getLogger("dsvm")
 
 _TASKS_A_THREAD = 3  # submitted ahead, so that no worker waits for a round trip
+_WATCH_SECONDS = 1
 
 
 @dataclass
@@ -40,11 +42,11 @@ _KEPT: WeakValueDictionary[str, _Shared] = WeakValueDictionary()  # on a worker,
 
 
 def mapped(
-    client: Client, function: Function[T], items: Iterable[Any], shared: Any
+    client: Client, function: Function[T], items: Iterable[Any], shared: Any, watch: Watch
 ) -> Generator[T, None, None]:
     if not client.nthreads():
         log.warning("The cluster has no workers yet. Waiting for one.")
-    job = _Map(client, function, shared)
+    job = _Map(client, function, shared, watch)
     try:
         if isinstance(items, list) and any(hasattr(item, "dask") for item in items):
             job.submit_graph(items)
@@ -60,7 +62,7 @@ def mapped(
             f"The cluster could not finish a task ({error}). Check that it is up, and that its "
             "workers have memory enough; then run the same command again."
         ) from error
-    except (KeyboardInterrupt, GeneratorExit):
+    except (KeyboardInterrupt, GeneratorExit, Stopped):
         if job.pending and client.status == "running":
             job.ended.set()
         raise
@@ -78,7 +80,8 @@ class _Map:
     again. So each worker keeps it under a key of its own, and tasks find it in `_KEPT`.
     """
 
-    def __init__(self, client: Client, function: Function[Any], shared: Any) -> None:
+    def __init__(self, client: Client, function: Function[Any], shared: Any, watch: Watch) -> None:
+        self._watch = watch
         self._client, self._name = client, f"dsvm-{uuid.uuid4().hex}"
         self._run = partial(_run, function, self._name)
         self._kind = getattr(function, "func", function).__name__.strip("_")
@@ -103,13 +106,20 @@ class _Map:
 
     def oldest(self) -> Any:
         item, future = self.pending[0]
-        while isinstance(result := future.result(), _Unequipped):
+        while isinstance(result := self._result(future), _Unequipped):
             self._count_workers()
             future = self._task(item, self._keep_on(result.worker))
         self.pending.popleft()
         if isinstance(result, DsvmError):
             raise result
         return result
+
+    def _result(self, future: Any) -> Any:
+        while not future.done():
+            with suppress(TimeoutError):
+                return future.result(_WATCH_SECONDS)
+            self._watch()
+        return future.result()
 
     def release(self) -> None:
         for future in (self._shared, *self._kept.values(), *(each for _, each in self.pending)):

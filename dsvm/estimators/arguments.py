@@ -19,6 +19,7 @@ from dsvm.model.parameters import check_choice, check_number
 from dsvm.model.schema import Column, Schema
 from dsvm.sizes import parse_bytes
 from dsvm.solver.records import Round
+from dsvm.storage.anndata import is_anndata
 from dsvm.storage.location import Location
 
 
@@ -122,7 +123,7 @@ def check_width(X: Any, model: Model, estimator: str) -> None:
     """Of an array. A frame's columns are matched by name instead."""
     shape: Any = getattr(X, "shape", ())
     width = model.preparation.schema.width
-    if len(shape) != 2 or hasattr(X, "columns") or math.isnan(shape[1]):
+    if len(shape) != 2 or hasattr(X, "columns") or is_anndata(X) or math.isnan(shape[1]):
         return
     if shape[1] != width:
         raise InputError(

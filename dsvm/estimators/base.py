@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, fields, replace
 from functools import partial
@@ -10,7 +10,6 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import Tags
 
@@ -20,9 +19,9 @@ from dsvm.cluster.prediction import map_blocks, map_chunks, of_decisions, thread
 from dsvm.errors import InputError
 from dsvm.estimators import arguments, cubes
 from dsvm.estimators.compression import compress_on
-from dsvm.estimators.credentials import hidden
+from dsvm.estimators.credentials import SECRET, Private, bare_url, hidden
 from dsvm.estimators.partitions import warning_by_partition
-from dsvm.estimators.training import CHECKPOINT_SECONDS, shortfall, train
+from dsvm.estimators.training import CHECKPOINT_SECONDS, caution, shortfall, train
 from dsvm.model import outputs
 from dsvm.model.compression.record import Compression
 from dsvm.model.fitted import Model
@@ -30,6 +29,7 @@ from dsvm.model.labels import check_targets, joined_labels, unlabelled
 from dsvm.model.layout import layout_of
 from dsvm.model.parameters import KernelFunction, Parameters
 from dsvm.model.unseen import counting, warning_at_end
+from dsvm.runtime.budget import default_memory, format_bytes
 from dsvm.runtime.source import Chunk
 from dsvm.solver.records import Round
 from dsvm.storage.location import Location
@@ -39,10 +39,12 @@ from dsvm.storage.sources import DataSource, open_source
 T = TypeVar("T")
 Path = str | os.PathLike[str]
 
+_PICKLE_COPIES = 3  # of the support vectors: as they are read, joined, and pickled
+
 
 # scikit-learn reads an estimator's parameters from the signature that `dataclass` generates.
 @dataclass(kw_only=True, eq=False, repr=False)
-class SupportVectorMachine(BaseEstimator):
+class SupportVectorMachine(Private):
     """docs/python.md describes the parameters and the attributes."""
 
     _task: ClassVar[str]
@@ -78,8 +80,7 @@ class SupportVectorMachine(BaseEstimator):
         source = self._training_source(X, y, sample_weight, feature_dim)
         run = replace(run, client=choose_client(self.client, source.lazy))
         previous = vars(self).get("model_") if self.warm_start else None
-        self.model_ = train(source, parameters, run, previous)
-        self.__dict__.pop("feature_names_in_", None)
+        self._keep(train(source, parameters, run, previous))
         if message := shortfall(self.model_):
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
@@ -101,14 +102,13 @@ class SupportVectorMachine(BaseEstimator):
 
         X is any input that `fit` takes, and needs no labels. `compression_` says what was lost.
         """
-        model = self._to_save().using(arguments.bytes_of(self.memory), threads_here())
+        model = self._to_export().using(arguments.bytes_of(self.memory), threads_here())
         if cubes.is_cube(X, feature_dim):
             source = cubes.pixels(X, None, None, feature_dim, bool(model.parameters.missing), model)
         else:
             arguments.check_width(X, model, type(self).__name__)
-            source = open_source(X, storage_options=self.storage_options, x_name=self.x_name)
+            source = self._open(X, labelled=False)
         small = copy(self)
-        small.client = self.client
         small.model_ = compress_on(model, vectors, source, self.client)
         return small
 
@@ -121,7 +121,8 @@ class SupportVectorMachine(BaseEstimator):
     def from_model(cls, model: Model, **options: Any) -> Self:
         """A fitted estimator with the model's parameters, and these others."""
         shared = {name: getattr(model.parameters, name) for name in cls._model_parameters()}
-        estimator = cls(**shared, **options)
+        x_name, y_name = model.preparation.schema.arrays or ("X", "y")
+        estimator = cls(**shared, x_name=x_name, y_name=y_name, **options)
         estimator.model_ = model
         return estimator
 
@@ -135,21 +136,37 @@ class SupportVectorMachine(BaseEstimator):
             values["random_state"] = arguments.seed_of(values["random_state"])
         return Parameters(self._task, **values)
 
-    def _training_source(self, X: Any, y: Any, weight: Any, feature_dim: str | None) -> DataSource:
+    def _training_source(
+        self, X: Any, y: Any, weight: Any, feature_dim: str | None, aside: Sequence[str] = ()
+    ) -> DataSource:
         y = None if self._task == "one-class" else y
         if cubes.is_cube(X, feature_dim):
             return cubes.pixels(X, y, weight, feature_dim, self.missing == "median")
         arguments.check_training_input(X, y)
-        return self._open(X, y, weight)
+        names: dict[str, Any] = {"x_name": self.x_name, "y_name": self.y_name, "aside": aside}
+        return open_source(
+            X, y, weight, storage_options=self.storage_options, training=True, **names
+        )
+
+    def _keep(self, model: Model) -> None:
+        self.model_, self._arrays_at_fit = model, (self.x_name, self.y_name)
+        self.__dict__.pop("feature_names_in_", None)
 
     def _to_predict(self) -> Model:
-        return self._fitted().using(arguments.bytes_of(self.memory), threads_here())
+        return _cautioned(self._fitted()).using(arguments.bytes_of(self.memory), threads_here())
+
+    def _to_export(self) -> Model:
+        return _cautioned(self._to_save())
 
     def _to_save(self) -> Model:
         return self._fitted()
 
-    def _open(self, X: Any, y: Any = None, weight: Any = None) -> DataSource:
-        names = {"x_name": self.x_name, "y_name": self.y_name}
+    def _open(self, X: Any, y: Any = None, weight: Any = None, labelled: bool = True) -> DataSource:
+        """New data. A store that was ingested from other arrays than X and y hands them on."""
+        arrays = self.x_name, self.y_name
+        if arrays == vars(self).get("_arrays_at_fit"):
+            arrays = self.model_.preparation.schema.arrays or arrays
+        names: dict[str, Any] = {"x_name": arrays[0], "y_name": arrays[1] if labelled else "y"}
         return open_source(X, y, weight, storage_options=self.storage_options, **names)
 
     def _fitted(self) -> Model:
@@ -167,8 +184,7 @@ class SupportVectorMachine(BaseEstimator):
         arguments.check_width(X, model, type(self).__name__)
         if hasattr(X, "to_delayed") and X.ndim == 2:
             return map_blocks(function, model, warning_by_partition(X, model))
-        # New data needs no labels, so only the default name, which may be absent, is looked for.
-        source = open_source(X, storage_options=self.storage_options, x_name=self.x_name)
+        source = self._open(X, labelled=False)
         return np.concatenate(self._collect(partial(of_decisions, function), model, source))
 
     def _score(
@@ -331,8 +347,7 @@ class SupportVectorMachine(BaseEstimator):
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """As in scikit-learn, but the `repr` of the values shows no credentials."""
         params = super().get_params(deep)
-        secret = params.keys() & {"storage_options", "checkpoint"}
-        return params | {name: hidden(params[name]) for name in secret}
+        return params | {name: hidden(params[name]) for name in params.keys() & SECRET}
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -342,16 +357,15 @@ class SupportVectorMachine(BaseEstimator):
         tags.target_tags.multi_output = self._task != "one-class"
         return tags
 
-    def __sklearn_clone__(self) -> Self:
-        """A clone shares the client and the callback: a copy of either would be cut off."""
-        bare = copy(self)
-        bare.client = bare.callback = None
-        clone = BaseEstimator.__sklearn_clone__(bare)
-        clone.client, clone.callback = self.client, self.callback
-        return clone
+    def _without_credentials(self) -> dict[str, Any]:
+        return {"storage_options": None, "checkpoint": bare_url(self.checkpoint)}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "client": None}
+        """Only an estimator that is yet to be fitted, in another process, takes credentials."""
+        state = super().__getstate__()
+        if "model_" in state:
+            state |= {"model_": _whole(self.model_), **self._without_credentials()}
+        return state
 
 
 def read_only(values: Any) -> Array:
@@ -359,6 +373,24 @@ def read_only(values: Any) -> Array:
     copied = np.array(values)
     copied.flags.writeable = False
     return copied
+
+
+def _cautioned(model: Model) -> Model:
+    if message := caution(model):
+        warnings.warn(message, ConvergenceWarning, stacklevel=5)  # the caller of `predict`
+    return model
+
+
+def _whole(model: Model) -> Model:
+    """With the support vectors that it would read from a store."""
+    if model.vectors is None or not model.vectors.streamed:
+        return model
+    if (size := model.vectors.count * model.vectors.row_bytes) > default_memory() / _PICKLE_COPIES:
+        raise InputError(
+            f"The model's support vectors take {format_bytes(size)}, too much for a pickle. "
+            "Write it with save(path), and open it with dsvm.load(path)."
+        )
+    return replace(model, vectors=replace(model.vectors, rows=model.vectors.whole()))
 
 
 def _warn(message: str) -> None:

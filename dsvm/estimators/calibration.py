@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dsvm.estimators.folds import Folds
 from dsvm.estimators.formulations import formulate
 from dsvm.estimators.held_out import Decided, held_out
 from dsvm.estimators.setup import Setup
+from dsvm.estimators.splits import Splitting
 from dsvm.model.fitted import Model
 from dsvm.model.outputs import sides_of
 from dsvm.model.probabilities import fit_sigmoid
@@ -32,7 +32,9 @@ _TABLE_CELLS = 2**22  # of one batch's tables; folds that would make more are so
 Solve = Callable[[Task, Any, str], Solution]  # task, start, and the name of this stage
 
 
-def calibrate(setup: Setup, model: Model, fold: Fold, solve: Solve) -> Model:
+def calibrate(
+    setup: Setup, model: Model, fold: Fold, solve: Solve, folds: Splitting | None
+) -> Model:
     """The model with sigmoids, unconverged if the folds are. They start from its multipliers.
 
     Once the time is up it gets none: a fold may not have begun, and its values would say nothing.
@@ -40,23 +42,23 @@ def calibrate(setup: Setup, model: Model, fold: Fold, solve: Solve) -> Model:
     if model.solution.reason == "max_time":
         return model
     seed = setup.parameters.random_state or 0
-    folds = Folds.stratified(fold, setup.labeller, FOLDS, seed)
-    labeller = setup.labeller.in_lots(folds, folds.lots)
+    name = f"seed {seed}" if folds is None else folds.digest(fold)
+    folds = folds or Splitting.stratified(fold, setup.labeller, FOLDS, seed)
+    labeller = setup.labeller.in_lots(folds.split, folds.train.shape[1])
     totals, count = labeller.totals(fold), model.problems
     reason = model.solution.reason
     together = max(1, _TABLE_CELLS // (count * totals.size))
     histogram = sparse.csr_array((count, 2 * _BINS), dtype=complex)
-    for first in range(0, FOLDS, together):
-        keep = folds.keep[first : first + together]
+    for first in range(0, len(folds.train), together):
+        keep, tests = (it[first : first + together] for it in (folds.train, folds.test))
         task = setup.task(formulate(setup.parameters, totals, keep), labeller)
         start = sparse.vstack([over_rows(model, model.rows)] * len(keep), "csr")
-        solution = solve(task, start, f"folds from {first + 1} with seed {seed}")
+        solution = solve(task, start, f"folds from {first + 1} with {name}")
         if solution.reason == "max_time":
             return replace(model, solution=replace(model.solution, reason="max_time"))
         reason = solution.reason if reason == "converged" else reason
         fitted = setup.model(solution, model.budget // len(keep))
-        lots = first + np.arange(len(keep))
-        histogram += reduce(add, held_out(fold, labeller, fitted, lots, _binned, add))
+        histogram += reduce(add, held_out(fold, labeller, fitted, tests, _binned, add))
     weight = np.atleast_2d(setup.survey.totals).sum(axis=1).max()
     histogram *= setup.survey.rows / weight  # Platt's prior counts rows
     sigmoids = np.array([_sigmoid(histogram[[problem]]) for problem in range(count)])

@@ -17,11 +17,11 @@ from dsvm.model.fitted import Model
 from dsvm.model.labels import unlabelled
 from dsvm.model.names import quoted
 from dsvm.model.schema import Column, Schema
+from dsvm.storage.packed import decoded, marks_of, packing_of
 from dsvm.storage.sources import DataSource, open_source
 
 BAND = "band"
 _TARGET = "target"
-_NO_DATA = ("_FillValue", "missing_value", "nodata")  # attributes of arrays that were not decoded
 _WITH_GAPS = {"b": float, "i": float, "u": float, "U": object, "S": object}  # by a type's kind
 
 
@@ -111,7 +111,9 @@ def pixels(
     cube, schema = _bands(X, dim or BAND, model)
     labels, targets = _layer(y, "y", cube)
     layers = [cube, labels, _layer(weight, "sample_weight", cube)[0]]
-    marks = [] if labels is None else _marks(labels)
+    if labels is not None and packing_of(labels.attrs):
+        layers[1] = labels = decoded(labels)
+    marks = [] if labels is None else marks_of(labels.attrs, labels.dtype)
     select: Callable[..., list[Any]] = partial(_selected, fills, marks)
     if any(it is not None and it.chunks for it in layers):
         arrays = _lazily(select, layers)
@@ -179,7 +181,7 @@ def _layer(layer: Any, name: str, cube: Any) -> tuple[Any, tuple[str, ...]]:
         return None, ()
     grid = cube.isel({cube.dims[-1]: 0}, drop=True)
     if isinstance(layer, xr.Dataset):
-        layer = layer.map(_decoded).to_dataarray(_TARGET)
+        layer = layer.map(decoded).to_dataarray(_TARGET)
     if not isinstance(layer, xr.DataArray):
         if np.shape(layer) not in ((), grid.shape):
             raise InputError(
@@ -221,7 +223,7 @@ def _bands(X: Any, dim: str, model: Model | None) -> tuple[Any, Schema]:
         if not stacked:  # a variable without dimensions, such as a projection, is no band
             names = [name for name, it in X.data_vars.items() if it.ndim]
             names = [names[at] for at in _places(names, trained)]
-            return _bands(X[names].map(_decoded).to_dataarray(dim), dim, model)
+            return _bands(X[names].map(decoded).to_dataarray(dim), dim, model)
         X = X[stacked[0]]
     if dim not in X.dims:
         raise InputError(
@@ -236,7 +238,7 @@ def _bands(X: Any, dim: str, model: Model | None) -> tuple[Any, Schema]:
         schema = _schema(X[dim].values)
     if trained:
         Alignment.between(schema, trained)  # so that a mismatch is not left to a lazy task
-    return _decoded(X).transpose(..., dim), schema
+    return decoded(X).transpose(..., dim), schema
 
 
 def _schema(names: Any) -> Schema:
@@ -247,12 +249,3 @@ def _places(names: Any, trained: Schema | None) -> Any:
     """Of the bands that a model reads, in its order."""
     places = trained and Alignment.between(_schema(names), trained).places
     return np.arange(len(names)) if places is None else places
-
-
-def _marks(array: Any) -> list[Any]:
-    marks = [array.attrs[name] for name in _NO_DATA if array.attrs.get(name) is not None]
-    return [*np.ravel(marks), *[""] * (array.dtype.kind in "OUT")]
-
-
-def _decoded(array: Any) -> Any:
-    return array.where(~array.isin(marks)) if (marks := _marks(array)) else array

@@ -15,10 +15,10 @@ from dsvm.solver.problem import Batch
 def formulate(parameters: Parameters, totals: Array, keep: Array | None = None) -> Batch:
     """The model's problems, once for each row of `keep`, one such set after another.
 
-    `totals` ([targets x] lots x classes) are the summed weights. `keep` (sets x lots) says which
-    lots each set trains on; without it there is one set, on all of them.
+    `totals` ([targets x] lots x classes) are the summed weights. `keep` (sets x lots) says how
+    often each set trains on each lot; without it there is one set, on all of them.
     """
-    sets = np.ones((1, totals.shape[-2]), bool) if keep is None else np.asarray(keep, bool)
+    sets = np.ones((1, totals.shape[-2]), bool) if keep is None else np.asarray(keep)
     return stack([_over_lots(_problems(parameters, lots @ totals), lots) for lots in sets])
 
 
@@ -38,7 +38,9 @@ def stack(batches: Sequence[Batch]) -> Batch:
 
 def _over_lots(batch: Batch, lots: Array) -> Batch:
     kept = np.repeat(lots, batch.target.shape[1])
-    low, high = (np.where(kept, np.tile(end, len(lots)), 0.0) for end in (batch.low, batch.high))
+    low, high = (
+        np.where(kept, np.tile(end, len(lots)), 0.0) * kept for end in (batch.low, batch.high)
+    )
     return replace(batch, target=np.tile(batch.target, len(lots)), low=low, high=high)
 
 

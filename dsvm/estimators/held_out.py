@@ -30,20 +30,20 @@ def held_out(
     fold: Fold,
     labeller: Labeller,
     model: Model,
-    lots: Array,
+    tests: Array,
     measure: Callable[[Model, Decided], T],
     merge: Callable[[T, T], T],
 ) -> list[T]:
-    """`measure` of each of these lots. `model` has a set of problems for each, in their order."""
-    own = np.arange(model.problems).reshape(len(lots), -1)
+    """`measure` for each line of `Splitting.test`. `model` has a set of problems for each."""
+    own = np.arange(model.problems).reshape(len(tests), -1)
     models = [*map(model.using(model.budget, 1).only, own)]
-    return fold(_HeldOut(labeller, lots, models, measure, merge), partial(_each, merge))
+    return fold(_HeldOut(labeller, tests, models, measure, merge), partial(_each, merge))
 
 
 @dataclass(frozen=True)
 class _HeldOut(Generic[T]):
     labeller: Labeller
-    lots: Array
+    tests: Array
     models: list[Model]
     measure: Callable[[Model, Decided], T]
     merge: Callable[[T, T], T]
@@ -54,18 +54,20 @@ class _HeldOut(Generic[T]):
         true = (rows.value if labeller.regression else codes).T
         weight = (rows.weight / labeller.class_weights(codes)).T
 
-        def measured(model: Model, some: Array) -> T:
+        def measured(model: Model, test: Array, some: Array) -> T:
             decisions = np.empty((0, model.problems))
             if len(some):
                 decisions = model.decide_prepared(rows.X[some])
-            return self.measure(model, Decided(decisions, true[some], weight[some]))
+            return self.measure(
+                model, Decided(decisions, true[some], (weight[some].T * test[lots[some]]).T)
+            )
 
         results = []
-        for lot, model in zip(self.lots, self.models, strict=True):
-            held = np.flatnonzero(lots == lot)
+        for test, model in zip(self.tests, self.models, strict=True):
+            held = np.flatnonzero(test[lots] * (lots >= 0))
             step = batch_rows(_PAIR_BYTES * model.problems, model.budget)
             pieces = np.split(held, range(step, len(held), step))
-            results.append(reduce(self.merge, (measured(model, some) for some in pieces)))
+            results.append(reduce(self.merge, (measured(model, test, some) for some in pieces)))
         return results
 
 

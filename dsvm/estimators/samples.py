@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import sha256
 from operator import add, attrgetter
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from dsvm.arrays import Array
-from dsvm.cluster.jobs import open_job
 from dsvm.errors import InputError
 from dsvm.estimators.folds import first_of, hashes, merge_first
 from dsvm.estimators.labeller import Labeller
 from dsvm.estimators.survey import Survey, Surveyor
+from dsvm.estimators.training import Run
 from dsvm.model.fitted import Model
 from dsvm.model.labels import joined_labels
 from dsvm.model.parameters import Parameters
@@ -23,9 +23,6 @@ from dsvm.model.vectors import batch_rows, joined
 from dsvm.runtime.budget import usable
 from dsvm.runtime.source import Chunk, Fold, Part
 from dsvm.storage.sources import DataSource
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 _SPARE = 1.5  # times its share of a class is looked at: 6 deviations more, from 250 rows up
 _HELD = 1 / 8  # of the budget: a smaller sample stays in memory, and a larger one is read again
@@ -89,19 +86,13 @@ def united(chunks: Sequence[Chunk]) -> Chunk:
     return Chunk(0, joined([it.X for it in chunks]), y, weight, aside)
 
 
-def sampled(
-    source: DataSource,
-    size: int | None,
-    parameters: Parameters,
-    client: "Client | None",
-    memory: int | None,
-) -> DataSource:
+def sampled(source: DataSource, size: int | None, parameters: Parameters, run: Run) -> DataSource:
     """`size` of the rows that a fit would use, drawn by `random_state`. It takes three passes."""
     if size is None or size >= source.shape.rows:
         return source
     if parameters.kernel == "precomputed":
         raise InputError("A sample of a kernel matrix's rows is no kernel matrix. Drop --sample.")
-    with open_job(source, client, memory) as job:
+    with run.job(source) as job:
         numbers, budget = _draw(source, job.fold, size, parameters), job.resources().budget
         if not len(numbers):
             return source  # the fit says what is wrong with it

@@ -47,12 +47,25 @@ class Setup:
         weights = self.labeller.class_weight
         return (self.survey.totals * (1 if weights is None else weights))[..., None, :]
 
+    @property
+    def tol(self) -> float:
+        """Of the problem that may keep the widest gap."""
+        return float(self.parameters.tol * self._units.max(initial=0) or self.parameters.tol)
+
+    @property
+    def _units(self) -> Array:
+        """A gap is in the targets' unit, so `tol` shrinks with a deviation that is below 1."""
+        deviations = self.survey.deviations
+        return np.array([float(f"{it:.3g}") if 0 < it < 1 else 1.0 for it in deviations])
+
     def task(self, batch: Batch | None = None, labeller: Labeller | None = None) -> Task:
         """The model's own problems, or another batch with the labeller that makes its kinds."""
         names = several_targets(self.parameters, self.labeller.preparation)
         names = names or problem_names(self.labeller.classes, self.parameters.multiclass)
         if batch is None:
             batch = formulate(self.parameters, self.totals)
+        if len(units := self._units) > 1:
+            batch = replace(batch, strictness=np.resize(units / units.max(), len(batch)))
         names = names * (len(batch) // len(names)) if names else ()
         width = self.labeller.preparation.width
         return Task(self.kernel, batch, labeller or self.labeller, width, names)
@@ -73,6 +86,7 @@ class Setup:
             classes=self.labeller.classes,
             class_weight=self.labeller.class_weight,
             memory=memory,
+            tolerance=self.tol if self.tol < self.parameters.tol else None,
         )
 
     def sealed(self, model: Model, fold: Fold) -> Model:
@@ -149,7 +163,7 @@ def set_up(
         sparse=source.shape.sparse,
     )
     unscaled = parameters.scale is None and parameters.kernel != "precomputed"
-    wanted = _needs_variance(parameters), advise is not None and unscaled, fingerprint
+    wanted = _needs_spread(parameters), advise is not None and unscaled, fingerprint
     survey = fold(Surveyor(parameters, preparation, *wanted), Survey.merge)
     if survey.rows == 0:
         raise InputError(
@@ -177,7 +191,7 @@ def set_up(
     return Setup(source, parameters, kernel, labeller, survey)
 
 
-def _needs_variance(parameters: Parameters) -> bool:
+def _needs_spread(parameters: Parameters) -> bool:
     has_gamma = parameters.kernel in ("poly", "rbf", "sigmoid", "laplacian")
     return has_gamma and parameters.gamma == "scale" and parameters.sigma is None
 
@@ -187,14 +201,17 @@ def _gamma(parameters: Parameters, width: int, survey: Survey) -> float:
         return 0.5 / float(parameters.sigma) ** 2
     if not isinstance(parameters.gamma, str):
         return float(parameters.gamma)
-    if survey.moments is None:
+    if survey.distances is not None:
+        spread = survey.distances.mean
+    elif survey.moments is not None:
+        spread = width * float(survey.moments.deviation[0] ** 2)
+    else:
         return 1 / width
-    variance = float(survey.moments.deviation[0] ** 2)
-    if not math.isfinite(variance):
+    if not math.isfinite(spread):
         raise InputError(
             "The values of X are so large that their variance is not finite. Divide them first."
         )
-    return float(f"{1 / (width * variance):.{_GAMMA_DIGITS}g}") if variance else 1.0
+    return float(f"{1 / spread:.{_GAMMA_DIGITS}g}") if spread else 1.0
 
 
 def _check_targets(targets: tuple[str, ...], survey: Survey) -> None:

@@ -1,4 +1,4 @@
-"""The one pass before training: classes, weights, the variance of X, and a fingerprint."""
+"""The one pass before training: classes, weights, the spread of X, and a fingerprint."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -10,6 +10,7 @@ from scipy import sparse
 
 from dsvm.arrays import Array, Block
 from dsvm.errors import InputError
+from dsvm.estimators.distances import Distances
 from dsvm.estimators.fingerprint import MODULUS, fingerprint
 from dsvm.model.classes import UNKNOWN, codes_of
 from dsvm.model.hashes import mixed
@@ -35,6 +36,15 @@ class Survey:
     moments: Moments | None  # of all prepared values, as one column
     ranges: Ranges | None
     fingerprint: int
+    targets: Moments | None = None  # of a regression
+    distances: Distances | None = None
+
+    @property
+    def deviations(self) -> Array:
+        """Of each target of a regression; zero for one that is constant."""
+        if self.targets is None:
+            return np.empty(0)
+        return np.where(self.targets.high > self.targets.low, self.targets.deviation, 0.0)
 
     @property
     def rarity(self) -> Array | None:
@@ -59,6 +69,8 @@ class Survey:
             self.moments and other.moments and self.moments.merge(other.moments),
             self.ranges and other.ranges and self.ranges.merge(other.ranges),
             (self.fingerprint + other.fingerprint) % MODULUS,
+            self.targets and other.targets and self.targets.merge(other.targets),
+            self.distances and other.distances and self.distances.merge(other.distances),
         )
 
 
@@ -68,13 +80,13 @@ class Surveyor:
 
     parameters: Parameters
     preparation: Preparation
-    variance: bool = False
+    spread: bool = False  # for gamma="scale"
     ranges: bool = False
     fingerprint: bool = False
 
     def __call__(self, stored: Chunk) -> Survey:
         chunk = screened(self.parameters, stored)
-        if self.variance or self.parameters.missing == "drop":
+        if self.spread or self.parameters.missing == "drop":
             chunk = self.preparation.apply(chunk)
         weight = np.ones(chunk.X.shape[0]) if chunk.weight is None else chunk.weight
         used = slice(None) if weight.all() else np.flatnonzero(weight)
@@ -83,13 +95,25 @@ class Surveyor:
             classes, totals = _tally(chunk.y[used], weight[used])
         elif self.parameters.regresses and chunk.y is not None and chunk.y.ndim > 1:
             totals = (weight @ ~unlabelled(chunk.y))[:, None]
+        targets = moments = distances = None
+        if self.parameters.regresses and chunk.y is not None:
+            with np.errstate(over="ignore", invalid="ignore"):
+                targets = Moments.of(as_numbers(chunk.y).reshape(len(weight), -1)[used])
+        if self.spread:
+            X = chunk.X if weight.all() else chunk.X[used]
+            if self.parameters.kernel == "laplacian":
+                distances = Distances.of(X)
+            else:
+                moments = _moments(X)
         return Survey(
             int(np.count_nonzero(weight)),
             classes,
             totals,
-            _moments(chunk.X if weight.all() else chunk.X[used]) if self.variance else None,
+            moments,
             Ranges.of(stored) if self.ranges else None,
             _fingerprint(stored) if self.fingerprint else 0,
+            targets,
+            distances,
         )
 
 

@@ -5,6 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any
@@ -14,11 +15,13 @@ import numpy as np
 from dsvm.cluster.jobs import budget_on, open_job
 from dsvm.estimators.calibration import calibrate, over_rows
 from dsvm.estimators.setup import Setup, check_source, set_up
+from dsvm.estimators.splits import Splitting
 from dsvm.kernels.rows import Rows
 from dsvm.model.fitted import Model
 from dsvm.model.parameters import Parameters
 from dsvm.runtime.budget import default_memory
 from dsvm.runtime.fit import solve
+from dsvm.runtime.job import Job
 from dsvm.runtime.settings import Settings
 from dsvm.runtime.standing import Standing
 from dsvm.runtime.task import Task
@@ -34,6 +37,8 @@ log = logging.getLogger("dsvm")
 
 CHECKPOINT_SECONDS = 300.0
 _SAME_OPTIMUM = ("tol", "probability", "random_state", "decision_function_shape", "break_ties")
+_FLAT = 0.2  # of the support vectors' distance from the middle is all that their fits cover
+_FEEBLE = 10  # times C: beyond that deviation, C is the likely cause, and not noise
 
 
 @dataclass(frozen=True)
@@ -47,26 +52,34 @@ class Run:
     checkpoint: Location | None = None
     checkpoint_seconds: float = CHECKPOINT_SECONDS
     callback: Callable[[Round], object] | None = None
-    advise: Callable[[str], object] | None = None  # is told if the columns want scaling
+    advise: Callable[[str], object] | None = None  # is told of units that will spoil the model
     watcher: Callable[[Standing], object] | None = None
 
     @property
     def budget(self) -> int:
         return budget_on(self.client, self.memory) or default_memory()
 
+    def job(self, source: DataSource) -> AbstractContextManager[Job]:
+        return open_job(source, self.client, self.memory, self.max_seconds)
+
 
 def train(
-    source: DataSource, parameters: Parameters, run: Run, previous: Model | None = None
+    source: DataSource,
+    parameters: Parameters,
+    run: Run,
+    previous: Model | None = None,
+    folds: Splitting | None = None,
 ) -> Model:
-    """Starts from the multipliers of `previous`, if it has the same problems."""
+    """Starts from the multipliers of `previous`, if it has the same problems.
+
+    Probabilities are calibrated on `folds`, or else on stratified ones.
+    """
     check_source(source, parameters, run.budget)
     deadline = None if run.max_seconds is None else time.monotonic() + run.max_seconds
-    settings = Settings(
-        float(parameters.tol), run.max_rounds, deadline, run.callback, watcher=run.watcher
-    )
-    with open_job(source, run.client, run.memory) as job:
+    with run.job(source) as job:
         unnamed = run.checkpoint is not None and source.identity is None
         setup = set_up(source, job.fold, parameters, fingerprint=unnamed, advise=run.advise)
+        settings = Settings(setup.tol, run.max_rounds, deadline, run.callback, watcher=run.watcher)
 
         def solve_stage(task: Task, start: Any, stage: str) -> Solution:
             if run.checkpoint is None:
@@ -81,8 +94,10 @@ def train(
         if previous is not None and start is None:
             log.info("The earlier model has other problems than this fit, which starts afresh.")
         model = setup.model(solve_stage(setup.task(), start, "model"), run.memory)
+        if run.advise and (advice := _flatness(setup, model)):
+            run.advise(advice)
         if parameters.probability:
-            model = calibrate(setup, model, job.fold, solve_stage)
+            model = calibrate(setup, model, job.fold, solve_stage, folds)
         return setup.sealed(model, job.fold)
 
 
@@ -106,7 +121,11 @@ def checkpoint_key(setup: Setup) -> dict[str, Any]:
         key["class_weight"] = _digest([setup.labeller.classes.astype(str), weights])  # type: ignore[union-attr]
     if setup.kernel.function is not None:
         key["kernel"] = f"function {_probe(setup)}"
-    data = source.identity or _digest([setup.survey.fingerprint, source.schema.to_json()])
+    if setup.survey.distances is not None:
+        key["gamma"] = setup.kernel.gamma
+    schema = source.schema  # a foreign store's names change nothing
+    schema = replace(schema, columns=None, arrays=None) if schema.arrays else schema
+    data = source.identity or _digest([setup.survey.fingerprint, schema.to_json()])
     plain = json.loads(to_json({**key, "data": data}))
     return {
         name: value["$float"] if type(value) is dict else value for name, value in plain.items()
@@ -123,9 +142,40 @@ def _digest(content: Any) -> str:
     return sha256(to_json(content)).hexdigest()[:16]
 
 
+def _flatness(setup: Setup, model: Model) -> str | None:
+    """Why a regression gives nearly the same answer for every row, if the targets' unit does it."""
+    given, solution = setup.parameters, model.solution
+    if not (given.regresses and model.converged):
+        return None
+    # y.beta sums how far the support vectors' targets lie out, and the norm how far their fits do.
+    spent = given.epsilon * abs(solution.beta).sum(axis=1) * (given.task == "regress")
+    flat = solution.norm <= _FLAT * (solution.objective + spent + solution.norm / 2)
+    for at, deviation in enumerate(setup.survey.deviations):
+        cause = None
+        if given.task == "regress" and 0 < deviation < given.epsilon / 2:
+            cause = f"epsilon = {given.epsilon:g} is wider than that"
+        elif flat[at] and deviation > _FEEBLE * given.C:
+            cause = f"C = {given.C:g} is too small for that"
+        if cause:
+            which = f' of "{model.targets[at]}"' if model.targets else ""
+            return (
+                f"The predictions{which} will hardly vary: the targets have a deviation of "
+                f"{deviation:.3g}, and {cause}. C and epsilon are in the targets' unit. Set them "
+                "to match, or search for them (dsvm tune, SearchCV)."
+            )
+    return None
+
+
+def caution(model: Model) -> str | None:
+    """For whoever predicts with a model."""
+    if model.converged or model.compression or (model.solution.gap <= model.tol).all():
+        return None
+    return f"The model has not converged, so its predictions may be poor. {shortfall(model)}"
+
+
 def shortfall(model: Model) -> str | None:
     """Why the model is not the optimum that was asked for, and the way out; None if it is."""
-    solution, tol = model.solution, model.parameters.tol
+    solution, tol = model.solution, model.tol
     if model.converged:
         if model.parameters.task == "nu-classify" and (-solution.epsilon <= tol).any():
             return (

@@ -57,7 +57,7 @@ def verify(
             "The model is compressed: it is an approximation, and has no certificate to verify. "
             "Verify the exact model; `dsvm inspect` shows what this one loses."
         )
-    parameters, tol = model.parameters, tol or model.parameters.tol
+    parameters, tol = model.parameters, tol or model.tol
     check_source(source, parameters)
     _check_shape(model, source)
     with open_job(source, client, memory) as job:

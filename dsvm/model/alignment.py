@@ -62,7 +62,7 @@ class Alignment:
         if self.places is None:
             if X.shape[1] == self.width and not self.shift:
                 return chunk
-            return replace(chunk, X=_resized(X, self.width, self.shift))
+            return _resized(chunk, self.width, self.shift)
         if sparse.issparse(X) and not self.recoded:
             return replace(chunk, X=X[:, self.places].sorted_indices())
         X = X[:, self.places].toarray() if sparse.issparse(X) else X.take(self.places, axis=1)
@@ -180,10 +180,15 @@ def _parsed(text: str, kind: str) -> float:
         return _UNREADABLE
 
 
-def _resized(X: Block, width: int, shift: int) -> Block:
-    """LIBSVM data at the model's width. An index that training never saw is left out."""
-    X = sparse.csr_array(X)
+def _resized(chunk: Chunk, width: int, shift: int) -> Chunk:
+    """LIBSVM data at the model's width."""
+    X = sparse.csr_array(chunk.X)
     indices = X.indices + shift
-    kept = (indices >= 0) & (indices < width)
-    indptr = np.concatenate([[0], np.cumsum(kept)])[X.indptr].astype(X.indptr.dtype)
-    return sparse.csr_array((X.data[kept], indices[kept], indptr), shape=(X.shape[0], width))
+    known = (indices >= 0) & (indices < width)
+
+    def entries(kept: Array, indices: Array, width: int) -> Block:
+        indptr = np.concatenate([[0], np.cumsum(kept)])[X.indptr].astype(X.indptr.dtype)
+        return sparse.csr_array((X.data[kept], indices[kept], indptr), shape=(X.shape[0], width))
+
+    beyond = None if known.all() else entries(~known, X.indices, X.shape[1])
+    return replace(chunk, X=entries(known, indices, width), beyond=beyond)

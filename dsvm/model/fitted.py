@@ -54,6 +54,7 @@ class Model:
     threads: int | None = None  # for prediction; None is every usable core
     compression: Compression | None = None  # of a model that only imitates an exact one
     validation: Validation | None = None  # of a model that a search chose
+    tolerance: float | None = None  # the gap that was asked for, if small targets lowered `tol`
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -84,6 +85,10 @@ class Model:
     @property
     def converged(self) -> bool:
         return self.solution.reason == "converged"
+
+    @property
+    def tol(self) -> float:
+        return self.tolerance or self.parameters.tol
 
     @cached_property
     def budget(self) -> int:
@@ -167,13 +172,34 @@ class Model:
 
     def decide(self, chunk: Chunk) -> Array:
         """Rows x problems, for unprepared rows that have the training data's columns."""
-        decisions = self.decide_prepared(self.preparation.apply(chunk, predicting=True).X)
+        X = self.preparation.apply(chunk, predicting=True).X
+        if chunk.beyond is None or self.preparation.factor is not None:  # svm-scale drops them
+            decisions = self.decide_prepared(X)
+        else:
+            decisions = self._decide_wider(X, chunk)
         if self.parameters.task == "one-class":
             # Coded as zeros, a new category would be nearer to each old one than they are to
             # each other. Its row is like no support vector instead: all its kernel values are 0.
             for rows in unseen_rows(self.preparation.schema, chunk).values():
                 decisions[rows] = np.minimum(decisions[rows], self.intercepts)
         return decisions
+
+    def _decide_wider(self, X: Block, chunk: Chunk) -> Array:
+        """Every support vector is zero in the columns beyond, which so add to each distance."""
+        assert chunk.beyond is not None
+        beyond = abs(chunk.beyond).astype(np.float64)
+        beyond.data = np.nan_to_num(beyond.data)
+        if self.preparation.scale == "unit":
+            inside, outside = (np.nan_to_num(it.power(2).sum(axis=1)) for it in (chunk.X, beyond))
+            length = np.sqrt(np.where(inside + outside > 0, inside + outside, 1))
+            X = sparse.diags_array(np.sqrt(inside) / length) @ X
+            beyond = sparse.diags_array(1 / length) @ beyond
+        decisions = self.decide_prepared(X)
+        if not self.kernel.radial:
+            return decisions
+        distance = beyond.power(2 if self.kernel.name == "rbf" else 1).sum(axis=1)
+        fading = np.expm1(-self.kernel.gamma * distance)[:, None]
+        return decisions + fading * (decisions - self.intercepts)
 
     def decide_prepared(self, X: Block) -> Array:
         solution = self.solution

@@ -5,6 +5,12 @@ import unicodedata
 from collections.abc import Sequence
 
 _PLACE = re.compile(r"(.*)\[\d+/\d+\]", re.S)
+_INDEX = re.compile(r"__null_dask_index__|__index_level_\d+__|Unnamed: 0(\.\d+)?")
+
+
+def is_index(name: object) -> bool:
+    """Whether pandas or Dask gave this name to a frame's index, on its way through a file."""
+    return isinstance(name, str) and _INDEX.fullmatch(name) is not None
 
 
 def embedded(name: str, length: int) -> list[str]:

@@ -15,7 +15,8 @@ def fit_sigmoid(values: Array, positive: Array, weight: Array) -> tuple[float, f
     """(a, b) that maximise the likelihood of P(positive) = 1 / (1 + exp(a value + b)).
 
     As Platt proposes, the targets are not 0 and 1 but what one more row of each class would make
-    them, which keeps a and b finite where the classes are separated.
+    them, which keeps a and b finite where the classes are separated. The curve never falls as the
+    value rises: where it would, as on noise, it is flat.
     """
     plus, minus = weight[positive].sum(), weight[~positive].sum()
     target = np.where(positive, (plus + 1) / (plus + 2), 1 / (minus + 2))
@@ -25,7 +26,8 @@ def fit_sigmoid(values: Array, positive: Array, weight: Array) -> tuple[float, f
         z = design @ line
         return float(weight @ (target * z - log_expit(z)))
 
-    line = np.array([0.0, np.log((minus + 1) / (plus + 1))])
+    flat = 0.0, float(np.log((minus + 1) / (plus + 1)))
+    line = np.array(flat)
     for _ in range(_NEWTON_STEPS):
         p = expit(-(design @ line))
         gradient = design.T @ (weight * (target - p))
@@ -37,7 +39,7 @@ def fit_sigmoid(values: Array, positive: Array, weight: Array) -> tuple[float, f
         while loss(line + step) > now:
             step /= 2
         line += step
-    return float(line[0]), float(line[1])
+    return flat if line[0] > 0 else (float(line[0]), float(line[1]))
 
 
 def from_decisions(decisions: Array, sigmoids: Array, classes: int, scheme: str | None) -> Array:

@@ -77,6 +77,9 @@ class Schema:
     target: str | tuple[str, ...] | None = None
     weight: str | None = None
     index_base: int | None = None  # of LIBSVM text: the index that stands for column 0
+    # Of another program's group of arrays: those that X and y came from. None for "X" and "y",
+    # unless the group also names the columns.
+    arrays: tuple[str, str] | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "target", one_or_several(self.target))
@@ -95,7 +98,8 @@ class Schema:
             {"name": it.name, "kind": it.kind, "categories": it.categories}
             for it in self.columns or ()
         )
-        return {**vars(self), "columns": None if self.columns is None else columns}
+        fields = {**vars(self), "columns": None if self.columns is None else columns}
+        return {name: it for name, it in fields.items() if name != "arrays" or it}
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Schema":
@@ -103,4 +107,5 @@ class Schema:
             Column(**{**column, "categories": tuple(column["categories"])})
             for column in fields["columns"]
         )
-        return cls(**{**fields, "columns": columns})
+        arrays = tuple(fields.get("arrays", ())) or None
+        return cls(**{**fields, "columns": columns, "arrays": arrays})

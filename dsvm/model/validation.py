@@ -15,3 +15,4 @@ class Validation:
     rows: int  # fewer than the model's if the search stopped on a subsample
     candidates: int  # those with a score
     untried: int
+    of_first: bool = False  # the first of two classes counted as the positive one

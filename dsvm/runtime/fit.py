@@ -73,7 +73,9 @@ def _in_batches(
             normals.append(operator.normals(journal.problems()[cut]))
     if not out_of_time:
         journal.save()
-    return _solution(operator, journal, normals, out_of_time)
+    return _solution(
+        operator, journal, normals, out_of_time, task.batch.tolerances(journal.settings.tol)
+    )
 
 
 def _advance(
@@ -94,7 +96,11 @@ def _advance(
 
 
 def _solution(
-    operator: ShardedOperator, journal: Journal, normals: list[Any], out_of_time: bool
+    operator: ShardedOperator,
+    journal: Journal,
+    normals: list[Any],
+    out_of_time: bool,
+    tolerances: list[float],
 ) -> Solution:
     problems = journal.problems()
     support, table = multipliers(problems)
@@ -121,6 +127,6 @@ def _solution(
         free=each("free"),
         bound=np.array([len(it.ids) for it in problems]) - each("free"),
         certified=bool(each("certified").all()) and not out_of_time,
-        reason="max_time" if out_of_time else certificate.reason(problems, journal.settings.tol),
+        reason="max_time" if out_of_time else certificate.reason(problems, tolerances),
         history=journal.state.history,
     )

@@ -21,6 +21,7 @@ class Chunk:
     y: Array | None = None  # labels or targets, in their own type
     weight: Array | None = None  # float64; None weighs every row 1
     aside: dict[str, Array] = field(default_factory=dict)  # columns that are no features: ids
+    beyond: Block | None = None  # of LIBSVM rows: the values at indices that a model never saw
 
 
 class Part(Protocol):

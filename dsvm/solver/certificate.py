@@ -81,9 +81,9 @@ def is_proven(progress: Progress, tol: float) -> bool:
     return progress.certified and progress.gap <= tol
 
 
-def reason(problems: Sequence[Progress], tol: float) -> Reason:
+def reason(problems: Sequence[Progress], tolerances: Sequence[float]) -> Reason:
     """Why a fit that was not out of time has ended."""
-    unproven = [it for it in problems if not is_proven(it, tol)]
+    unproven = [it for it, tol in zip(problems, tolerances, strict=True) if not is_proven(it, tol)]
     if not unproven:
         return "converged"
     return "stalled" if all(it.stalled for it in unproven) else "max_iter"

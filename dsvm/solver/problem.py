@@ -38,6 +38,8 @@ class Batch:
     budget: Array | None = None
     # One for each problem, where rows have several labels: the line of `Labels` that it reads.
     line: Array | None = None
+    # One for each problem, where their units differ: its share of `tol`.
+    strictness: Array | None = None
 
     def __len__(self) -> int:
         return len(self.target)
@@ -50,6 +52,9 @@ class Batch:
     def table(self, problem: int) -> Array:
         """target, low and high of one problem: 3 x kinds."""
         return np.array([self.target[problem], self.low[problem], self.high[problem]], np.float64)
+
+    def tolerances(self, tol: float) -> list[float]:
+        return [tol] * len(self) if self.strictness is None else (tol * self.strictness).tolist()
 
     @property
     def finds_epsilon(self) -> bool:

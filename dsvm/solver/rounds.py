@@ -43,7 +43,7 @@ def start(operator: Operator, tol: float, guess: list[Progress] | None = None) -
     if operator.batch.fill is not None:
         return starts.filled(operator)
     if newton.suits(operator):
-        return newton.start(operator, tol)
+        return newton.start(operator, min(operator.batch.tolerances(tol)))
     return starts.mended(operator, guess) if guess else [Progress()] * len(operator.batch)
 
 
@@ -53,7 +53,7 @@ class Rounds:
     def __init__(
         self, operator: Operator, problems: list[Progress], tol: float, done: int = 0
     ) -> None:
-        self.operator, self.problems, self.tol = operator, problems, tol
+        self.operator, self.problems, self._tol = operator, problems, operator.batch.tolerances(tol)
         self._parallel = ParallelSteps(operator)
         self._seed = done * _MOST_STEPS
         self._findings: dict[int, Findings] = {}
@@ -67,7 +67,9 @@ class Rounds:
     def run(self, most: float = math.inf) -> Iterator[Effort | None]:
         """Yields after each round, and None whenever multipliers have moved within one."""
         unproven = [
-            at for at, it in enumerate(self.problems) if not certificate.is_proven(it, self.tol)
+            at
+            for at, it in enumerate(self.problems)
+            if not certificate.is_proven(it, self._tol[at])
         ]
         if not unproven:
             return
@@ -77,7 +79,7 @@ class Rounds:
         if most and self._drop_bad_starts(going):
             self._scan(going, exact)
         while done < most:
-            going = [at for at in going if self._is_open(self.problems[at], exact)]
+            going = [at for at in going if self._is_open(at, exact)]
             if exact and not going:
                 break
             effort, done = Effort(), done + 1
@@ -138,12 +140,12 @@ class Rounds:
 
     def _optimise(self, going: list[int], effort: Effort) -> Generator[None, None, bool]:
         """Solve each working set to a share of its gap. Returns whether each held all rows."""
-        least, first_rows = _LAST_GAP * self.tol, self.scope.first_rows
-        targets = {at: max(_ROUND_GAP * self._gaps[at], least) for at in going}
+        first_rows = self.scope.first_rows
+        targets = {at: max(_ROUND_GAP * self._gaps[at], _LAST_GAP * self._tol[at]) for at in going}
         sizes = {at: max(len(self.problems[at].ids), 2 * first_rows) for at in going}
         limits = {at: len(self.problems[at].ids) + sizes[at] for at in going}
         for _ in range(_MOST_STEPS):
-            orders = {at: self._order(at, least) for at in going}
+            orders = {at: self._order(at) for at in going}
             held = sum(len(it.rows) for it in orders.values())
             effort.swapped += held - sum(
                 int(np.count_nonzero(it.rows.free)) for it in orders.values()
@@ -169,12 +171,12 @@ class Rounds:
                 break
         return False
 
-    def _order(self, at: int, least: float) -> Order:
+    def _order(self, at: int) -> Order:
         progress = self.problems[at]
         rows = selection.swap(progress, self._findings[at], self._rule(at), self.scope)
         share = _STEP_GAP if self._in_steps else _WHOLE_GAP
         target = share * self._gaps[at] if len(rows) < progress.rows else 0.0
-        return Order(rows, max(target, least), self._seed)
+        return Order(rows, max(target, _LAST_GAP * self._tol[at]), self._seed)
 
     def _solve(self, orders: dict[int, Order], effort: Effort) -> Generator[None, None, bool]:
         """Each sub-problem in one process, side by side; or in groups, one after another.
@@ -244,8 +246,9 @@ class Rounds:
     def _is_noisy(self, at: int) -> bool:
         progress = self.problems[at]
         noise = precision.noise(progress.beta, self.scope.traits)
-        return not noise < max(self.tol, _NOISY * progress.gap)
+        return not noise < max(self._tol[at], _NOISY * progress.gap)
 
-    def _is_open(self, progress: Progress, exact: bool) -> bool:
+    def _is_open(self, at: int, exact: bool) -> bool:
+        progress = self.problems[at]
         floor = 0.0 if exact else precision.noise(progress.beta, self.scope.traits)
-        return progress.gap > max(self.tol, floor) and not progress.stalled
+        return progress.gap > max(self._tol[at], floor) and not progress.stalled

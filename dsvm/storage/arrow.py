@@ -23,4 +23,8 @@ def as_pandas(data: Any) -> Any:
         return data
     import pyarrow as pa
 
-    return pa.table(data).to_pandas(split_blocks=True, date_as_object=False)
+    table = pa.table(data)
+    for at, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
+        if isinstance(column.type, pa.FixedShapeTensorType):
+            table = table.set_column(at, name, column.cast(column.type.storage_type))
+    return table.to_pandas(split_blocks=True, date_as_object=False)

@@ -1,7 +1,8 @@
 """The data store: parts of X, y, weight and aside columns, one after another, and their schema."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from urllib.parse import quote, unquote
@@ -12,12 +13,15 @@ from scipy import sparse
 from dsvm.arrays import Array, Block
 from dsvm.errors import InputError
 from dsvm.model.labels import unlabelled
+from dsvm.model.names import quoted
 from dsvm.model.schema import Schema
 from dsvm.runtime.source import Chunk, Shape
+from dsvm.storage.batches import StoredBatch, batches_of, next_name
 from dsvm.storage.csr import StoredCsr
 from dsvm.storage.dense import StoredArray
+from dsvm.storage.faults import Damaged
 from dsvm.storage.location import Location
-from dsvm.storage.manifest import LATEST, VERSION, Manifest, Transaction
+from dsvm.storage.manifest import Manifest, Transaction
 from dsvm.storage.parts import PartRecord, Stored
 
 KIND = "dataset"
@@ -33,18 +37,20 @@ def working_type(stored: np.dtype) -> np.dtype:
 class DatasetWriter:
     """Writes or extends a data store. It pickles, so that parts can be written side by side."""
 
-    def __init__(self, location: Location, append: bool = False) -> None:
-        self._transaction = Transaction(location, KIND)
-        self._kept: tuple[PartRecord, ...] = ()
+    def __init__(self, location: Location, append: bool = False, overwrite: bool = False) -> None:
+        self._transaction, self._append = Transaction(location, KIND), append
+        self.kept: list[StoredBatch] = []
         self.schema: Schema | None = None  # of the rows that are appended to
-        if append and self._transaction.replaces:
-            try:
+        try:
+            if append and self._transaction.replaces:
                 manifest = Manifest.open(location, KIND)
-            except BaseException:
-                self.close()
-                raise
-            self._kept = manifest.parts
-            self.schema = Schema.from_json(manifest.attributes["schema"])
+                self.kept = batches_of(manifest)
+                self.schema = Schema.from_json(manifest.attributes["schema"])
+            elif self._transaction.replaces and not overwrite:
+                _refuse_history(location)
+        except BaseException:
+            self.close()
+            raise
 
     def write_part(self, name: str, chunks: Iterable[Chunk]) -> PartRecord:
         """Store `chunks` in their own types. `name` identifies them to `finished_part`."""
@@ -70,16 +76,31 @@ class DatasetWriter:
         """The part of this name, if a writer finished it before it was killed."""
         return self._transaction.finished_part(name)
 
-    def commit(self, parts: Sequence[PartRecord], schema: Schema) -> "Dataset":
-        """Make the store hold `parts` in this order, after any rows that it is appended to."""
+    def commit(
+        self, parts: Sequence[PartRecord], schema: Schema, name: str | None = None
+    ) -> "Dataset":
+        """Make `parts` the last batch; or put them in the place of the one that has this name."""
         if self.schema is not None:
             schema = _extended(self.schema, schema)
-        parts = [part for part in (*self._kept, *parts) if part.rows]
+        name, filled = name or next_name(self.kept), tuple(part for part in parts if part.rows)
+        batches = {it.name: it for it in self.kept} | {
+            name: StoredBatch(name, filled, self._append)
+        }
+        return self._commit([*batches.values()], schema)
+
+    def commit_without(self, names: Collection[str]) -> "Dataset":
+        """Drop these batches of the store that is appended to."""
+        assert self.schema is not None
+        return self._commit([it for it in self.kept if it.name not in names], self.schema)
+
+    def _commit(self, batches: Sequence[StoredBatch], schema: Schema) -> "Dataset":
+        parts = [part for batch in batches for part in batch.parts]
         _check([part.open(self._transaction.location) for part in parts], schema)
         attributes = {"rows": sum(part.rows for part in parts), "schema": schema.to_json()}
         masks = any(name.startswith(MASK) for part in parts for name in part.arrays)
-        version = LATEST if masks or len(schema.targets) > 1 else VERSION
-        return Dataset(self._transaction.commit(parts, attributes, version))
+        version = 3 if schema.arrays else 2 if masks or len(schema.targets) > 1 else 1
+        listed = [batch.to_json() for batch in batches]
+        return Dataset(self._transaction.commit(parts, attributes, version, listed))
 
     def abort(self) -> None:
         """Remove every uncommitted part. A store that was already there stays as it was."""
@@ -202,11 +223,24 @@ def _without_masks(names: Iterable[str]) -> list[str]:
     return [name for name in names if not name.startswith(MASK)]
 
 
+def _refuse_history(location: Location) -> None:
+    with suppress(Damaged):
+        batches = batches_of(Manifest.open(location, KIND))
+        if any(batch.appended for batch in batches):
+            raise InputError(
+                f"{location} has been appended to, and its {sum(it.rows for it in batches):,} rows "
+                "would be lost. Pass --append to add to them, or --overwrite to replace them."
+            )
+
+
 def _extended(old: Schema, new: Schema) -> Schema:
     """The schema after an append. What the old rows mean must not change."""
+    if new.arrays and old.columns is None:  # genes that the store never had the names of
+        new = replace(new, columns=None)
     if old.names != new.names:
+        ours, theirs = (quoted(it.names or ()) or "without names" for it in (old, new))
         raise InputError(
-            f"The store has the columns {old.names}, and the new rows have {new.names}. "
+            f"The store has the columns {ours}, and the new rows have {theirs}. "
             "Append rows with the same columns, or write a new store."
         )
     for before, after in zip(old.columns or (), new.columns or (), strict=True):

@@ -20,6 +20,7 @@ from dsvm.arrays import Array, Block
 from dsvm.errors import InputError, StorageError
 from dsvm.storage.in_memory import Held
 from dsvm.storage.location import Location
+from dsvm.storage.packed import marks_of, packing_of, unpacked
 from dsvm.storage.rows import RowSource, Window, as_block
 
 # Zarr decodes the chunks of one request side by side, so a request is kept this small.
@@ -64,6 +65,10 @@ def open_node(location: Location, zarr_format: Any = None) -> Any:
         raise StorageError(
             f"{location} does not exist, or this machine cannot see it. Check the path."
         )
+    if location.read(4) == b"PK\x03\x04":
+        raise StorageError(
+            f"{location} is a zip archive. If it holds a Zarr store, unpack it and name the folder."
+        )
     raise StorageError(
         f"{location} is not a Zarr store. Check the path; `dsvm ingest` makes a store from CSV, "
         "Parquet or LIBSVM files."
@@ -75,11 +80,14 @@ def local_location(node: Any) -> Location | None:
     return Location(node.store.root / node.path) if isinstance(node.store, LocalStore) else None
 
 
-def member(group: Any, name: str, location: Location | None, *, needed: bool) -> RowSource | None:
+def member(group: Any, location: Location | None, name: str, needed: bool) -> RowSource | None:
     where = location or Location(f"zarr://{group.path}")
     # Consolidated metadata is a copy, which nothing renews when an array is resized or added.
     own = replace(group.metadata, consolidated_metadata=None)
     group = zarr.Group(zarr.AsyncGroup(own, group.store_path))
+    table, _, last = name.rpartition("/")
+    if last == "_index" and (found := where.attempt("open", lambda: group.get(table))) is not None:
+        name = f"{table}/{found.attrs.get(last, last)}"  # AnnData stores an index under its name
     node = where.attempt("open", lambda: group.get(name))
     if isinstance(node, zarr.Array):
         return _rows(node, location and location / name)
@@ -87,8 +95,6 @@ def member(group: Any, name: str, location: Location | None, *, needed: bool) ->
         return _encoded(node, location and location / name)
     if not needed:
         return None
-    if group.attrs.get("encoding-type", "").endswith("_matrix"):  # the path of the matrix itself
-        return _encoded(group, location)
     names = where.attempt("list", lambda: sorted(group.keys()))
     raise InputError(
         f'{location or "The Zarr group"} has no array "{name}". Its arrays are {names}: '
@@ -100,7 +106,7 @@ def _encoded(group: Any, location: Location | None) -> RowSource:
     """A sparse matrix, or a column of categories or with gaps, as AnnData writes them."""
 
     def rows(name: str) -> RowSource:
-        found = member(group, name, location, needed=True)
+        found = member(group, location, name, needed=True)
         assert found is not None
         return found
 
@@ -193,15 +199,46 @@ def _check_size(shape: tuple[int, ...], location: Location | None) -> None:
 def _rows(array: Any, location: Location | None) -> RowSource:
     _check_size(array.shape, location)
     dtype = np.dtype(array.dtype)
-    request = _request_shape(array.shape, array.chunks, dtype)
+    chunks, version = _chunks(array), array.metadata.zarr_format
+    request, (packing, marks) = _request_shape(array.shape, chunks, dtype), _coding(array)
     return RowSource(
         array.shape,
-        dtype,
-        partial(_ZarrWindow, location or array, array.metadata.zarr_format, array.shape, request),
-        stored_rows=max(1, min(array.chunks[:1] + array.shape[:1], default=1)),
+        unpacked(np.zeros(1, dtype), packing, []).dtype,
+        partial(_ZarrWindow, location or array, version, array.shape, request, packing, marks),
+        stored_rows=max(1, min(chunks[:1] + array.shape[:1], default=1)),
         read_bytes=COPIES * math.prod(request) * _value_bytes(dtype),
         lazy=True,
     )
+
+
+def _chunks(array: Any) -> tuple[int, ...]:
+    """The largest, where they differ in size."""
+    return tuple(map(max, array.read_chunk_sizes)) if _is_uneven(array) else array.chunks
+
+
+def _is_uneven(array: Any) -> bool:
+    return "Rectilinear" in type(getattr(array.metadata, "chunk_grid", None)).__name__
+
+
+def _is_sharded(array: Any) -> bool:
+    return any(
+        "Sharding" in type(codec).__name__ for codec in getattr(array.metadata, "codecs", ())
+    )
+
+
+def _coding(array: Any) -> tuple[dict[str, Any], list[Any]]:
+    """How it is packed, and its marks of no data.
+
+    Writers copy Zarr's fill value of 0 into these, so 0 is one only in a packed array.
+    """
+    if np.dtype(array.dtype).kind not in "iuf":
+        return {}, []
+    attributes = dict(array.attrs)
+    if (packing := packing_of(attributes)) and array.metadata.zarr_format == 2:
+        fill = array.fill_value if "_ARRAY_DIMENSIONS" in attributes else None
+        attributes.setdefault("_FillValue", fill)
+    marks = marks_of(attributes, np.dtype(array.dtype))
+    return packing, [mark for mark in marks if mark == mark and (mark or packing)]
 
 
 @dataclass(frozen=True)
@@ -210,17 +247,21 @@ class _ZarrWindow:
     zarr_format: int
     shape: tuple[int, ...]
     request: tuple[int, ...]
+    packing: dict[str, Any]
+    marks: list[Any]
     start: int
     stop: int
 
     def read(self, dtype: np.dtype | None) -> Array:
         array = _checked(self._open())
-        out = np.empty((self.stop - self.start, *self.shape[1:]), dtype or array.dtype)
+        coded = self.packing or self.marks
+        own = array.dtype if coded else dtype or array.dtype
+        out = np.empty((self.stop - self.start, *self.shape[1:]), own)
         rows = (slice(self.start, self.stop), *(slice(0, size) for size in self.shape[1:]))
         for box in _cut(rows, self.request):
             place = slice(box[0].start - self.start, box[0].stop - self.start)
             out[(place, *box[1:])] = self._fetch(array, box)
-        return as_block(out, dtype)
+        return as_block(unpacked(out, self.packing, self.marks) if coded else out, dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if isinstance(getattr(self.origin, "store", None), MemoryStore):  # it would travel whole
@@ -252,6 +293,11 @@ class _ZarrWindow:
         values = where.attempt("read", partial(decoded, box))
         if values is not None:
             return values
+        if _is_uneven(array):
+            raise StorageError(
+                f"A chunk of {where} from row {box[0].start} on is damaged: it cannot be decoded. "
+                "Restore it from a copy, or write the store again."
+            )
         files = array.shards or array.chunks
         for piece in _cut(box, files):
             if where.attempt("read", partial(decoded, piece)) is None:
@@ -289,7 +335,7 @@ class _WholeBlosc(_NotEmpty):
 def _checked(array: Any) -> Any:
     """Any other truncation of a shard breaks the checksum of its index."""
     blosc = any("Blosc" in type(last).__name__ for last in array.compressors[-1:])
-    store = (_WholeBlosc if blosc and not array.shards else _NotEmpty)(array.store)
+    store = (_WholeBlosc if blosc and not _is_sharded(array) else _NotEmpty)(array.store)
     return zarr.Array(zarr.AsyncArray(array.metadata, StorePath(store, array.path)))
 
 

@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from copy import copy
-from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
 from dsvm.errors import DsvmError, StorageError
+from dsvm.storage.conditional import REPLACERS, conditional_write
 
 T = TypeVar("T")
 
@@ -27,8 +27,7 @@ _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 _LASTING = (*_ABSENT, PermissionError, ValueError, TypeError, ImportError, NotImplementedError)
 _USER = re.compile(r"(?<=://)([^/]*:[^@]*|[^/]*)@")
 _QUERY = re.compile(r"\?[^\s'\":]*")
-_S3 = ("s3://", "s3a://")
-_KEEP_LISTINGS = (*_S3, "gs://", "gcs://", "az://", "abfs://", "abfss://")  # for a process's life
+_DRAFT = r"\.[0-9a-f]{8}" + re.escape(TEMPORARY)
 _REQUESTS = 16  # at once, where object storage takes one for each file
 _SWAPPING = threading.Lock()
 
@@ -52,7 +51,8 @@ class Location:
             raise StorageError("The path is empty. Name a folder or a URL.")
         self.is_local = "://" not in text
         self.storage_options: dict[str, Any] = {} if self.is_local else dict(storage_options or {})
-        if text.startswith(_KEEP_LISTINGS):  # in the options, so that Zarr and the readers obey too
+        # Object storage would keep listings for good. As an option, it binds Zarr and readers too.
+        if not self.is_local and text.partition("://")[0] in REPLACERS:
             self.storage_options["use_listings_cache"] = False
         if self.is_local:
             self._path, self._query = os.path.abspath(os.path.expanduser(text)), ""
@@ -76,12 +76,15 @@ class Location:
     def __repr__(self) -> str:
         return f"Location({str(self)!r})"
 
-    def read(self) -> bytes | None:
-        """The file's content, or None if there is no such file."""
+    def read(self, first: int | None = None) -> bytes | None:
+        """The file's content, or its `first` bytes; None if there is no such file."""
 
         def read() -> bytes | None:
             with suppress(*_ABSENT):
-                return Path(self.url).read_bytes() if self.is_local else self._call("cat_file")
+                if not self.is_local:
+                    return self._call("cat_file", **({"start": 0, "end": first} if first else {}))
+                with open(self.url, "rb") as file:
+                    return file.read(first)
             return None
 
         return self.attempt("read", read)
@@ -112,30 +115,37 @@ class Location:
                 draft.remove()
             raise
 
+    def remove_drafts(self) -> None:
+        """Those that `replacing` left when it was killed. No other writer may be at work."""
+        folder = copy(self)
+        folder._path, _, name = self._path.rpartition("/")
+        with suppress(StorageError):
+            for found in folder.names() or ():
+                if re.fullmatch(re.escape(name) + _DRAFT, found):
+                    (folder / found).remove()
+
     def swap(self, old: bytes | None, new: bytes) -> bool:
         """Write `new` only if the file holds `old`, where None is no file. Says whether it did.
 
-        That is one step on S3, and among the threads of a process. No two writers may have the
-        same `new`: finding it there is taken for a success whose answer was lost.
+        That is one step on object storage, and among the threads of a process. No two writers may
+        have the same `new`: finding it there is taken for a success whose answer was lost.
         """
 
         def swap() -> bool:
-            if not self.url.startswith(_S3):
+            if (protocol := self.url.partition("://")[0]) not in REPLACERS:
                 with _SWAPPING:
                     if self.read() == old:
                         self.write(new)
                         return True
                 return False
-            condition = {"mode": "create"}
-            if old is not None:
-                with suppress(FileNotFoundError):  # the tag first: it is no newer than the content
-                    condition = {"IfMatch": self._call("info", refresh=True)["ETag"]}
+            # The version first, so that it is no newer than the content.
+            write = conditional_write(protocol, *self.resolve(), exists=old is not None)
             if (found := self.read()) != old:
                 return found == new
             try:
-                self._call("pipe_file", new, **condition)
-            except OSError as error:
-                if error.errno == errno.ENOSYS:  # a server without conditional writes
+                write(new)
+            except Exception as error:
+                if getattr(error, "errno", 0) == errno.ENOSYS:  # a server that has no conditions
                     self.write(new)
                 elif (found := self.read()) != old:
                     return found == new
@@ -243,7 +253,9 @@ class Location:
         number = getattr(error, "errno", None)
         if self.is_local:
             return number in _PASSING_LOCALLY
-        refused = "Credentials" in type(error).__name__ or getattr(error, "status", 0) in (401, 403)
+        statuses = [getattr(error, name, 0) for name in ("status", "status_code", "code")]
+        refused = 401 in statuses or 403 in statuses or "Credentials" in type(error).__name__
+        refused |= str(error).startswith("Forbidden")  # gcsfs's 403
         return not (refused or isinstance(error, _LASTING) or number in {*_FULL, errno.EINVAL})
 
     def _redact(self, message: str) -> str:

@@ -12,7 +12,8 @@ from dsvm.storage.location import Location
 
 NAME = "writer.lock"
 WAIT = 2.0  # seconds: outlasts the write of a checkpoint or a small model
-_UNSUPPORTED = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP}  # as on Lustre without `-o flock`
+# As on Lustre without `-o flock`. 524 is the kernel's own ENOTSUPP, which Cray's DVS lets out.
+_UNSUPPORTED = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524}
 
 
 class Lock:

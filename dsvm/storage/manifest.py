@@ -22,7 +22,7 @@ from dsvm.storage.lock import Lock
 from dsvm.storage.parts import PartRecord, PartWriter, Stored
 
 VERSION = 1
-LATEST = 2  # of a data set with several targets or with masks, which version 1 would misread
+LATEST = 3  # a store is written as the oldest version that can hold it
 _PART = re.compile(r"part-(\d+)-[0-9a-f]{16}")
 _CLAIMS = 10  # tries, each lost only to a writer that began in the same moment
 
@@ -35,6 +35,7 @@ class Manifest:
     kind: str
     attributes: dict[str, Any]
     parts: tuple[PartRecord, ...]
+    batches: Sequence[dict[str, Any]] = ()  # of a data set
 
     @classmethod
     def open(cls, location: Location, kind: str | None = None) -> "Manifest":
@@ -53,7 +54,8 @@ class Manifest:
             )
         with suppress(KeyError, TypeError):
             parts = tuple(PartRecord(name, fields["arrays"][name]) for name in fields["parts"])
-            manifest = cls(location, fields["kind"], fields["attributes"], parts)
+            batches = fields.get("batches", ())
+            manifest = cls(location, fields["kind"], fields["attributes"], parts, batches)
             if manifest.identity == fields["identity"]:
                 return manifest
         raise Damaged(
@@ -127,7 +129,11 @@ class Transaction:
         return next(filter(None, (PartRecord.find(self.location, at) for at in folders)), None)
 
     def commit(
-        self, parts: Sequence[PartRecord], attributes: dict[str, Any], version: int = VERSION
+        self,
+        parts: Sequence[PartRecord],
+        attributes: dict[str, Any],
+        version: int = VERSION,
+        batches: Sequence[dict[str, Any]] = (),
     ) -> Manifest:
         for part in parts:
             if PartRecord.find(self.location, part.folder) != part:
@@ -137,7 +143,7 @@ class Transaction:
                     f"{self.location / part.folder} is not as it was written. Check that every "
                     "worker sees this path, and that nothing else writes to it; then run again."
                 )
-        manifest = Manifest(self.location, self.kind, attributes, tuple(parts))
+        manifest = Manifest(self.location, self.kind, attributes, tuple(parts), batches)
         fields = {
             "kind": self.kind,
             "version": version,
@@ -146,6 +152,7 @@ class Transaction:
             "attributes": attributes,
             "parts": [part.folder for part in parts],
             "arrays": {part.folder: part.arrays for part in parts},
+            **({"batches": batches} if batches else {}),
         }
         self.location.sync()
         if not self._swap(fields):
@@ -259,7 +266,7 @@ def _find(location: Location, kind: str) -> tuple[bytes | None, dict[str, Any] |
             return document, fields
     raise Damaged(
         f"{location} exists and is not a dsvm {kind}, so it is not overwritten. "
-        "Choose another path, or remove it yourself."
+        "Choose another path, or pass --overwrite."
     )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from dsvm.storage.location import Location
 
 DOCUMENT = "zarr.json"
+ZARR_DOCUMENTS = (DOCUMENT, ".zgroup", ".zarray")  # one of them marks any Zarr store
 
 
 def write_group(folder: Location, fields: dict[str, Any] | None = None) -> None:

@@ -8,8 +8,9 @@ from scipy import sparse
 
 from dsvm import __version__
 from dsvm.arrays import Array
-from dsvm.errors import InputError, StorageError
+from dsvm.errors import InputError, Stopped, StorageError
 from dsvm.kernels.functions import Kernel
+from dsvm.kernels.rows import Rows
 from dsvm.model.compression.record import Compression
 from dsvm.model.fitted import PER_PROBLEM, Model
 from dsvm.model.parameters import CALLABLE, KernelFunction, Parameters
@@ -22,8 +23,8 @@ from dsvm.storage.location import Location
 from dsvm.storage.manifest import Manifest, Writer
 
 KIND = "model"
-VERSION = 3  # the latest; a model is written as the oldest that can hold it
-_VECTORS = "support_vectors"
+VERSION = 4  # the latest; a model is written as the oldest that can hold it
+_VECTORS, _PROBE, _PROBED = "support_vectors", "kernel_values", 16
 _DIMENSIONS = {
     **dict.fromkeys(("support", _VECTORS), ("vector", "prepared_column")),
     **dict.fromkeys(("normals", *PER_PROBLEM), ("problem", "prepared_column")),
@@ -35,6 +36,7 @@ _DIMENSIONS = {
 
 def save_model(model: Model, location: Location) -> Model:
     """Write the model whole or not at all. The one returned streams, if it must, from there."""
+    check_begun(model)
     solution, vectors = model.solution, model.vectors
     dimensions = _DIMENSIONS | ({"class_weight": ("problem", "class")} if model.targets else {})
     preparation, learnt = model.preparation.to_state()
@@ -46,9 +48,10 @@ def save_model(model: Model, location: Location) -> Model:
         "classes": model.classes,
         "class_weight": model.class_weight,
         "sigmoids": model.sigmoids,
+        _PROBE: _probe(model.kernel, vectors),
         **learnt,
     }
-    attributes = {
+    attributes: dict[str, Any] = {
         "model_version": 1,
         "written_by": __version__,
         "parameters": model.parameters.to_json(),
@@ -63,10 +66,16 @@ def save_model(model: Model, location: Location) -> Model:
     }
     if model.validation:  # in any version: a reader that ignores it still predicts the same
         attributes["validation"] = asdict(model.validation)
+        if not model.validation.of_first:
+            del attributes["validation"]["of_first"]
     if model.compression:
         attributes |= {"model_version": 2, "compression": asdict(model.compression)}
     if model.targets:
         attributes["model_version"] = 3
+    if model.tolerance:
+        attributes["tolerance"] = model.tolerance
+    if model.preparation.schema.arrays or (model.validation and model.validation.of_first):
+        attributes["model_version"] = 4
     with Writer(location, KIND) as writer:
         for name, array in arrays.items():
             if array is not None:
@@ -82,9 +91,15 @@ def save_model(model: Model, location: Location) -> Model:
 
 
 def load_model(
-    location: Location, memory: int | None = None, kernel: KernelFunction | None = None
+    location: Location,
+    memory: int | None = None,
+    kernel: KernelFunction | None = None,
+    checked: bool = True,
 ) -> Model:
-    """Support vectors that outgrow `memory` stay in the store, and are read when needed."""
+    """Support vectors that outgrow `memory` stay in the store, and are read when needed.
+
+    A `kernel` is `checked` against the values that the model's own gave.
+    """
     manifest = Manifest.open(location, KIND)
     fields = manifest.attributes
     if fields["model_version"] > VERSION:
@@ -97,7 +112,7 @@ def load_model(
     vectors = _streamed(manifest) if fields["vectors"] else None
     if vectors is not None and vectors.fit(memory or default_memory()):
         vectors = replace(vectors, rows=manifest.arrays[_VECTORS].read())
-    return Model(
+    model = Model(
         parameters=parameters,
         preparation=Preparation.from_state(fields["preparation"], arrays),
         kernel=Kernel(
@@ -113,7 +128,38 @@ def load_model(
         memory=memory,
         compression=Compression(**fields["compression"]) if "compression" in fields else None,
         validation=Validation(**fields["validation"]) if "validation" in fields else None,
+        tolerance=fields.get("tolerance"),
     )
+    if checked and _PROBE in arrays:
+        _check_kernel(arrays[_PROBE], _probe(model.kernel, vectors), location)
+    return model
+
+
+def check_begun(model: Model) -> None:
+    history = model.solution.history
+    if model.solution.reason == "max_time" and (not history or None in history[-1].gaps):
+        raise Stopped(
+            "The fit reached its time limit before its first round ended, so it has no model to "
+            "save. Allow more time, or go on from a checkpoint."
+        )
+
+
+def _probe(kernel: Kernel, vectors: Vectors | None) -> Any:
+    """A function's values among the first support vectors."""
+    if kernel.function is None or not (vectors and vectors.count):
+        return None
+    rows = Rows.of(vectors.rows[:_PROBED])
+    return kernel.call(rows, rows)
+
+
+def _check_kernel(kept: Array, found: Array, location: Location) -> None:
+    wrong = ~np.isclose(found, kept, rtol=1e-4, atol=1e-9 * np.abs(kept).max())
+    if wrong.any():
+        raise InputError(
+            f"This is not the kernel that {location} was trained with: for two of its support "
+            f"vectors it gives {found[wrong][0]:.6g}, and that gave {kept[wrong][0]:.6g}. Pass the "
+            "same function, with the same parameters."
+        )
 
 
 def _parameters(values: dict[str, Any], kernel: KernelFunction | None, at: Location) -> Parameters:

@@ -40,7 +40,9 @@ def as_block(values: Block, dtype: np.dtype | None) -> Block:
     if dtype is None:
         values = values.toarray() if sparse.issparse(values) else values
         values = values if np.ma.isMaskedArray(values) else np.asarray(values)
-        return values.astype(object) if values.dtype.kind == "T" else values
+        if values.dtype.kind == "T":
+            return values.astype(object)
+        return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
     if sparse.issparse(values):
         matrix = canonical(values)
         index = sparse.get_index_dtype(maxval=max(matrix.nnz, *matrix.shape))

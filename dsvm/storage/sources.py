@@ -5,25 +5,30 @@ Dask, Zarr and pandas are imported only for input of their own kind.
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 from scipy import sparse
 
 from dsvm.errors import InputError
+from dsvm.model.names import is_index
 from dsvm.model.schema import Schema, listed
 from dsvm.runtime.source import Chunk, Part, Shape, Source
+from dsvm.storage.anndata import element, gene_columns, genes_path, is_anndata
 from dsvm.storage.arrow import as_pandas
 from dsvm.storage.dataset import Dataset, working_type
 from dsvm.storage.in_memory import array_rows, sparse_rows
 from dsvm.storage.location import Location
 from dsvm.storage.manifest import kind_at
 from dsvm.storage.numpy_files import is_numpy_file, numpy_rows
+from dsvm.storage.packed import decoded
 from dsvm.storage.rows import RowSource, Window
 
 Options = Mapping[str, Any] | None
+Find = Callable[[str, bool], RowSource | None]  # an array of a group by name, and if it is needed
 
 
 class DataSource(Source, Protocol):
@@ -47,39 +52,60 @@ def open_source(
     storage_options: Options = None,
     x_name: str = "X",
     y_name: str = "y",
+    aside: Sequence[str] = (),
+    training: bool = False,
 ) -> DataSource:
     """Open a store, an array or a data frame. Nothing that is passed is ever written to.
 
     `y` and `weight` are arrays of any kind, paths of Zarr or `.npy` arrays, or columns of the
     frame `X`; they replace those of a store. `x_name` and `y_name` name a foreign group's arrays.
+    `aside` names columns of a frame, or arrays of such a group, that are read but are no features.
+    For `training`, nor is a frame's column that is a saved index.
     """
     X, y = as_pandas(X), as_pandas(y)
     named: dict[str, Any] = {}
+    beside: dict[str, Any] = {}
     if hasattr(X, "columns") and hasattr(X, "iloc"):
         roles = {"target": y, "weight": weight}
         named = {role: name for role, name in roles.items() if _is_column(X, name)}
         y, weight = (X[named[role]] if role in named else roles[role] for role in roles)
-        X = X.drop(columns=[it for name in named.values() for it in listed(name)]) if named else X
+        beside = {name: X[name] for name in aside if _is_column(X, name)}
+        unwanted = {*beside, *(it for name in named.values() for it in listed(name))}
+        unwanted.update(filter(is_index, X.columns) if training else ())
+        X = X.drop(columns=[*unwanted]) if unwanted else X
+    elif is_anndata(X) and isinstance(y, str) and y in X.obs:
+        y, y_name = None, f"obs/{y}"
     if any(hasattr(type(data), "to_delayed") for data in (X, y, weight)):
         from dsvm.storage.shuffles import settled
 
-        X, y, weight = settled(X, y, weight)
-    features, labels = _open_features(X, storage_options, x_name, y_name if y is None else None)
-    rows = features.shape.rows
+        X, y, weight, *columns = settled(X, y, weight, *beside.values())
+        beside = dict(zip(beside, columns, strict=True))
+    features, find = _open_features(X, storage_options, x_name)
+    rows, labels = features.shape.rows, None
+    kept = {name: _open_rows(it, name, None) for name, it in beside.items()}
+    if find is not None:
+        kept = {name: it for name in aside if (it := find(name, True))}
+        labels = find(y_name, y_name != "y") if y is None else None
+        arrays = x_name, y_name if y is None else "y"
+        if arrays != ("X", "y") or features.schema.columns:
+            features.schema = replace(features.schema, arrays=arrays)
     if y is not None:
         labels = _open_rows(y, "y", storage_options)
     if isinstance(weight, int | float | np.number):
         weight = np.broadcast_to(weight, rows)
     weights = None if weight is None else _open_rows(weight, "weight", storage_options)
-    if labels is None and weights is None:
+    if labels is None and weights is None and not kept:
         return features
+    for name, column in kept.items():
+        if column.shape != (rows,):
+            raise InputError(f'"{name}" has the shape {column.shape}. Name a value for each row.')
     _check_column(labels, "y", rows)
     _check_column(weights, "weight", rows)
     if labels is not None and labels.shape[1:] > (1,):
         named["target"] = _target_names(getattr(y, "columns", range(labels.shape[1])))
     elif labels is not None and len(features.schema.targets) > 1:
         named["target"] = None
-    return _Labelled(features, labels, weights, replace(features.schema, **named))
+    return _Labelled(features, labels, weights, kept, replace(features.schema, **named))
 
 
 def _is_column(frame: Any, name: Any) -> bool:
@@ -109,10 +135,10 @@ def _is_zarr(data: Any) -> bool:
     return _is_a(data, "zarr", "Array", "Group")
 
 
-def _open_features(
-    X: Any, options: Options, x_name: str, y_name: str | None
-) -> tuple[DataSource, RowSource | None]:
-    """X, and the labels that lie beside it in a foreign group."""
+def _open_features(X: Any, options: Options, x_name: str) -> tuple[DataSource, Find | None]:
+    """X, and the way to the arrays that lie beside it in a foreign group."""
+    if is_anndata(X):
+        return _in_group(partial(_in_anndata, X), x_name)
     if is_numpy_file(X) or not (_is_path(X) or _is_zarr(X)):
         return _Features(_open_rows(X, "X", options)), None
     location = _locate(X, options)
@@ -122,12 +148,27 @@ def _open_features(
     from dsvm.storage import foreign
 
     node = foreign.open_node(location) if location and _is_path(X) else X
-    if _is_a(node, "zarr", "Array"):
+    if _is_a(node, "zarr", "Array") or node.attrs.get("encoding-type", "").endswith("_matrix"):
         return _Features(foreign.zarr_rows(node, location)), None
-    features = foreign.member(node, x_name, location, needed=True)
-    assert features is not None
-    labels = foreign.member(node, y_name, location, needed=y_name != "y") if y_name else None
-    return _Features(features), labels
+    named = node.attrs.get("encoding-type") == "anndata"
+    return _in_group(partial(foreign.member, node, location), x_name, named)
+
+
+def _in_group(find: Find, x_name: str, has_genes: bool = True) -> tuple[DataSource, Find]:
+    X = find(x_name, True)
+    assert X is not None
+    table = genes_path(x_name) if has_genes else None
+    if table and (genes := find(f"{table}/_index", False)) and genes.shape == X.shape[1:]:
+        columns = gene_columns(genes.window(0, X.shape[1]).read(None).tolist())
+        X = replace(X, schema=Schema(X.shape[1], columns))
+    return _Features(X), find
+
+
+def _in_anndata(data: Any, name: str, needed: bool) -> RowSource | None:
+    if name == "y":
+        return None
+    values = element(data, name)
+    return _open_rows(values, "X" if values.ndim > 1 else name, None)
 
 
 def _locate(data: Any, options: Options) -> Location | None:
@@ -140,7 +181,7 @@ def _locate(data: Any, options: Options) -> Location | None:
 
 def _open_rows(data: Any, name: str, options: Options) -> RowSource:
     if _is_a(data, "xarray", "DataArray"):
-        data = data.data
+        data = decoded(data).data
     if is_numpy_file(data):
         return numpy_rows(Location(data, options))
     if _is_path(data) or _is_zarr(data):
@@ -238,15 +279,20 @@ class _FeaturePart:
 
 
 class _Labelled:
-    """A source, with labels or weights from elsewhere."""
+    """A source, with labels, weights or other columns from elsewhere."""
 
     identity = None
 
     def __init__(
-        self, features: DataSource, y: RowSource | None, weight: RowSource | None, schema: Schema
+        self,
+        features: DataSource,
+        y: RowSource | None,
+        weight: RowSource | None,
+        aside: dict[str, RowSource],
+        schema: Schema,
     ) -> None:
-        self._features, self._columns = features, (y, weight)
-        given = [column for column in self._columns if column is not None]
+        self._features, self._columns, self._aside = features, (y, weight), aside
+        given = [column for column in (y, weight, *aside.values()) if column is not None]
         self.schema, self.dtype = schema, features.dtype
         self.has_labels = y is not None or features.has_labels
         self.lazy = features.lazy or any(column.lazy for column in given)
@@ -256,7 +302,8 @@ class _Labelled:
     def part(self, start: int, stop: int) -> Part:
         stop = min(stop, self.shape.rows)
         y, weight = (rows.window(start, stop) if rows else None for rows in self._columns)
-        return _LabelledPart(self._features.part(start, stop), y, weight)
+        aside = {name: rows.window(start, stop) for name, rows in self._aside.items()}
+        return _LabelledPart(self._features.part(start, stop), y, weight, aside)
 
 
 @dataclass(frozen=True)
@@ -264,9 +311,12 @@ class _LabelledPart:
     features: Part
     y: Window | None
     weight: Window | None
+    aside: dict[str, Window]
 
     def read(self) -> Chunk:
         chunk = self.features.read()
+        if self.aside:
+            chunk = replace(chunk, aside={name: it.read(None) for name, it in self.aside.items()})
         if self.y is not None:
             y = self.y.read(None)
             chunk = replace(chunk, y=y if y.shape[1:] > (1,) else y.reshape(-1))

@@ -18,6 +18,8 @@ from dsvm.model.unseen import counting, warning_at_end
 from dsvm.runtime.source import Chunk
 from dsvm.storage.dataset import Dataset
 from dsvm.storage.location import Location
+from dsvm.storage.manifest import kind_at
+from dsvm.storage.metadata import ZARR_DOCUMENTS
 from dsvm.storage.numpy_files import is_numpy_file
 from dsvm.storage.readers import web
 from dsvm.storage.readers.options import ReadOptions, Roles
@@ -30,8 +32,6 @@ T = TypeVar("T")
 
 log = logging.getLogger("dsvm")
 
-_ZARR_DOCUMENTS = ("zarr.json", ".zgroup", ".zarray")
-
 
 @dataclass(frozen=True)
 class Data:
@@ -40,17 +40,19 @@ class Data:
     paths: tuple[str, ...]
     options: ReadOptions = field(default_factory=ReadOptions)
     roles: Roles = field(default_factory=Roles)
-    x_name: str = "X"
-    y_name: str = "y"
+    x_name: str | None = None
+    y_name: str | None = None
     labels: str | None = None
     weights: str | None = None
+    trained: tuple[str, str] | None = None  # the arrays that a model read, in place of X and y
+    beside: tuple[str, ...] = ()  # columns that are wanted if a foreign store has them
 
     @cached_property
     def store(self) -> DataSource | None:
         """None for raw files."""
         secrets = self.options.storage_options
         if not any(is_store(Location(path, secrets)) for path in self.paths):
-            if (self.x_name, self.y_name, self.labels, self.weights) != ("X", "y", None, None):
+            if self.x_name or self.y_name or self.labels or self.weights:
                 raise InputError(
                     "--x-name, --y-name, --labels and --weights name arrays, and the data is "
                     "no Zarr store or NumPy file. Name a table's columns with --target and "
@@ -67,20 +69,47 @@ class Data:
                 f"The data is {len(self.paths)} paths, and one of them is a store. Give one store, "
                 "or only raw files; `dsvm ingest --append` adds files to a store."
             )
-        names = {"x_name": self.x_name, "y_name": self.y_name}
-        arrays = self.paths[0], self.labels, self.weights
-        source = open_source(*arrays, storage_options=secrets, **names)
-        if self.roles not in (Roles(), Roles(source.schema.target)):
+        x_name, y_name = self.trained or ("X", "y")
+        source = open_source(
+            *(self.paths[0], self.labels, self.weights),
+            storage_options=secrets,
+            x_name=self.x_name or x_name,
+            y_name=self.y_name or y_name,
+            aside=(*self.roles.aside, *self.beside),
+        )
+        own = kind_at(Location(self.paths[0], secrets)) is not None
+        roles = self.roles if own else replace(self.roles, aside=())
+        if roles not in (Roles(), Roles(source.schema.target)):
             raise InputError(
                 "The data is a store, so --target, --weight, --drop, --aside and --categorical "
                 "come too late. Pass them to `dsvm ingest`, or give the raw files here."
+                if own
+                else "The data is another program's store, whose arrays are read whole. Name them "
+                "with --x-name, --y-name and --weights, and leave out --target, --weight, --drop "
+                "and --categorical."
             )
         return source
 
+    @property
+    def inputs(self) -> Sequence[str]:
+        """With the files of folders and globs."""
+        if self.store is not None:
+            return self.paths
+        from dsvm.storage.readers.files import find_files
+
+        return [file.name for file in find_files(self.paths, self.options)]
+
+    def read_by(self, model: Model, labelled: bool = False) -> "Data":
+        """A foreign store then gives the arrays that the model was trained on."""
+        x_name, y_name = model.preparation.schema.arrays or ("X", "y")
+        return replace(self, trained=(x_name, y_name if labelled else "y"))
+
     def with_aside(self, name: str | None) -> "Data":
-        """Raw files then keep this column, but not as a feature."""
-        if name is None or name in self.roles.aside or self.store is not None:
+        """Raw files and foreign stores then keep this column, but not as a feature."""
+        if name is None or name in self.roles.aside:
             return self
+        if any(is_store(Location(path, self.options.storage_options)) for path in self.paths):
+            return replace(self, beside=(*self.beside, name))
         return replace(self, roles=replace(self.roles, aside=(*self.roles.aside, name)))
 
     @contextmanager
@@ -89,10 +118,11 @@ class Data:
         if self.store is not None:
             yield self.store
             return
+        from dsvm.workflows.destination import Destination
         from dsvm.workflows.ingest import Ingest
         from dsvm.workflows.whole import alone
 
-        job = Ingest(self.paths, scratch, self.roles, self.options, memory=memory)
+        job = Ingest(self.paths, Destination(scratch), self.roles, self.options, memory)
         with alone(scratch):  # or a second run would replace, and then remove, this one's rows
             try:
                 for column in job.run().columns:
@@ -114,8 +144,11 @@ class Data:
         *,
         aside: Sequence[str] = (),
         labelled: bool = False,
+        warn: bool = True,
     ) -> Iterator[T]:
         """`function(model, chunk)` in row order, on chunks with the training data's columns."""
+        if not warn:
+            return self._map(function, model, client, aside, labelled)
         results = self._map(partial(counting, function), model, client, aside, labelled)
         return warning_at_end(results, model.parameters.task, log.warning)
 
@@ -167,7 +200,7 @@ def _spelled_as(classes: Array | None, chunk: Chunk) -> Chunk:
 def is_store(location: Location) -> bool:
     if str(location).endswith(".zarr") or is_numpy_file(location):
         return True
-    documents = ((location / name).read() for name in _ZARR_DOCUMENTS)
+    documents = ((location / name).read() for name in ZARR_DOCUMENTS)
     if not web.is_address(location):
         return any(document is not None for document in documents)
     # Below a file's address, a server may refuse every path, or answer each with the file.

@@ -1,5 +1,8 @@
 """How well a model predicts labelled data, in one streamed pass."""
 
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +15,7 @@ from dsvm.model.classes import codes_of
 from dsvm.model.fitted import Model
 from dsvm.model.labels import as_numbers, check_targets, unlabelled
 from dsvm.runtime.source import Chunk
+from dsvm.workflows import anomalies
 from dsvm.workflows.data import Data
 from dsvm.workflows.metrics import CURVE_POINTS, Confusion, Targets, measured
 from dsvm.workflows.predict import check_threshold, predictions_at
@@ -23,45 +27,91 @@ _POINT_BYTES = 1000  # of the budget for each point of a curve: merging makes se
 
 
 def evaluate(
-    model: Model, data: Data, threshold: float | None = None, client: "Client | None" = None
+    model: Model,
+    data: Data,
+    threshold: float | None = None,
+    client: "Client | None" = None,
+    outlier: Any = None,
 ) -> dict[str, Any]:
     """Rows count by their weights. "unscored_rows" have no label, or the weight zero."""
     check_threshold(model, threshold)
-    if model.parameters.task == "one-class":
+    data, outlier = labelled_for(model, data, outlier, client)
+    if model.parameters.task == "one-class" and outlier is None:
         return _outliers(model, data, threshold, client)
-    measure = partial(_measure, threshold, curve_points(model))
+    measure = partial(_measure, threshold, curve_points(model), outlier)
     rows, total = 0, None
     for count, sums in data.map(measure, model, client, labelled=True):
         rows, total = rows + count, sums if total is None else total.merge(sums)
-    return summary(model, rows, total)
+    return summary(model, rows, total, outlier)
+
+
+def labelled_for(
+    model: Model, data: Data, outlier: Any, client: "Client | None"
+) -> tuple[Data, str | None]:
+    """The data with the model's labels. For one class also the outliers' label, if there is one.
+
+    A store's own labels may be of something else, and count only if they mark outliers clearly.
+    """
+    if model.parameters.task != "one-class":
+        if outlier is not None:
+            raise InputError("--outlier names a label for a one-class model. Leave it out.")
+        return data.read_by(model, labelled=True), None
+    data = data.read_by(model, labelled=outlier is not None)
+    asked = outlier is not None or data.roles.target or data.labels or data.y_name
+    if not (asked or (data.store and data.store.has_labels and len(data.store.schema.targets) < 2)):
+        return data, None
+    reader = replace(model, vectors=None)
+    counts = [*data.map(_count_labels, reader, client, labelled=True, warn=False)]
+    with suppress(*[InputError] * (not asked)):
+        return data, anomalies.outlier_label(counts, outlier)
+    return data, None
+
+
+def _count_labels(model: Model, chunk: Chunk) -> Counter[str]:
+    assert chunk.y is not None
+    check_targets(chunk.y, ())
+    return anomalies.counted(chunk.y)
 
 
 def curve_points(model: Model) -> int:
     return min(CURVE_POINTS, model.budget // _POINT_BYTES)
 
 
-def summary(model: Model, rows: int, total: Any) -> dict[str, Any]:
+def summary(model: Model, rows: int, total: Any, outlier: str | None = None) -> dict[str, Any]:
     """The figures that follow from the sums over so many rows."""
     if total is None or not total.rows:
         raise InputError("No row has a label and a positive weight. Check the data and --target.")
     result = {"rows": rows, "unscored_rows": rows - total.rows, **total.metrics()}
     if model.targets:
         return {**result, **_by_target(total, model)}
+    if outlier is not None:
+        return {**result, **_of_outliers(total, outlier)}
     if model.classes is None:
         return result
     _check_known(total.counts, model.classes)
     return {**result, **_by_class(total, model.classes), **_best_thresholds(total)}
 
 
-def _measure(threshold: float | None, points: int, model: Model, chunk: Chunk) -> tuple[int, Any]:
-    rows = beside_truth(model, model.decide(chunk), chunk.y, chunk.weight)
+def _measure(
+    threshold: float | None, points: int, outlier: str | None, model: Model, chunk: Chunk
+) -> tuple[int, Any]:
+    rows = beside_truth(model, model.decide(chunk), chunk.y, chunk.weight, outlier)
     return len(rows.true), measured(model, rows, points, threshold or 0.0)
 
 
-def beside_truth(model: Model, decisions: Array, y: Array | None, weight: Array | None) -> Decided:
+def beside_truth(
+    model: Model,
+    decisions: Array,
+    y: Array | None,
+    weight: Array | None,
+    outlier: str | None = None,
+) -> Decided:
     assert y is not None
     check_targets(y, model.targets)
-    true = as_numbers(y) if model.classes is None else codes_of(y, model.classes)
+    if outlier is not None:
+        true = anomalies.are_outliers(y, outlier).astype(np.intp)
+    else:
+        true = as_numbers(y) if model.classes is None else codes_of(y, model.classes)
     return Decided(decisions, true, (~unlabelled(y).T * (1.0 if weight is None else weight)).T)
 
 
@@ -109,6 +159,21 @@ def _by_class(total: Confusion, classes: Array) -> dict[str, Any]:
         ],
         "confusion_matrix": counts[:-1],
         "unknown_labels": counts[-1].sum(),
+    }
+
+
+def _of_outliers(total: Confusion, label: str) -> dict[str, Any]:
+    """Their curve is of the negated decision values."""
+    best, figures = total.curves[0].best_thresholds(), _by_class(total, anomalies.CLASSES)
+    flagged = figures["confusion_matrix"][:, 1].sum()
+    return {
+        "outliers": flagged,
+        "outlier_share": flagged / total.counts.sum(),
+        "outlier_label": label,
+        **figures,
+        "best_thresholds": {
+            name: it | {"threshold": -it["threshold"]} for name, it in best.items()
+        },
     }
 
 

@@ -11,6 +11,8 @@ from dsvm.errors import InputError
 from dsvm.model.fitted import Model
 from dsvm.model.parameters import CALLABLE, Parameters
 from dsvm.storage import checkpoints, models
+from dsvm.storage.batches import batches_of
+from dsvm.storage.dataset import Dataset
 from dsvm.storage.location import Location
 from dsvm.storage.manifest import Manifest, kind_at
 from dsvm.storage.sources import DataSource
@@ -78,6 +80,7 @@ def of_model(model: Model) -> Facts:
 def of_data(source: DataSource) -> Facts:
     shape, schema = source.shape, source.schema
     first = source.part(0, 1).read()
+    batches = batches_of(source.manifest) if isinstance(source, Dataset) else []
     return {
         "rows": shape.rows,
         "features": shape.columns,
@@ -89,6 +92,7 @@ def of_data(source: DataSource) -> Facts:
         "weights": first.weight is not None,
         "aside": list(first.aside),
         "identity": source.identity,
+        "batches": [{"name": batch.name, "rows": batch.rows} for batch in batches],
         "columns": list(schema.to_json()["columns"] or ()),
     }
 
@@ -130,7 +134,8 @@ def of_path(data: Data) -> Facts:
 def unloaded(location: Location) -> Model:
     """Enough of a model to describe it. A Python kernel is never called, so any function serves."""
     kernel = Manifest.open(location, models.KIND).attributes["parameters"]["kernel"]
-    return models.load_model(location, _LEAST_MEMORY, np.dot if kernel == CALLABLE else None)
+    function = np.dot if kernel == CALLABLE else None
+    return models.load_model(location, _LEAST_MEMORY, function, checked=False)
 
 
 def _checkpoints_at(location: Location) -> list[Location]:

@@ -3,19 +3,22 @@
 import logging
 import os
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
+from dask.delayed import Delayed
 from dask.system import CPU_COUNT
 
 from dsvm.cluster.jobs import executor_on
-from dsvm.errors import ClusterError, InputError
+from dsvm.errors import InputError
 from dsvm.model.schema import Schema, one_or_several
 from dsvm.runtime.executor import Watch, computed
 from dsvm.sizes import parse_bytes
+from dsvm.storage.anndata import is_anndata
 from dsvm.storage.arrow import as_pandas
 from dsvm.storage.dataset import Dataset, DatasetWriter
 from dsvm.storage.location import Location
@@ -34,9 +37,12 @@ from dsvm.storage.readers.summary import (
     describe_layout,
     describe_lookalikes,
 )
+from dsvm.storage.readers.totals import Totals
+from dsvm.storage.readers.typed import FramePiece
 from dsvm.storage.readers.writing import Written, write_piece, write_rows
 from dsvm.storage.sources import DataSource, open_source
 from dsvm.workflows.data import is_store
+from dsvm.workflows.destination import Destination
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -60,6 +66,8 @@ def ingest(
     aside: str | Sequence[str] = (),
     categorical: str | Sequence[str] = (),
     append: bool = False,
+    batch: str | None = None,
+    overwrite: bool = False,
     client: "Client | None" = None,
     memory: int | str | None = None,
     progress: Progress | None = None,
@@ -72,9 +80,11 @@ def ingest(
     beside an array they are arrays or paths. `read_options` are the fields of `ReadOptions`.
     Parts are written side by side, by the workers of `client` or on threads here; `memory` is the
     budget of each process.
-    An interrupted ingest of files resumes when run again.
+    An interrupted ingest of files resumes when run again. With `append`, the rows are a new batch,
+    or replace the one named `batch`.
     """
     options = ReadOptions(**read_options)
+    to = Destination(Location(store, options.storage_options), append, batch, overwrite)
     names = [_names(given) for given in (drop, aside, categorical)]
     if all(isinstance(role, str | None) for role in (target, weight)) or _are_columns(target, data):
         data = as_pandas(data)  # beside arrays of labels, an Arrow table goes the way of an array
@@ -83,12 +93,16 @@ def ingest(
     if not is_array and (is_files(data) or is_frame(data)):
         roles = Roles(_name(target, "target"), _name(weight, "weight"), *names)
         with client.as_current() if client else nullcontext():
-            job = Ingest(data, store, roles, options, append, memory)
+            job = Ingest(data, to, roles, options, memory)
+        to.make_way([] if is_frame(data) else [data] if is_path else data)
         return job.run(client, progress)
-    if any(names):
+    if names[0] or names[2] or (names[1] and not (is_array or is_anndata(data))):
         raise InputError("An array has no named columns. Leave out drop, aside and categorical.")
-    source = open_source(data, target, weight, storage_options=options.storage_options)
-    return ingest_array(source, store, options.within(memory), append, client, progress)
+    source = open_source(
+        data, target, weight, storage_options=options.storage_options, aside=names[1]
+    )
+    to.make_way([data] * is_path)
+    return ingest_array(source, to, options.within(memory), client, progress)
 
 
 class Ingest:
@@ -97,20 +111,18 @@ class Ingest:
     def __init__(
         self,
         data: Any,
-        store: Store,
+        to: Destination,
         roles: Roles,
         options: ReadOptions,
-        append: bool = False,
         memory: int | str | None = None,
     ) -> None:
         if is_frame(data) and hasattr(data, "dask"):
             from dsvm.storage.shuffles import settled
 
             (data,) = settled(data)  # its partitions are computed apart, and some twice
-        self._store = Location(store, options.storage_options)
-        stored = _stored(self._store) if append else None
+        stored = _stored(to.store) if to.append else None
         options = options.within(memory).naming([*roles.names, *_columns_of(stored)])
-        self._data, self._options, self._append = data, options, append
+        self._data, self._options, self._to = data, options, to
         self._threads = _threads(memory)
         inputs = to_pieces(data, self._options, cut=True)
         self._pieces = [piece for pieces in inputs for piece in pieces]
@@ -129,15 +141,16 @@ class Ingest:
         if is_frame(self._data) and not hasattr(self._data, "dask"):
             client = None  # sending the rows would take longer than writing them
         where = client or self._threads
-        with _writing(self._store, self._append) as writer:
+        with self._to.writing() as writer:
             try:
-                coder, parts = self._write(writer, self._pieces, where, progress)
+                coder, parts = self._write(writer, pieces := self._pieces, where, progress)
             except CutInsideQuotes:
-                whole = [piece for (piece,) in filter(None, to_pieces(self._data, self._options))]
-                coder, parts = self._write(writer, whole, where, progress)
+                pieces = [piece for (piece,) in filter(None, to_pieces(self._data, self._options))]
+                coder, parts = self._write(writer, pieces, where, progress)
             width = max(part.record.arrays["X"]["shape"][1] for part in parts if part.record.rows)
-            dataset = writer.commit([p.record for p in parts], replace(coder.schema, width=width))
-        if not isinstance(coder, TableCoder):
+            inputs = _by_input(pieces, parts, coder.schema)
+            dataset, parts = self._to.commit(writer, inputs, replace(coder.schema, width=width))
+        if not (parts and isinstance(coder, TableCoder)):
             return _summary(dataset, parts)
         tally = Tally()
         for part in parts:
@@ -159,7 +172,7 @@ class Ingest:
         coder = self._coder
         parts: dict[int, Written] = {}
         while left := [at for at in range(len(pieces)) if at not in parts]:
-            task = partial(write_piece, writer, self._store, coder)
+            task = partial(write_piece, writer, self._to.store, coder)
             results = _run(task, [pieces[at] for at in left], where, progress)
             parts |= {at: r for at, r in zip(left, results, strict=True) if isinstance(r, Written)}
             wider = coder.merge([result for result in results if not isinstance(result, Written)])
@@ -171,9 +184,8 @@ class Ingest:
 
 def ingest_array(
     source: DataSource,
-    store: Store,
+    to: Destination,
     options: ReadOptions,
-    append: bool,
     client: "Client | None",
     progress: Progress | None,
 ) -> Summary:
@@ -183,14 +195,33 @@ def ingest_array(
         step -= step % shape.stored_rows
     # Nothing tells one array from another, so no part of an earlier run may be taken up.
     named = [(uuid.uuid4().hex, source.part(at, at + step)) for at in range(0, shape.rows, step)]
-    with _writing(Location(store, options.storage_options), append) as writer:
+    with to.writing() as writer:
         parts = _run(
             partial(write_rows, writer), named, client if client and source.lazy else 1, progress
         )
         several = source.schema.targets if len(source.schema.targets) > 1 else None
-        schema = Schema(shape.columns, source.schema.columns, several)
-        dataset = writer.commit([part.record for part in parts], schema)
+        schema = Schema(shape.columns, source.schema.columns, several, arrays=source.schema.arrays)
+        dataset, parts = to.commit(writer, {"the data": parts}, schema)
     return _summary(dataset, parts)
+
+
+def _by_input(
+    pieces: Sequence[Any], parts: Sequence[Written], schema: Schema
+) -> dict[str, list[Written]]:
+    """The parts of each file, or of the one frame."""
+    inputs: dict[str, list[Written]] = {}
+    for name, run in groupby(zip(pieces, parts, strict=True), _input_name):
+        own, totals = list(run), Totals()
+        for _, part in own:
+            totals.add(part.tally.totals)
+        totals.check(own[-1][0], schema)
+        inputs.setdefault(name, []).extend(part for _, part in own)
+    return inputs
+
+
+def _input_name(pair: tuple[Any, Written]) -> str:
+    piece = pair[0]
+    return "the data" if isinstance(piece, FramePiece | Delayed) else piece.file.name
 
 
 def _threads(memory: int | str | None) -> int:
@@ -209,21 +240,6 @@ def _columns_of(stored: Dataset | None) -> list[str | None]:
         return []
     schema = stored.schema
     return [*(schema.names or ()), *schema.targets, schema.weight, *stored.part(0, 1).read().aside]
-
-
-@contextmanager
-def _writing(store: Location, append: bool) -> Iterator[DatasetWriter]:
-    """A failure undoes the work. Ctrl-C or a lost cluster leaves the parts for the next run."""
-    writer = DatasetWriter(store, append)
-    try:
-        yield writer
-    except ClusterError:
-        raise
-    except Exception:
-        writer.abort()
-        raise
-    finally:
-        writer.close()
 
 
 def _run(

@@ -147,13 +147,21 @@ class Targets:
         }
 
 
-def measured(model: Model, rows: Decided, points: int = 0, threshold: float = 0.0) -> Any:
+def measured(
+    model: Model, rows: Decided, points: int = 0, threshold: float = 0.0, of_first: bool = False
+) -> Any:
     """The sums that suit the model, over the rows with a weight. `points` are for all curves."""
     decisions, true, weight = rows
     if not model.targets:
         decisions, true, weight = (it[weight > 0] for it in rows)
-        if model.classes is None:
+        if model.parameters.regresses:
             return Errors.of(true, decisions[:, 0], weight)
+        if of_first or model.classes is None:  # an outlier has the code 1
+            true = np.where(true == UNKNOWN, UNKNOWN, 1 - true) if of_first else true
+            below = (np.less_equal if of_first else np.less)(decisions[:, 0], threshold)
+            return Confusion.of(
+                2, true, below, weight, -decisions[:, 0] if points else None, points
+            )
         predicted = codes_of(outputs.predictions(model, decisions - threshold), model.classes)
         scores = outputs.scores(model, decisions) if points else None
         return Confusion.of(len(model.classes), true, predicted, weight, scores, points)

@@ -1,8 +1,11 @@
 """From a model and data to a table of predictions, one row for each row of the data."""
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,13 +14,19 @@ from dsvm.arrays import Array
 from dsvm.errors import InputError
 from dsvm.model import outputs
 from dsvm.model.fitted import Model
+from dsvm.model.names import folded, list_of
 from dsvm.runtime.source import Chunk
 from dsvm.storage.location import Location
+from dsvm.storage.manifest import kind_at
 from dsvm.workflows.data import Data
-from dsvm.workflows.tables import Table, writer_for
+from dsvm.workflows.overwriting import check_file, make_way, refusal, resolved
+from dsvm.workflows.tables import KIND, Table, column_names, writer_for
 
 if TYPE_CHECKING:
     from distributed import Client
+
+_PREDICTION = re.compile(r"prediction(_.*)?", re.S)
+_RESULT = re.compile(r"(prediction|decision|probability|top)(_.*)?", re.S)
 
 
 @dataclass(frozen=True)
@@ -48,6 +57,15 @@ class Columns:
         for name in self._of(model, np.zeros((1, model.problems))).keys() & self.ids:
             raise InputError(f'The output has a column "{name}" of its own. Rename the id column.')
 
+    def made(self, model: Model, file: Location, head: bytes) -> bool:
+        """Whether a file is ids and then predictions. With all the features, it is data."""
+        names = column_names(file, head)
+        ids = [*takewhile(lambda name: not _PREDICTION.fullmatch(name), names)]
+        features = {folded(list_of(name)) for name in model.preparation.schema.names or ()}
+        is_data = features and features <= {folded(name) for name in ids if name not in self.ids}
+        rest = names[len(ids) :]
+        return bool(rest) and all(map(_RESULT.fullmatch, rest)) and not is_data
+
     def _of(self, model: Model, decisions: Array) -> Table:
         table = _named("prediction", predictions_at(model, decisions, self.threshold), model)
         if self.decision:
@@ -72,12 +90,19 @@ def predict(
     columns: Columns,
     client: "Client | None" = None,
     progress: Callable[[int], object] | None = None,
+    overwrite: bool = False,
 ) -> int:
     """Write the table whole or not at all, in the format of its name. Returns its rows."""
     columns.check(model)
     write = writer_for(output)
-    if output.url in (Location(path).url for path in data.paths):
-        raise InputError(f"{output} is the input too. Choose another path for the predictions.")
+    if not overwrite and resolved(output) in map(resolved, data.inputs):
+        raise refusal(output, "is the input too")
+    if not str(output).lower().endswith(".zarr"):
+        check_file(output, "a table of predictions", partial(columns.made, model), overwrite)
+    elif overwrite:
+        make_way(output, KIND, data.paths)
+    elif output.names() and kind_at(output) != KIND:
+        raise refusal(output, "holds no predictions")
     rows = 0
 
     def tables() -> Iterator[Table]:

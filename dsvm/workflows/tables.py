@@ -1,7 +1,11 @@
 """Writing a stream of rows as CSV, Parquet or Zarr, whole or not at all."""
 
+import csv
+import io
 import os
+from codecs import iterdecode
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from typing import IO, Any
@@ -12,10 +16,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dsvm.arrays import Array
-from dsvm.errors import InputError, StorageError
+from dsvm.errors import InputError
 from dsvm.storage import metadata
 from dsvm.storage.location import Location
-from dsvm.storage.manifest import VERSION, kind_at
+from dsvm.storage.manifest import VERSION
 from dsvm.workflows.whole import once, whole_file, whole_folder
 
 Table = dict[str, Array]
@@ -40,6 +44,20 @@ def writer_for(location: Location) -> Write:
             f"The name {location} does not tell the format. End it in {', '.join(writers)}."
         )
     return writers[suffix]
+
+
+def column_names(location: Location, head: bytes) -> list[str]:
+    """Of a file that is there, by its first bytes; none if it is no table."""
+    from pyarrow.parquet import read_schema
+
+    with suppress(pa.ArrowException, UnicodeError, csv.Error):
+        if not head.startswith(b"PAR1"):
+            separator = "\t" if str(location).lower().endswith(".tsv") else ","
+            return next(csv.reader(iterdecode(io.BytesIO(head), "utf-8"), delimiter=separator))
+        filesystem, path = location.resolve()
+        with filesystem.open(path, "rb") as file:
+            return read_schema(file).names
+    return []
 
 
 def _arrow(table: Table) -> pa.Table:
@@ -93,11 +111,6 @@ def _write_parquet(tables: Iterator[Table], location: Location) -> None:
 
 def _write_zarr(tables: Iterator[Table], location: Location) -> None:
     """A plain group with one array for each column. Its own document comes last."""
-    if location.names() and kind_at(location) != KIND:
-        raise StorageError(
-            f"{location} exists and holds no predictions, so it is not overwritten. "
-            "Choose another path, or remove it yourself."
-        )
     arrays: dict[str, Any] = {}
     with whole_folder(location) as folder:
         for table in tables:

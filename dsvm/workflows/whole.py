@@ -1,8 +1,7 @@
 """Output that appears whole or not at all: it is written under another name, and then moved."""
 
-import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import IO
 
 from dsvm.errors import DsvmError, StorageError
@@ -41,10 +40,16 @@ def once(location: Location) -> Iterator[None]:
 
 
 @contextmanager
+def _drafted(location: Location, last: str = "") -> Iterator[Location]:
+    with alone(location):
+        location.remove_drafts()
+        with location.replacing(last) as draft, once(location):
+            yield draft
+
+
+@contextmanager
 def whole_file(location: Location) -> Iterator[IO[bytes]]:
-    if location.is_local and os.path.isdir(location.url):
-        raise StorageError(f"{location} is a folder. Give the name of a file.")
-    with location.replacing() as draft, once(location):
+    with _drafted(location) as draft:
         draft.write(b"")  # makes its folder, and waits for storage that is not up
         filesystem, path = draft.resolve()
         with filesystem.open(path, "wb") as file:
@@ -54,8 +59,7 @@ def whole_file(location: Location) -> Iterator[IO[bytes]]:
 @contextmanager
 def whole_folder(location: Location) -> Iterator[Location]:
     """For a Zarr group. Object storage moves file by file, so the group's document goes last."""
-    with ExitStack() as locks, location.replacing(metadata.DOCUMENT) as draft, once(location):
+    with _drafted(location, metadata.DOCUMENT) as draft:
         yield draft
-        locks.enter_context(alone(location))
         (location / metadata.DOCUMENT).remove()
         location.remove()

@@ -50,6 +50,6 @@ def test_files_and_stores_give_the_same_on_threads_and_on_a_cluster(dsvm, client
 @pytest.mark.usefixtures("_exact")
 def test_neither_the_exact_model_nor_the_data_is_overwritten(dsvm):
     before = files()
-    assert "would be lost" in dsvm.refusal("compress", "m.zarr", "new.csv", "./m.zarr/")
+    assert "is an exact model" in dsvm.refusal("compress", "m.zarr", "new.csv", "./m.zarr/")
     dsvm.refusal("compress", "m.zarr", "shop.csv", "new.csv")
     assert (files(), len(pd.read_csv("new.csv")), load("m.zarr").converged_) == (before, 600, True)

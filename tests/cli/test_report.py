@@ -3,7 +3,6 @@ import re
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
@@ -14,7 +13,7 @@ from dsvm.workflows.report import pictures
 from dsvm.workflows.report.held_out import held_out
 from dsvm.workflows.report.words import number
 from tests.browser import LABELS, assert_labels_are_text, browser_page
-from tests.cli.tables import SHOP, points
+from tests.cli.tables import SHOP, points, shop
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -58,7 +57,7 @@ def test_a_good_and_a_bad_regression_are_told_apart(dsvm):
     [
         ("--gamma 1000", "memorised"),
         ("-C 0.0001", 'never predicts "yes"'),
-        ("-C 1", "exactly as many rows as the training data"),
+        ("-C 1", "overlap the training data"),
     ],
 )
 def test_tell_tale_signs_are_pointed_out(dsvm, options, words):
@@ -73,12 +72,13 @@ def test_unscaled_columns_are_named_without_any_data(dsvm):
 
 
 def test_without_labels_to_tell_models_apart_there_is_no_verdict(dsvm):
-    pd.read_csv("shop.csv").query("left == 'no'").to_csv("no.csv", index=False)
+    shop(seed=1).query("left == 'no'").to_csv("no.csv", index=False)
     dsvm.train("shop.csv", "m", *SHOP)
     grade, text = reported(dsvm, "--data", "no.csv")
     assert (grade, "the same label" in text, "ROC" in text) == ("unknown", True, False)
     dsvm.train("shop.csv", "m", "--drop", "customer", "--task", "one-class")
-    assert "of the held-out rows outliers" in reported(dsvm, "--data", "shop.csv")[1]
+    assert "of the held-out rows outliers" in reported(dsvm, "--data", "no.csv")[1]
+    assert "overlap the training data" in reported(dsvm, "--data", "shop.csv")[1]
     assert dsvm("report", "m", "r.html", "--target", "left")[0] == 2
 
 

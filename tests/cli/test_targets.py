@@ -10,6 +10,7 @@ from sklearn.multiclass import OneVsRestClassifier
 
 from dsvm import SVC, ingest, load
 from dsvm.estimators import samples
+from dsvm.estimators.training import Run
 from dsvm.model.parameters import Parameters
 from dsvm.storage.sources import open_source
 from tests.cli.tables import points
@@ -121,7 +122,7 @@ def test_a_sample_is_seeded_stratified_and_the_same_held_or_read_again(tmp_path)
 
     def drawn(seed, memory, size=8000):
         parameters = Parameters(missing="drop", random_state=seed)
-        return samples.sampled(open_source(tmp_path / "rows"), size, parameters, None, memory)
+        return samples.sampled(open_source(tmp_path / "rows"), size, parameters, Run(memory=memory))
 
     held, streamed, other = drawn(1, None), drawn(1, 40 * 10**6), drawn(2, None)
     assert (held.lazy, streamed.lazy) == (False, True)

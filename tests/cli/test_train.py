@@ -3,6 +3,7 @@ import re
 import signal
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,9 @@ from sklearn import svm
 from sklearn.metrics.pairwise import laplacian_kernel
 
 from dsvm import SVC, load
+from dsvm.runtime.job import Job, OutOfTime
 from tests.cli.tables import SHOP, files, points
+from tests.runtime.scripted import planned
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -78,7 +81,17 @@ def test_the_plan_is_printed_and_nothing_is_written(dsvm):
 
 def test_max_time_leaves_an_unconverged_model_and_a_checkpoint_to_go_on_from(dsvm):
     command = ["shop.csv", "m.zarr", *SHOP, "--checkpoint", "kept"]
-    stopped = dsvm.train(*command, "--max-time", "0s", status=3)
+
+    def watch(job):
+        if job.deadline and rounds.called:
+            raise OutOfTime
+
+    with (
+        planned(pool_rows=100, working_rows=100, shard_set_bytes=0),
+        mock.patch("dsvm.cli.progress.RoundPrinter.__call__", return_value=None) as rounds,
+        mock.patch.object(Job, "watch", watch),
+    ):
+        stopped = dsvm.train(*command, "--max-time", "1h", status=3)
     assert (stopped["converged"], stopped["certified"]) == (False, False)
     assert dsvm.json("inspect", "m.zarr")["stopped_by"] == "max_time"
     assert not dsvm.json("verify", "m.zarr", "shop.csv", "--drop=customer", status=3)["converged"]

@@ -2,13 +2,17 @@ import os
 import socket
 import threading
 
+import numpy as np
 import psutil
 import pytest
 from dask.system import CPU_COUNT
 
+import dsvm
+from dsvm.cli.main import main
 from dsvm.cluster import connect as connecting
 from dsvm.cluster.connect import connect
 from dsvm.errors import ClusterError, InputError
+from tests import clusters
 
 
 def listeners():
@@ -68,3 +72,21 @@ def test_a_scheduler_file_that_comes_late_is_waited_for(tmp_path):
 def test_two_ways_to_a_cluster_at_once_are_refused(tmp_path):
     with pytest.raises(InputError, match="only one"), connect(2, None, f"{tmp_path}/file"):
         pass
+
+
+@pytest.mark.parametrize("command", ["train", "tune"])
+def test_a_time_limit_ends_the_wait_for_a_first_worker(command, tmp_path, capsys):
+    dsvm.ingest(np.eye(12), data := str(tmp_path / "data"), target=[0, 1] * 6)
+    with clusters.start(0) as client, pytest.raises(SystemExit, match="3"):
+        main(
+            [
+                command,
+                data,
+                f"{data}.model",
+                "--max-time=0.3",
+                "--scheduler",
+                client.scheduler.address,
+            ]
+        )
+    assert "has no worker" in capsys.readouterr().err
+    assert not (tmp_path / "data.model").exists()

@@ -118,8 +118,9 @@ def test_a_fit_that_runs_out_of_time_gives_no_probabilities(stage, tmp_path):
     with pytest.warns(ConvergenceWarning, match="max_time.*no probabilities"):
         model.fit(X, y)
     assert (model.certified_, model.converged_) == (stage == "folds", False)
-    model.save(tmp_path / "model")
-    for each in (model, load(tmp_path / "model")):
+    if stage == "folds":
+        model.save(tmp_path / "model")
+    for each in (model, *map(load, tmp_path.glob("model"))):
         assert not hasattr(each, "predict_proba")
         assert not hasattr(each, "predict_log_proba")
     model.set_params(max_time=None, callback=None).fit(X, y)

@@ -1,5 +1,7 @@
 """The options that steer a fit and leave its optimum alone."""
 
+import time
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -62,10 +64,12 @@ def test_the_callback_and_verbose_see_every_round(capsys):
     assert rounds[-1].gap == model.kkt_gap_
 
 
-@pytest.mark.parametrize(("limit", "value"), [("max_iter", 1), ("max_time", "1ms")])
+@pytest.mark.parametrize(("limit", "value"), [("max_iter", 1), ("max_time", "1s")])
 def test_a_fit_that_is_cut_short_warns_and_leaves_a_usable_model(limit, value, tmp_path):
     with pytest.warns(ConvergenceWarning, match=limit):
-        model = SVC(**{limit: value}).fit(*LARGE)
+        model = SVC(**{limit: value}, callback=lambda _: time.sleep(limit == "max_time")).fit(
+            *LARGE
+        )
     model.save(tmp_path / "model")
     loaded = dsvm.load(tmp_path / "model")
     assert not loaded.converged_

@@ -30,7 +30,7 @@ def test_it_gives_the_gap_the_objective_and_w0_of_any_multipliers(tol, reason):
     assert 0 < found.gap - true_gap(OPERATOR.K, T, beta) < 1e-11  # it allows for rounding
     assert found.objective == pytest.approx(T @ beta - beta @ OPERATOR.K @ beta / 2, rel=1e-12)
     assert found.w0 == pytest.approx(peer.intercept_[0], abs=1e-4)
-    assert certificate.reason([found], 1e-3) == reason
+    assert certificate.reason([found], [1e-3]) == reason
 
 
 @pytest.mark.parametrize(("exact", "complete"), [(False, True), (True, False)])
@@ -38,11 +38,11 @@ def test_only_float64_over_all_rows_is_a_proof(exact, complete):
     found, _ = judged(1e-4, exact, complete)
     assert found.gap < 1e-3
     assert not certificate.is_proven(found, 1e-3)
-    assert certificate.reason([found], 1e-3) != "converged"
+    assert certificate.reason([found], [1e-3]) != "converged"
 
 
 def test_a_fit_has_stalled_only_if_all_its_open_problems_have():
     proven, short = judged(1e-4)[0], judged(0.5)[0]
     stalled = replace(short, idle_rounds=99)
-    assert certificate.reason([proven, stalled], 1e-3) == "stalled"
-    assert certificate.reason([short, stalled], 1e-3) == "max_iter"
+    assert certificate.reason([proven, stalled], [1e-3] * 2) == "stalled"
+    assert certificate.reason([short, stalled], [1e-3] * 2) == "max_iter"

@@ -161,8 +161,8 @@ def test_checking_a_path_finds_its_faults_and_leaves_no_trace(tmp_path):
     ("old", "new", "message"),
     [
         ('"rows": 103', '"rows": 102', "damaged or was edited"),
-        ('"version": 1', '"version": 3', "version 3.*Upgrade dsvm"),
-        ("}}}}}", "", "zarr.json.* damaged"),
+        ('"version": 1', '"version": 4', "version 4.*Upgrade dsvm"),
+        ("}]}}}", "", "zarr.json.* damaged"),
     ],
 )
 def test_an_edited_truncated_or_newer_manifest_is_refused(tmp_path, old, new, message):

@@ -18,7 +18,7 @@ X, y = make_data()
 @pytest.fixture(autouse=True)
 def _files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(numpy_files, "MAPPED_BYTES", 500)
+    monkeypatch.setattr(numpy_files, "READ_BYTES", 500)
     np.save("X.npy", X)
     np.save("y.npy", y)
 

@@ -61,7 +61,7 @@ def test_a_live_writer_keeps_others_out_and_a_killed_one_does_not(tmp_path):
             dsvm.ingest(X, tmp_path, target=y, append=True)
         other.kill()
     assert other.returncode == -signal.SIGKILL
-    assert dsvm.ingest(X, tmp_path, target=y, append=True).rows == 2 * len(X)
+    assert dsvm.ingest(X + 1, tmp_path, target=y, append=True).rows == 2 * len(X)
     assert len(os.listdir(tmp_path)) == 3  # the manifest and two parts
 
 

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.metrics.pairwise import rbf_kernel
 
-from dsvm import SVC, SVR, InputError, NuSVC, NuSVR, OneClassSVM, to_onnx
+from dsvm import SVC, SVR, InputError, NuSVC, NuSVR, OneClassSVM, to_onnx, to_sklearn
 from tests.cli.tables import files, shop
 from tests.estimators.helpers import blobs, data_for, dense, tagged, wave
 
@@ -188,3 +188,19 @@ def test_several_targets_give_a_column_each():
         running = session(model)
         assert_same(model, running.run(None, {"X": X}), X)
         assert running.get_modelmeta().custom_metadata_map["targets"] == '["y0", "y1", "y2"]'
+
+
+def test_both_exports_know_a_category_however_its_letters_and_spaces_are_coded():
+    table = shop().replace({"west": "Köln am Rhein"}).drop(columns="customer")
+    model = SVR().fit(table[["region"]], table["left"] == "yes")
+    texts = ["Ko\u0308ln am Rhein", "Köln\u00a0am\u00a0Rhein", " north", "Köln am Rhein"]
+    expected = model.predict(new := pd.DataFrame({"region": texts}))
+    assert expected[0] == expected[1] == expected[3] != expected[2]
+    assert_allclose(session(model).run(None, {"region": np.array(texts)})[0], expected)
+    assert_allclose(to_sklearn(model).predict(new), expected)
+
+
+def test_labels_may_be_big_endian():
+    X, y = blobs()
+    model = SVC().fit(X, (y + 3).astype(">i4"))
+    assert_same(model, session(model).run(None, {"X": X}), X)

@@ -12,13 +12,13 @@ from sklearn.preprocessing import MinMaxScaler
 from dsvm.cluster.jobs import open_job
 from dsvm.estimators.folds import Folds
 from dsvm.estimators.setup import set_up
+from dsvm.estimators.splits import Splitting
 from dsvm.estimators.training import Run
 from dsvm.model.parameters import Parameters
 from dsvm.storage.location import Location
 from dsvm.storage.sources import open_source
 from dsvm.workflows.tuning import search, trials
 from dsvm.workflows.tuning.search import Search, tune
-from dsvm.workflows.tuning.splits import Splitting
 from dsvm.workflows.tuning.stages import subsample
 from tests.cli.tables import points
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from dsvm.errors import InputError
-from dsvm.model.names import folded, quoted
+from dsvm.model.names import folded, is_index, quoted
 from dsvm.storage.readers.options import MAX_COLUMNS, ReadOptions
 
 
@@ -43,7 +43,7 @@ class CellBatch:
         column = self.table.column(max(0, at - self.packed + 1) if self.packed else at)
         values = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
         if at >= self.packed:
-            return values
+            return values.storage if isinstance(values, pa.FixedShapeTensorArray) else values
         places = np.arange(len(self))[:, None] * self.packed + np.arange(at, at + width)
         return values.flatten().take(places.ravel())
 
@@ -62,9 +62,16 @@ class Names:
     """A table's column names. Letter case and outer spaces count only to tell two apart."""
 
     def __init__(
-        self, names: Sequence[str], origin: str, folders: Mapping[str, str | None] | None = None
+        self,
+        names: Sequence[str],
+        origin: str,
+        folders: Mapping[str, str | None] | None = None,
+        index: Sequence[str] = (),
     ) -> None:
-        """`origin` names the file or frame. Its `folders` supply the columns that it lacks."""
+        """`origin` names the file or frame. Its `folders` supply the columns that it lacks.
+
+        The columns of an `index` can be asked for, and are otherwise passed over.
+        """
         if len(names) > MAX_COLUMNS:
             raise InputError(
                 f"{origin} has {len(names):,} columns; the limit is {MAX_COLUMNS:,}. "
@@ -73,6 +80,7 @@ class Names:
         own = set(map(folded, names)) if folders else ()
         self.folders = {name: it for name, it in (folders or {}).items() if folded(name) not in own}
         self.names, self.origin = [*names, *self.folders], origin
+        self.index = {*index, *filter(is_index, names)}
         self.matched: tuple[Any, Any] = (None, None)  # the last coder, and where its features lie
         self._exact = {name: place for place, name in enumerate(self.names)}
 

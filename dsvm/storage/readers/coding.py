@@ -155,7 +155,7 @@ class TableCoder:
     def _refuse_others(self, names: Names, features: Sequence[int]) -> None:
         known = [column.name for column in self.aside]
         known += filter(None, [*self.schema.targets, self.schema.weight])
-        used = {*features, *names.find(known), *map(names.get, self.dropped)}
+        used = {*features, *names.find(known), *map(names.get, [*self.dropped, *names.index])}
         if extra := [name for at, name in enumerate(names.names) if at not in used]:
             raise InputError(
                 f"{names.origin} has columns that the rows before it lack: {quoted(extra)}. "

@@ -45,7 +45,8 @@ class DelimitedPiece:
 
     def batches(self) -> Iterator[CellBatch]:
         pending = b""  # a block that ended inside a quoted cell
-        names = Names([*filter(None, self.dialect.names)], self.file.name, self.file.folders)
+        named, index = [*filter(None, self.dialect.names)], ["column1"] * self.dialect.indexed
+        names = Names(named, self.file.name, self.file.folders, index)
         for offset, lines in self.file.blocks(self.file.options.batch_bytes, self.start, self.stop):
             offset, block = offset - len(pending), pending + lines
             table = self._parse(offset, block)
@@ -57,6 +58,14 @@ class DelimitedPiece:
         if pending:
             error = self._unclosed(offset, pending)
             raise error if self.stop is None else CutInsideQuotes(str(error))
+
+    def last_line(self) -> str:
+        """The file, and the last line that has a value."""
+        blank, place = self.dialect.separator.encode() + b' \t"', (0, 0)
+        for offset, block in self.file.blocks(self.file.options.batch_bytes, self.start):
+            filled = [at for at, line in enumerate(block.splitlines()) if line.strip(blank)]
+            place = (offset, filled[-1]) if filled else place
+        return self.file.where(*place)
 
     def _parse(self, offset: int, block: bytes) -> pa.Table | None:
         """None if the block ends inside quotes, which then swallow the marker line put after it."""

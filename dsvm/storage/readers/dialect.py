@@ -26,6 +26,7 @@ class Dialect:
     skipped: int  # lines above the header
     start: int  # the offset of the first row, in bytes
     aligned: bool = False  # whether a run of spaces and tabs is one separator
+    indexed: bool = False  # whether the header has no first name, as pandas and R write an index
 
 
 class Record(NamedTuple):
@@ -97,7 +98,8 @@ def detect_dialect(file: File, head: str) -> Dialect:
     before = "".join(lines[: first.stop if named else first.first])
     start = len(before.encode()) + 3 * head.startswith("\ufeff")
     decimal = options.decimal or _decimal_mark(file, separator, below)
-    return Dialect(separator, decimal, tuple(names), named, first.first, start, aligned)
+    indexed = named and not given[0] and bool(names[0])
+    return Dialect(separator, decimal, tuple(names), named, first.first, start, aligned, indexed)
 
 
 def _separator(file: File, lines: list[str]) -> str:

@@ -20,14 +20,15 @@ from fsspec.compression import compr
 from dsvm.errors import DsvmError, InputError
 from dsvm.model.names import folded, quoted
 from dsvm.storage.location import Location
+from dsvm.storage.metadata import ZARR_DOCUMENTS
 from dsvm.storage.readers import web
 from dsvm.storage.readers.options import MAX_LINE_BYTES, ReadOptions
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd", ".zip": "zip"}
-# In a folder: hidden files, markers such as Spark's _SUCCESS, and stores.
-_NOT_DATA = re.compile(r"/[._]|\.zarr/")
+# In a folder: hidden files, markers such as Spark's _SUCCESS, and stores. _year=2020/ is data.
+_NOT_DATA = re.compile(r"/\.|/_(?![^/]*=[^/]*/)|\.zarr/")
 # Tables that keep the files of deleted and rewritten rows, by the folder that says which count.
 _TABLE_LOGS = {"/_delta_log": "a Delta", "/.hoodie": "a Hudi"}
 
@@ -106,6 +107,8 @@ class File:
             return compr[self.compression](stream, mode="rb")
         self.need_ranges("a zip archive")
         archive = zipfile.ZipFile(stream)
+        if any(PurePosixPath(it).name in ZARR_DOCUMENTS for it in archive.namelist()):
+            raise InputError(f"{self.name} is a zipped Zarr store. Unpack it, and name the folder.")
         names = [it for it in archive.namelist() if not re.search(r"/$|(^|/)(\.|__MACOSX)", it)]
         if len(names) != 1:
             raise InputError(

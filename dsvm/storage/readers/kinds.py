@@ -23,7 +23,8 @@ from dsvm.storage.readers.options import PLAIN_NUMBER, Roles
 Kind = Literal["number", "date", "category"]
 
 FEW_VALUES = 50  # a column with no more different values is never taken for ids or free text
-ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uid)|index|row_?(number|num)?|unnamed: 0)|.*[a-z](Id|ID)")
+ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uid))|.*[a-z](Id|ID)")
+ROW_NUMBER = re.compile(r"(?i)index|level_0|row_?(number|num|nr)?")
 
 
 def plan_table(sample: Sequence[CellBatch], roles: Roles) -> TableCoder:
@@ -48,7 +49,8 @@ def plan_table(sample: Sequence[CellBatch], roles: Roles) -> TableCoder:
         raise InputError(
             f"Name {quoted(twice)} in only one of --target, --weight, --drop and --aside."
         )
-    features = [name for name in names.names if name not in uses]
+    drop += sorted(names.index - {*uses, *forced})
+    features = [name for name in names.names if name not in uses and name not in drop]
     if not features:
         raise InputError(
             f"{first.origin} has no feature column: it has only {quoted(names.names)}. "
@@ -197,11 +199,11 @@ def _why_no_feature(name: str, kind: Kind, sample: Sequence[Cells]) -> str | Non
             return f"over the limit of {MAX_CATEGORIES:,} values"
         if len(counts) > max(FEW_VALUES, counts.total() / 2):
             return f"{len(counts):,} different values in {counts.total():,} cells"
-    elif kind == "number":
-        # An index saved by pandas has no name, in a file whose other columns have one.
-        unnamed = name == "column1" and sample[0].batch.named
-        if unnamed or ID_NAME.fullmatch(name):
-            values = np.concatenate([cells.numbers() for cells in sample])
-            if FEW_VALUES < len(values) == len(np.unique(values)) and (values % 1 == 0).all():
-                return "a different whole number in each row"
+    elif kind == "number" and (ID_NAME.fullmatch(name) or ROW_NUMBER.fullmatch(name)):
+        each = [cells.numbers() for cells in sample]
+        whole = np.concatenate(each)
+        apart = each if ROW_NUMBER.fullmatch(name) else [whole]  # each file may count from 0
+        distinct = sum(len(np.unique(values)) for values in apart)
+        if FEW_VALUES < len(whole) == distinct and (whole % 1 == 0).all():
+            return "a different whole number in each row"
     return None

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 
 from dsvm.arrays import Array
 from dsvm.errors import InputError
+from dsvm.model.alignment import Alignment
 from dsvm.model.schema import Schema
 from dsvm.runtime.source import Chunk
 from dsvm.storage.readers.coding import Misfit, are_whole, narrowed
@@ -62,6 +63,12 @@ class LibsvmPiece:
                 low = middle
             except ValueError as error:
                 high, problem = middle - 1, str(error)
+        if re.match(rb"\s*[-+]?\d+(,[-+]?\d+)+(\s|$)", lines[low]):
+            return InputError(
+                f"{self.file.where(offset, low)} has several labels, and LIBSVM text is read with "
+                "one. Load it with scikit-learn's load_svmlight_file(multilabel=True) and "
+                "MultiLabelBinarizer, and pass the two arrays to dsvm.ingest."
+            )
         return InputError(
             f"{self.file.where(offset, low)}: {problem.rstrip('.')}. "
             'A line of LIBSVM text is "label index:value ...", with rising indices.'
@@ -90,7 +97,7 @@ class SparseCoder:
 
     base: int = 1
     fixed_base: bool = False
-    width: int | None = None  # for new data: the model's, and columns beyond it are left out
+    width: int | None = None  # for new data: the model's
 
     @property
     def schema(self) -> Schema:
@@ -102,9 +109,8 @@ class SparseCoder:
         X, width = batch.X, max(batch.X.shape[1] - self.base, self.schema.width)
         index = (X.indices - self.base).astype(np.int32), X.indptr.astype(np.int32)
         X = sp.csr_array((narrowed(X.data), *index), shape=(len(batch), width))
-        return Chunk(
-            start, X[:, : self.width] if width > (self.width or width) else X, batch.labels
-        )
+        chunk = Chunk(start, X, batch.labels)
+        return Alignment(self.width).apply(chunk) if self.width else chunk
 
     def widen(self, batch: SparseBatch) -> Self:
         base = int(batch.X.indices.min(initial=self.base))

@@ -14,11 +14,13 @@ from dsvm.runtime.source import Chunk
 from dsvm.storage.readers.batch import CellBatch
 from dsvm.storage.readers.cells import Cells
 from dsvm.storage.readers.coding import Coder, Labels, TableCoder, has_own_type, labels_of
+from dsvm.storage.readers.delimited import DelimitedPiece
 from dsvm.storage.readers.kinds import label_kind, shared_kind, usual_length
 from dsvm.storage.readers.libsvm import SparseBatch, SparseCoder
 from dsvm.storage.readers.options import ReadOptions
 from dsvm.storage.readers.pieces import to_pieces
 from dsvm.storage.readers.precomputed import KernelCoder
+from dsvm.storage.readers.totals import Totals
 
 
 def read_like(
@@ -43,6 +45,7 @@ def read_like(
     start, labels = 0, None if label_type is None else labels_of(label_type)
     for piece in chain.from_iterable(inputs):
         coder: Coder | None = None
+        totals = Totals()
         for batch in (piece.compute() if hasattr(piece, "dask") else piece).batches():
             if isinstance(batch, SparseBatch):
                 coder = coder or _sparse_coder(batch, schema, options, aside)
@@ -50,8 +53,12 @@ def read_like(
                 if coder is None:
                     coder = _table_coder(batch, schema, aside, need_target, labels)
                     labels = coder.labels
-            yield coder.encode(batch, start)
+            chunk = coder.encode(batch, start)
+            if isinstance(piece, DelimitedPiece):
+                totals.add(Totals.of(chunk.X))
+            yield chunk
             start += len(batch)
+        totals.check(piece, schema)
 
 
 def _sparse_coder(
@@ -89,7 +96,7 @@ def _by_position(
 ) -> Schema:
     """Where the model or the table has no names: exactly the features, in the model's order."""
     names = batch.names
-    skipped = set(names.find(aside))
+    skipped = set(names.find([*aside, *names.index]))
     left = [name for at, name in enumerate(names.names) if at not in skipped]
     known = schema.names is not None and all(names.get(n) is not None for n in schema.names)
     if known and (len(left) > schema.width or need_target):

@@ -17,7 +17,7 @@ from dsvm.storage.readers.other_formats import HEAD_BYTES, refuse_arff, refuse_b
 from dsvm.storage.readers.typed import FramePiece, parquet_pieces
 
 LIBSVM_LINE = re.compile(
-    r"^\ufeff?[ \t]*[-+]?[\d.][\w.+-]*[ \t]+(qid|\d+):[ \t]*[^\s:,;]+(\s|$)", re.M
+    r"^\ufeff?[ \t]*[-+]?[\d.][\w.+-]*(,\d+)*[ \t]+(qid|\d+):[ \t]*[^\s:,;]+(\s|$)", re.M
 )
 
 

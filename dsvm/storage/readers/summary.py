@@ -15,6 +15,7 @@ from dsvm.model.names import folded, list_of, quoted
 from dsvm.model.schema import Column
 from dsvm.storage.readers.coding import TableCoder
 from dsvm.storage.readers.delimited import DelimitedPiece
+from dsvm.storage.readers.totals import Totals
 
 MOST_LABELS = 1000  # that are told apart
 EXAMPLES = 5
@@ -49,6 +50,7 @@ class Tally:
     high: Any = np.nan
     labels: set[Any] = field(default_factory=set)
     unlabelled: Any = 0  # for each target
+    totals: Totals = field(default_factory=Totals)
 
     def count(self, X: Block, y: Array | None) -> None:
         if y is not None:
@@ -58,6 +60,7 @@ class Tally:
         missing = np.isnan(X)
         gaps = missing.sum(0) if missing.any() else np.zeros(X.shape[1], int)
         self.add(Tally(gaps, np.fmin.reduce(X), np.fmax.reduce(X), labels))
+        self.totals.add(Totals.of(X))
 
     def add(self, other: "Tally") -> None:
         self.unlabelled = self.unlabelled + other.unlabelled

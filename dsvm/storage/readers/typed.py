@@ -30,14 +30,14 @@ class ParquetPiece:
     def batches(self) -> Iterator[CellBatch]:
         options, start = self.file.options, self.start
         with _open_parquet(self.file) as parquet:
-            own = parquet.schema_arrow.names
-            # pandas saves an unnamed index as a column.
-            kept = [at for at, name in enumerate(own) if not name.startswith("__index_level_")]
-            names = Names([own[at] for at in kept], self.file.name, self.file.folders)
+            schema = parquet.schema_arrow
+            index = (schema.pandas_metadata or {}).get("index_columns", ())
+            index = [name for name in index if isinstance(name, str)]  # a range is no column
+            names = Names(schema.names, self.file.name, self.file.folders, index)
             for group, width in zip(self.groups, self.widths, strict=True):
                 rows = _batch_rows(options, width)
                 for rows_read in parquet.iter_batches(rows, [group], use_threads=False):
-                    table = pa.Table.from_batches([rows_read]).select(kept)
+                    table = pa.Table.from_batches([rows_read])
                     yield _batch(table, names, start + 1, options)
                     start += len(table)
 

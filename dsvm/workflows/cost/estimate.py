@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsvm.cluster.jobs import executor_on, open_job
+from dsvm.cluster.jobs import executor_on
 from dsvm.estimators.calibration import FOLDS
 from dsvm.estimators.samples import sampled
 from dsvm.estimators.setup import Setup, check_source, set_up
@@ -115,7 +115,7 @@ def plan_search(
 
 def _survey(source: DataSource, parameters: Parameters, run: Run) -> _Ground:
     check_source(source, parameters, run.budget)
-    with open_job(source, run.client, run.memory) as job:
+    with run.job(source) as job:
         resources, began = job.resources(), time.monotonic()
         setup = set_up(source, job.fold, parameters, advise=run.advise)
         surveying, plan = time.monotonic() - began, job.plan(setup.task())
@@ -125,7 +125,7 @@ def _survey(source: DataSource, parameters: Parameters, run: Run) -> _Ground:
         size = int(min(rows / 3, _MOST_ROWS, room))
         size = max(size, 4 * FEWEST_ROWS, 8 * setup.labeller.stratum_count)
     began = time.monotonic()
-    sample = sampled(source, size, parameters, run.client, run.memory)
+    sample = sampled(source, size, parameters, run)
     reading = (time.monotonic() - began) / _DRAW_PASSES
     return _Ground(setup, plan, resources, sample, surveying, reading)
 

@@ -13,6 +13,7 @@ from dsvm.cluster.blas import one_blas_thread
 from dsvm.estimators.formulations import formulate
 from dsvm.estimators.samples import sampled
 from dsvm.estimators.setup import Setup
+from dsvm.estimators.training import Run
 from dsvm.runtime.executor import ThreadExecutor, Watch
 from dsvm.runtime.fit import solve
 from dsvm.runtime.job import Job, OutOfTime, Stock
@@ -63,7 +64,7 @@ def _halves(setup: Setup, budget: int) -> Sequence[DataSource]:
     while (rows := samples[0].shape.rows // 2) >= max(
         FEWEST_ROWS, 4 * setup.labeller.stratum_count
     ):
-        samples.insert(0, sampled(samples[0], rows, setup.parameters, None, budget))
+        samples.insert(0, sampled(samples[0], rows, setup.parameters, Run(memory=budget)))
     return samples
 
 
@@ -71,7 +72,7 @@ def _fit(job: "_TimedJob", setup: Setup) -> Pilot | None:
     try:
         task = setup.task(formulate(setup.parameters, setup.labeller.totals(job.fold)))
         began = job.clock()
-        solution = solve(job, task, Settings(float(setup.parameters.tol), deadline=math.inf))
+        solution = solve(job, task, Settings(setup.tol, deadline=math.inf))
     finally:
         job.executor.release()
     if solution.reason == "max_time":

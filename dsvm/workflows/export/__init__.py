@@ -6,31 +6,34 @@ from typing import Any
 
 from dsvm.estimators.base import SupportVectorMachine
 from dsvm.storage.location import Location
-from dsvm.workflows.export import libsvm_file, scikit_learn
+from dsvm.workflows.export import scikit_learn
+from dsvm.workflows.export.files import export
 
 
 def to_sklearn(estimator: SupportVectorMachine) -> Any:
     """A fitted scikit-learn estimator that predicts the same; a pipeline if rows are prepared."""
-    return scikit_learn.convert(estimator._to_save())
+    return scikit_learn.convert(estimator._to_export())
 
 
 def to_onnx(
     estimator: SupportVectorMachine,
     path: str | os.PathLike[str],
     storage_options: Mapping[str, Any] | None = None,
+    *,
+    overwrite: bool = False,
 ) -> None:
     """Write an ONNX model, from raw columns to labels and probabilities. It needs dsvm[onnx]."""
-    from dsvm.workflows.export import onnx_file
-
     location = Location(path, storage_options or estimator.storage_options)
-    onnx_file.write(estimator._to_save(), location)
+    export(estimator._to_export(), location, "onnx", overwrite)
 
 
 def to_libsvm(
     estimator: SupportVectorMachine,
     path: str | os.PathLike[str],
     storage_options: Mapping[str, Any] | None = None,
+    *,
+    overwrite: bool = False,
 ) -> None:
     """Write a model file for `svm-predict`, and any scaling to `path.range` for `svm-scale -r`."""
     location = Location(path, storage_options or estimator.storage_options)
-    libsvm_file.write(estimator._to_save(), location)
+    export(estimator._to_export(), location, "libsvm", overwrite)

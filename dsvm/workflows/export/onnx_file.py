@@ -67,7 +67,7 @@ def _labels(classes: Array) -> Array | None:
     labels = classes.tolist()
     if classes.dtype.kind in "OUT" and all(isinstance(label, str) for label in labels):
         return np.array(labels, object)
-    typed = np.array(labels) if classes.dtype == object else classes
+    typed = np.array(labels, None if classes.dtype == object else classes.dtype.newbyteorder("="))
     return typed if typed.dtype.kind in "biuf" else None
 
 

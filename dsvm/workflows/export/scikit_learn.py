@@ -156,7 +156,7 @@ def _every_entry(table: Array) -> Any:
 def _preparing(preparation: Preparation) -> tuple[list[Any], Array]:
     """The steps before the SVM, and the place in dsvm's prepared row of each column they give."""
     columns, unit = preparation.schema.columns, [Normalizer()] * (preparation.scale == "unit")
-    if columns is None:
+    if columns is None or preparation.schema.arrays:  # genes come as a matrix
         places = np.arange(preparation.width)
         return [*_for_numbers(preparation, places), *unit], places
     from pandas import DataFrame

@@ -1,6 +1,7 @@
 """The texts that stand for a category, listed for a program that cannot call `spelling`."""
 
 from contextlib import suppress
+from unicodedata import normalize
 
 from dsvm.model.schema import Column, spelling
 
@@ -19,4 +20,5 @@ def _texts_of(category: str) -> list[str]:
     texts = [category, value, f"{value}.0", value.title(), value.upper(), f"{value} 00:00:00"]
     with suppress(ValueError):
         texts.append(str(float(value)))
+    texts += [normalize("NFD", value), f" {value}", f"{value} ", value.replace(" ", "\u00a0")]
     return [text for text in texts if spelling(text) == value]

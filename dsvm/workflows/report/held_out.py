@@ -8,13 +8,14 @@ import numpy as np
 
 from dsvm.arrays import Array
 from dsvm.estimators.held_out import Decided
+from dsvm.estimators.splits import chances
 from dsvm.model import outputs
 from dsvm.model.fitted import Model
 from dsvm.runtime.source import Chunk
 from dsvm.workflows.data import Data
-from dsvm.workflows.evaluate import beside_truth, curve_points, evaluate, summary
+from dsvm.workflows.evaluate import beside_truth, curve_points, evaluate, labelled_for, summary
 from dsvm.workflows.metrics import measured
-from dsvm.workflows.tuning.splits import chances
+from dsvm.workflows.report.overlap import Overlap, hashes_of
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -27,9 +28,10 @@ _BINS = 10  # of probabilities
 class HeldOut:
     name: str
     figures: dict[str, Any]  # those of `dsvm evaluate`
-    sums: Any = None  # a one-class model has none
+    sums: Any = None  # a one-class model has none without labels
     dots: Array | None = None  # of a regression: rows drawn by chance x (true, predicted) x targets
     bins: Array | None = None  # (weight, expected, found) x bins of the stated probability
+    shared: int = 0  # support vectors among these rows, if they overlap the training data
 
 
 @dataclass(frozen=True)
@@ -48,20 +50,29 @@ class _Gathered:
         )
 
 
-def held_out(model: Model, data: Data, name: str, client: "Client | None" = None) -> HeldOut:
-    if model.parameters.task == "one-class":
-        return HeldOut(name, evaluate(model, data, client=client))
-    total = None
-    for some in data.map(partial(_gather, curve_points(model)), model, client, labelled=True):
+def held_out(
+    model: Model, data: Data, name: str, client: "Client | None" = None, outlier: Any = None
+) -> HeldOut:
+    (data, outlier), overlap = labelled_for(model, data, outlier, client), Overlap.of(model)
+    if model.parameters.task == "one-class" and outlier is None:
+        for hashes in data.map(hashes_of, model, client, warn=False):
+            overlap.add(hashes)
+        return HeldOut(name, evaluate(model, data, client=client), shared=overlap.shared)
+    total, gather = None, partial(_gather, curve_points(model), outlier)
+    for some, hashes in data.map(gather, model, client, labelled=True):
         total = some if total is None else total.merge(some)
-    figures = summary(model, total.rows if total else 0, total and total.sums)
+        overlap.add(hashes)
+    figures = summary(model, total.rows if total else 0, total and total.sums, outlier)
     assert total is not None  # `summary` refuses data without rows
     dots = total.dots if model.parameters.regresses else None
-    return HeldOut(name, figures, total.sums, dots, total.bins if total.bins.any() else None)
+    bins = total.bins if total.bins.any() else None
+    return HeldOut(name, figures, total.sums, dots, bins, overlap.shared)
 
 
-def _gather(points: int, model: Model, chunk: Chunk) -> _Gathered:
-    rows = beside_truth(model, model.decide(chunk), chunk.y, chunk.weight)
+def _gather(
+    points: int, outlier: str | None, model: Model, chunk: Chunk
+) -> tuple[_Gathered, Array]:
+    rows = beside_truth(model, model.decide(chunk), chunk.y, chunk.weight, outlier)
     count = len(rows.true)
     true, weight = (it.reshape(count, -1) for it in (rows.true, rows.weight))
     draws, dots = np.empty(0), np.empty((0, 2, 0))
@@ -70,7 +81,9 @@ def _gather(points: int, model: Model, chunk: Chunk) -> _Gathered:
         kept = scored[np.argsort(draws[scored])[:_DOTS]]
         draws, dots = draws[kept], np.stack([true[kept], rows.decisions[kept]], axis=1)
     bins = np.zeros((3, _BINS)) if model.sigmoids is None else _bins(model, rows)
-    return _Gathered(count, measured(model, rows, points), draws, dots, bins)
+    return _Gathered(count, measured(model, rows, points), draws, dots, bins), hashes_of(
+        model, chunk
+    )
 
 
 def _bins(model: Model, rows: Decided) -> Array:

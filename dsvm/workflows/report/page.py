@@ -27,6 +27,10 @@ def check_reportable(model: Model) -> None:
         )
 
 
+def is_report(_: object, head: bytes) -> bool:
+    return b": dsvm report</title>" in head
+
+
 def report(model: Model, title: str, held: HeldOut | None = None) -> str:
     check_reportable(model)
     shared = environment()
@@ -56,7 +60,7 @@ def _charts(model: Model) -> list[Chart]:
     """Those with a curve to show: more than one round, and not zeros alone."""
     return [
         chart
-        for chart in convergence(model.solution.history, model.parameters.tol)
+        for chart in convergence(model.solution.history, model.tol)
         if any(len(line) > 1 and any(it.value for it in line) for line in chart.curves.values())
     ]
 

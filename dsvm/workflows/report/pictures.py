@@ -59,7 +59,7 @@ class Matrix:
 
 def matrix(model: Model, held: HeldOut) -> Matrix | None:
     """Of many classes, it has those that take part in the most mistakes."""
-    if model.classes is None:
+    if model.parameters.regresses or not held.sums:
         return None
     counts, names = held.sums.counts[:-1], class_names(model)
     totals = counts.sum(axis=1, keepdims=True)
@@ -74,7 +74,7 @@ def matrix(model: Model, held: HeldOut) -> Matrix | None:
 def plots(model: Model, held: HeldOut) -> list[Plot]:
     if held.dots is not None:
         return _scatters(model, held, held.dots)
-    if model.classes is None:
+    if not held.sums:
         return []
     return [
         *_rankings(model, held),

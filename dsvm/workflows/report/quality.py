@@ -55,6 +55,10 @@ def verdict(model: Model, held: HeldOut | None) -> Verdict:
     telling = [it for it in figures(model, held) if not math.isnan(it.skill)]
     if held and held.sums and trivial_scores(held.sums).get("balanced_accuracy") == 1:
         telling = [it for it in telling if not it.held_out]  # one class alone tells nothing
+    if held and held.shared:
+        telling = [it for it in telling if not it.held_out]
+        if not telling:
+            return Verdict("unknown", "These rows overlap the training data", overlap(model, held))
     if not telling:
         return Verdict("unknown", "Quality not measured", _why_not(model, held))
     lead = telling[0]
@@ -71,13 +75,21 @@ def verdict(model: Model, held: HeldOut | None) -> Verdict:
     return Verdict("good", "Better than the trivial model", reason)
 
 
+def overlap(model: Model, held: HeldOut) -> str:
+    return (
+        f"{held.shared:,} of the model's {len(model.solution.support):,} support vectors are among "
+        f"the rows of {held.name}, so they overlap the training data and their scores flatter the "
+        "model. Pass --data with rows that it was not trained on."
+    )
+
+
 def _why_not(model: Model, held: HeldOut | None) -> str:
-    if model.parameters.task == "one-class":
+    if model.parameters.task == "one-class" and not (held and held.sums):
         share = f"nu allows up to {model.parameters.nu:.1%} of the training rows outside."
         if held is None:
-            return f"A one-class model has no labels to be scored on. Its {share}"
+            return f"A one-class model is scored only on labelled --data. Its {share}"
         return (
-            "A one-class model has no labels to be scored on. It calls "
+            "Without labels (--target), a one-class model is not scored. It calls "
             f"{held.figures['outlier_share']:.1%} of the held-out rows outliers; its {share}"
         )
     if held:

@@ -13,7 +13,7 @@ from dsvm.model.names import quoted
 from dsvm.model.schema import Column, Schema
 from dsvm.runtime.source import Chunk
 from dsvm.workflows.report.held_out import HeldOut
-from dsvm.workflows.report.quality import figures
+from dsvm.workflows.report.quality import figures, overlap
 from dsvm.workflows.report.words import METRICS, class_names, number
 
 _NEARLY_ALL = 0.9  # of the rows
@@ -25,6 +25,8 @@ _MOST_NAMED = 5
 
 def signs(model: Model, held: HeldOut | None) -> list[str]:
     found = [shortfall(model), _support(model), _scales(model), *_of_search(model)]
+    if held and held.shared and model.validation:  # else it is the verdict
+        found.append(overlap(model, held))
     if held and held.sums:
         found += [*_of_predictions(model, held), *_of_data(model, held)]
     return [sign for sign in found if sign]
@@ -109,13 +111,15 @@ def _of_data(model: Model, held: HeldOut) -> Iterator[str]:
     found = held.figures
     if found.get("unknown_labels"):
         yield "Some held-out labels are none of the model's classes. Their rows count as errors."
-    if found["rows"] == model.rows:
+    if found["rows"] == model.rows and model.vectors is None:
         yield (
             "The held-out data has exactly as many rows as the training data. If they are the "
             "same rows, these scores flatter the model."
         )
     if held.sums.rows < _FEW_ROWS:
         yield f"Only {held.sums.rows:,} held-out rows are scored, so chance sways the scores."
+    if model.validation and model.validation.of_first:
+        return  # its score is of another class than these
     scores = figures(model, held)
     for it, searched in product(scores, (it for it in scores if not it.held_out)):
         if it.metric == searched.metric and it.skill < searched.skill - _DROP:

@@ -6,6 +6,7 @@ import numpy as np
 
 from dsvm.model.classes import problem_names
 from dsvm.model.fitted import Model
+from dsvm.workflows.anomalies import CLASSES
 from dsvm.workflows.predict import label_text
 
 METRICS = {
@@ -32,12 +33,14 @@ def number(value: float, digits: int = 3) -> str:
 
 
 def class_names(model: Model) -> list[str]:
+    if model.parameters.task == "one-class":
+        return [*CLASSES]
     return [] if model.classes is None else [label_text(it) for it in model.classes.tolist()]
 
 
 def problem_labels(model: Model) -> list[str]:
     classes = class_names(model)
-    if model.targets or not classes:
+    if model.targets or model.classes is None:
         return [*model.preparation.schema.targets] or ["all rows"]
     if model.scheme == "binary":
         return [f"{classes[1]} vs {classes[0]}"]

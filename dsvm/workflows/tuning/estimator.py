@@ -17,11 +17,13 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 
 from dsvm.arrays import Array
-from dsvm.cluster.jobs import choose_client, open_job
+from dsvm.cluster.jobs import choose_client
 from dsvm.errors import InputError
 from dsvm.estimators import arguments
 from dsvm.estimators.base import SupportVectorMachine
+from dsvm.estimators.credentials import Private, hidden_grid
 from dsvm.estimators.setup import check_source
+from dsvm.estimators.splits import Splitting
 from dsvm.estimators.training import Run, shortfall
 from dsvm.model import outputs
 from dsvm.model.fitted import Model
@@ -34,9 +36,9 @@ from dsvm.workflows.facts import parameters_in_use
 from dsvm.workflows.metrics import CURVE_POINTS, measured
 from dsvm.workflows.tuning import search
 from dsvm.workflows.tuning.grid import Candidate
-from dsvm.workflows.tuning.splits import Splitting
 
 _MOST_FOLDS = 100
+_POSITIVE = 1  # for scikit-learn's scorers, even where the other label is 2
 _CLASS_SCORINGS = {name: name for name in search.CLASS_METRICS}
 _TARGET_SCORINGS = {
     "r2": "r2",
@@ -61,7 +63,7 @@ def _delegated(name: str) -> Any:
 
 
 @dataclass(eq=False, repr=False)
-class SearchCV(MetaEstimatorMixin, BaseEstimator):
+class SearchCV(Private, MetaEstimatorMixin, BaseEstimator):
     """Search C, gamma and epsilon by cross-validation, and fit the best to all rows.
 
     It takes any data that the estimator takes. docs/python.md has the parameters and attributes.
@@ -106,7 +108,8 @@ class SearchCV(MetaEstimatorMixin, BaseEstimator):
         parameters, run = best._parameters(), arguments.run_of(best)
         metric = _metric(parameters, self.scoring)
         parameters, values, named = _grid(parameters, self.param_grid)
-        source = best._training_source(X, y, sample_weight, feature_dim)
+        aside = [name for name in (self.group, self.time) if name is not None]
+        source = best._training_source(X, y, sample_weight, feature_dim, aside)
         check_source(source, parameters)
         run = replace(run, client=choose_client(best.client, source.lazy))
         wanted = search.Search(
@@ -115,6 +118,7 @@ class SearchCV(MetaEstimatorMixin, BaseEstimator):
             exhaustive=self.exhaustive,
             ledger=run.checkpoint,
             progress=_print_progress if self.verbose else None,
+            positive=_POSITIVE,
             **self._folds(source, run, groups),
         )
         if self.refit:
@@ -151,7 +155,7 @@ class SearchCV(MetaEstimatorMixin, BaseEstimator):
             )
         if self.group is not None or self.time is not None:
             raise InputError("group= and time= draw their own folds. Give cv as a number.")
-        with open_job(source, run.client, run.memory) as job:
+        with run.job(source) as job:
             pieces = sorted(job.fold(_labels, add), key=itemgetter(0))
         labels = joined_labels([piece for _, piece in pieces])
         splits = check_cv(cv).split(np.empty((len(labels), 0)), labels, groups)
@@ -176,7 +180,8 @@ class SearchCV(MetaEstimatorMixin, BaseEstimator):
             self.__dict__.pop(stale, None)
         if model is not None:
             best.set_params(**self.best_params_, **({"sigma": None} if "gamma" in named else {}))
-            best.model_, history = model, model.solution.history
+            best._keep(model)
+            history = model.solution.history
             self.best_estimator_ = best
             self.refit_time_ = history[-1].seconds if history else 0.0
 
@@ -201,22 +206,22 @@ class SearchCV(MetaEstimatorMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         return get_tags(self.estimator)
 
-    def __sklearn_clone__(self) -> Self:
-        """A clone shares the client: a copy would be cut off."""
-        twin = BaseEstimator.__sklearn_clone__(copy(self))  # `copy` drops it, as pickling does
-        twin.client = self.client
-        return twin
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return super().get_params(deep) | {"param_grid": hidden_grid(self.param_grid)}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "client": None}
+        state = super().__getstate__()
+        if "cv_results_" in state:
+            state["estimator"] = copy(self.estimator)
+            vars(state["estimator"]).update(self.estimator._without_credentials())
+        return state
 
 
 def _metric(parameters: Parameters, scoring: Any) -> str:
-    """By default that of the estimator's own `score`, as in scikit-learn."""
     if parameters.task == "one-class":
         raise InputError("OneClassSVM has no labels to be scored on. Fit it without a search.")
     if scoring is None:
-        return "r2" if parameters.regresses else "accuracy"
+        return "r2" if parameters.regresses else search.CLASS_METRICS[0]
     scorings = _TARGET_SCORINGS if parameters.regresses else _CLASS_SCORINGS
     if not isinstance(scoring, str) or scoring not in scorings:
         raise InputError(
@@ -240,7 +245,8 @@ def _grid(parameters: Parameters, grid: Any) -> tuple[Parameters, dict[str, list
     if not isinstance(grid, Mapping) or grid.keys() - free:
         raise InputError(
             f"param_grid must be one dictionary, whose keys for this estimator are among {free}, "
-            f"not {grid!r}. Set the others on the estimator, or use scikit-learn's GridSearchCV."
+            f"not {hidden_grid(grid)!r}. Set the others on the estimator, or use "
+            "scikit-learn's GridSearchCV."
         )
     values = {name: [getattr(parameters, name)] for name in free if name not in fixed}
     if "gamma" in free and ("gamma" in grid or not fixed):
@@ -300,7 +306,8 @@ def _score(
 ) -> float:
     y = np.ma.array(true, mask=~known)
     rows = beside_truth(model, decisions, y if model.targets else y[:, 0], weight)
-    return _sign(metric) * measured(model, rows, CURVE_POINTS).metrics()[metric]
+    of_first = search.counts_first(model.classes, model.names, metric, _POSITIVE)
+    return _sign(metric) * measured(model, rows, CURVE_POINTS, of_first=of_first).metrics()[metric]
 
 
 def _labels(chunk: Chunk) -> list[tuple[int, Any]]:

@@ -39,6 +39,7 @@ class Rules:
     tol: float
     max_rounds: int | None
     deadline: float | None  # on the clock of time.time, which other machines share
+    of_first: bool = False  # the first of two classes is the positive one
 
     @property
     def expired(self) -> bool:
@@ -76,15 +77,18 @@ class Path:
             if solution.reason == "max_time":
                 return
             previous = setup.model(solution, job.resources().budget // len(self.folds))
-            values = self._score(stage, job, labeller, previous, rules.metric)
+            values = self._score(stage, job, labeller, previous, rules)
             yield [Score(candidate, *each, previous.converged) for each in values.items()]
 
     def _score(
-        self, stage: Stage, job: Job, labeller: Labeller, model: Model, metric: str
+        self, stage: Stage, job: Job, labeller: Labeller, model: Model, rules: Rules
     ) -> dict[int, float]:
+        metric = rules.metric
         points = CURVE_POINTS // len(self.folds) if metric in _RANKING_METRICS else 0
-        lots, measure = stage.splitting.test[[*self.folds]], partial(measured, points=points)
-        sums = held_out(job.fold, labeller, model, lots, measure, merged)
+        measure = partial(measured, points=points, of_first=rules.of_first)
+        sums = held_out(
+            job.fold, labeller, model, stage.splitting.test[[*self.folds]], measure, merged
+        )
         return {fold: it.metrics()[metric] for fold, it in zip(self.folds, sums, strict=True)}
 
 

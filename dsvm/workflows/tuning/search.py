@@ -6,17 +6,16 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from hashlib import sha256
-from operator import add
 from typing import Any
 
 import numpy as np
 
 from dsvm.arrays import Array
 from dsvm.cluster.jobs import open_job
-from dsvm.errors import DsvmError, InputError
+from dsvm.errors import InputError, Stopped
 from dsvm.estimators.labeller import Labeller
 from dsvm.estimators.setup import Setup, check_source, set_up
+from dsvm.estimators.splits import SplitColumn, Splitting
 from dsvm.estimators.training import Run, checkpoint_key, train
 from dsvm.model.fitted import Model
 from dsvm.model.parameters import Parameters, check_choice
@@ -30,7 +29,6 @@ from dsvm.workflows.trivial import of_classes, trivial_scores
 from dsvm.workflows.tuning.grid import Candidate, Grid
 from dsvm.workflows.tuning.ledger import Ledger
 from dsvm.workflows.tuning.paths import Rules
-from dsvm.workflows.tuning.splits import SplitColumn, Splitting, chances
 from dsvm.workflows.tuning.stages import Stage, subsample
 from dsvm.workflows.tuning.trials import Progress, Trial, Trials
 
@@ -50,10 +48,6 @@ _SEARCH_SHARE = 2 / 3
 _MOST_NAMED = 5  # candidates in a message
 
 
-class SearchStopped(DsvmError):
-    """The time ran out before any candidate had a score. Finished fits are in the ledger."""
-
-
 @dataclass(frozen=True)
 class Search:
     """`values` are those to try of C, gamma and epsilon; the others get default ranges."""
@@ -67,6 +61,9 @@ class Search:
     ledger: Location | None = None  # the folder that keeps the scores
     progress: Progress | None = None
     splitting: Splitting | None = None  # the folds themselves, instead of a way to draw them
+    positive: Any = (
+        None  # the class that f1 and average precision are of, if it is the first of two
+    )
 
 
 @dataclass(frozen=True)
@@ -76,6 +73,8 @@ class SearchResult:
     trials: list[Trial]  # each candidate's last one, the best first
     trivial: float  # the score of one answer for every row
     unfinished: list[Candidate]  # still in the running when the time ran out
+    folds: Splitting | None = None  # unless they were drawn by chance alone
+    of_first: bool = False
 
     @property
     def untried(self) -> list[Candidate]:
@@ -86,7 +85,9 @@ class SearchResult:
     def validation(self) -> Validation:
         best = self.trials[0]
         counts = len(best.folds), best.rows, len(self.trials), len(self.untried)
-        return Validation(self.metric, best.score, best.deviation, self.trivial, *counts)
+        return Validation(
+            self.metric, best.score, best.deviation, self.trivial, *counts, self.of_first
+        )
 
     @property
     def shortfall(self) -> str | None:
@@ -120,7 +121,8 @@ def tune(
         log.info("Fitting %s to all rows.", best)
         news.chosen(best)
         left = limit and max(0.0, started + limit - time.monotonic())
-        model = train(source, best.within(parameters), replace(run, max_seconds=left, advise=None))
+        run = replace(run, max_seconds=left, advise=None)
+        model = train(source, best.within(parameters), run, folds=findings.folds)
     return findings, replace(model, validation=findings.validation)
 
 
@@ -144,21 +146,31 @@ def _explore(
     deadline = None if run.max_seconds is None else time.time() + run.max_seconds
     metric, seed = metric_for(parameters, search.metric), parameters.random_state or 0
     check_source(source, parameters, run.budget)
-    with open_job(source, run.client, run.memory) as job:
+    with run.job(source) as job:
         unnamed = source.identity is None
         setup = set_up(source, job.fold, parameters, fingerprint=unnamed, advise=run.advise)
         whole = Stage.of(setup, _splitting(setup, job.fold, search, seed), job.fold)
         whole.splitting.check(whole.totals)
-        deviation, trivial = _unaided(setup, job.fold, metric)
-        listed = [_digest(whole.splitting, job.fold)] if search.splitting else []
+        of_first = counts_first(setup.labeller.classes, setup.task().names, metric, search.positive)
+        deviation, trivial = _unaided(setup, job.fold, metric, of_first)
+        listed = [whole.splitting.digest(job.fold)] if search.splitting else []
         resources = job.resources()
     grid = Grid.of(setup, search.values, deviation)
     # Comparing candidates needs no more digits where the targets are large.
-    rules = Rules(metric, parameters.tol * max(1.0, deviation), run.max_rounds, deadline)
+    tol = setup.tol * max(1.0, min(setup.survey.deviations, default=1))
+    rules = Rules(metric, tol, run.max_rounds, deadline, of_first)
     key = {
         **checkpoint_key(setup),
-        "search": [metric, search.folds, search.group, search.time, seed, *listed],
-        "limits": [parameters.tol, run.max_rounds],
+        "search": [
+            metric,
+            search.folds,
+            search.group,
+            search.time,
+            seed,
+            *listed,
+            *["first"] * of_first,
+        ],
+        "limits": [setup.tol, run.max_rounds],
     }
     ledger = Ledger(search.ledger, key)
     if len(ledger):
@@ -169,11 +181,19 @@ def _explore(
     stages = () if search.exhaustive else _subsamples(whole, trials, len(grid.candidates), seed)
     ranked, unfinished = _race(grid, stages, whole, trials)
     if not ranked:
-        raise SearchStopped(
-            "The search reached its time limit before any candidate had a score. Allow more time."
+        raise Stopped(
+            "The search reached its time limit before any candidate had a score. Allow more time, "
+            "or run it again to go on."
         )
     _advise(ranked[0], grid, metric, trivial)
-    return SearchResult(metric, grid, ranked, trivial, unfinished)
+    folds = whole.splitting if search.splitting or search.group or search.time else None
+    return SearchResult(metric, grid, ranked, trivial, unfinished, folds, of_first)
+
+
+def counts_first(classes: Array | None, names: Sequence[str], metric: str, positive: Any) -> bool:
+    """Whether the metric is to be that of the first class. Several problems have `names`."""
+    one_sided = metric in ("f1", "average_precision") and len(names) < 2
+    return one_sided and classes is not None and classes.tolist()[0] == positive
 
 
 def _race(
@@ -220,23 +240,11 @@ def _splitting(setup: Setup, fold: Fold, search: Search, seed: int) -> Splitting
     return Splitting.stratified(fold, setup.labeller, search.folds, seed)
 
 
-def _digest(splitting: Splitting, fold: Fold) -> str:
-    """Names the folds, whatever the chunks."""
-    lots = fold(partial(_lot_sum, splitting), add)
-    return sha256(
-        repr((lots, splitting.train.tolist(), splitting.test.tolist())).encode()
-    ).hexdigest()
-
-
-def _lot_sum(splitting: Splitting, chunk: Chunk) -> int:
-    return int((chances(chunk, 0) * 2**32).astype(np.int64) @ splitting.split(chunk))
-
-
-def _unaided(setup: Setup, fold: Fold, metric: str) -> tuple[float, float]:
+def _unaided(setup: Setup, fold: Fold, metric: str, of_first: bool) -> tuple[float, float]:
     """The targets' deviation (of several, the root of their mean variance); the trivial score."""
     labeller = setup.labeller
     if not setup.parameters.regresses:
-        return 1.0, of_classes(setup.survey.totals)[metric]
+        return 1.0, of_classes(setup.survey.totals[:: -1 if of_first else 1])[metric]
     total = fold(partial(_target_sums, labeller, np.zeros(1)), Targets.merge)
     deviation = math.sqrt(sum(it.spread / it.weight for it in total.each) / len(total.each)) or 1.0
     if metric != "mae":
@@ -264,7 +272,7 @@ def _subsamples(whole: Stage, trials: Trials, candidates: int, seed: int) -> Ite
     ]
     needed = 0 if setup.kernel.name == "precomputed" else math.log(candidates / FINALISTS, GROWTH)
     for share in reversed(shares[: max(0, math.ceil(needed))]):
-        with open_job(setup.source, run.client, run.memory) as job:
+        with run.job(setup.source) as job:
             sample, splitting = subsample(setup, whole.splitting, job.fold, share, seed)
         with open_job(sample.source, None, run.memory) as job:
             stage = Stage.of(sample, splitting, job.fold)

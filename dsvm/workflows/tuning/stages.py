@@ -12,11 +12,11 @@ from dsvm.arrays import Array
 from dsvm.estimators.labeller import Labeller, Split
 from dsvm.estimators.samples import united
 from dsvm.estimators.setup import Setup
+from dsvm.estimators.splits import Splitting, chances, listed_lots
 from dsvm.estimators.survey import screening
 from dsvm.model.preparation import Preparation
 from dsvm.runtime.source import Chunk, Fold
 from dsvm.storage.sources import open_source
-from dsvm.workflows.tuning.splits import Splitting, chances, listed_lots
 
 T = TypeVar("T")
 
@@ -75,7 +75,7 @@ class _OverLots:
 
 
 def _measure_lots(split: Split, lots: Array, measure: Callable[[Chunk], T], chunk: Chunk) -> T:
-    weight = lots[split(chunk)] * (1.0 if chunk.weight is None else chunk.weight)
+    weight = (lots[split(chunk)] > 0) * (1.0 if chunk.weight is None else chunk.weight)
     return measure(replace(chunk, weight=weight))
 
 

@@ -126,7 +126,7 @@ class Trials:
     def _in_turn(
         self, stage: Stage, paths: list[Path], record: Callable[[list[Score]], None], small: bool
     ) -> None:
-        with open_job(stage.setup.source, self.run.client, self.run.memory) as job:
+        with self.run.job(stage.setup.source) as job:
             for path in paths:
                 keeps = self.run.checkpoint is not None and not small
                 checkpointer = partial(self._checkpointer, stage, path) if keeps else None
@@ -147,7 +147,9 @@ class Trials:
         """One task for each path, which solves on its worker alone: no round trips to speak of."""
         memory = self.run.memory and self.run.memory // self.resources.threads
         walk = partial(_walk, self.rules, memory)
-        for scores in executor_on(self.run.client).map(walk, paths, stage):
+        for scores in executor_on(self.run.client, patience=self.run.max_seconds).map(
+            walk, paths, stage
+        ):
             record(scores)
 
 

@@ -133,7 +133,7 @@ def test_an_infinite_value_is_named_and_a_dropped_list_may_be_ragged(tmp_path):
 
 
 def test_workers_append_embeddings(tmp_path, client):
-    for _ in range(2):
+    for batch in "ab":
         path = parquet(tmp_path, frame_of())
-        _, chunk = ingested(tmp_path, path, append=True, client=client, **SMALL)
+        _, chunk = ingested(tmp_path, path, append=True, batch=batch, client=client, **SMALL)
     np.testing.assert_array_equal(chunk.X, np.vstack([X, X]))

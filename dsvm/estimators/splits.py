@@ -1,9 +1,12 @@
 """Which rows each fold trains and is scored on. Only listed folds keep a number for each row."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from hashlib import sha256
 from itertools import islice
+from operator import add
 
 import numpy as np
 from scipy import sparse
@@ -17,6 +20,7 @@ from dsvm.model.labels import as_numbers
 from dsvm.runtime.source import Chunk, Fold
 from dsvm.storage.sources import DataSource
 
+_MOST_LOTS = 2048  # each problem has a table of lots x classes
 _DEALT_GROUPS = 1000  # chance spreads any more evenly enough
 _TIME_SAMPLE = 20_000  # rows whose quantiles cut the time axis: within 1% of the true ones
 
@@ -24,13 +28,13 @@ _TIME_SAMPLE = 20_000  # rows whose quantiles cut the time axis: within 1% of th
 @dataclass(frozen=True)
 class Splitting:
     split: Split  # gives each row its lot
-    train: Array  # folds x lots
-    test: Array  # the lot that each fold is scored on
+    train: Array  # folds x lots: how often a fold trains on each row of a lot
+    test: Array  # and how often it is scored on it
 
     @classmethod
     def stratified(cls, fold: Fold, labeller: Labeller, count: int, seed: int) -> "Splitting":
         folds = Folds.stratified(fold, labeller, count, seed)
-        return cls(folds, folds.keep, np.arange(count))
+        return cls(folds, folds.keep, np.eye(count, folds.lots, dtype=bool))
 
     @classmethod
     def by_group(cls, fold: Fold, column: "SplitColumn", count: int, seed: int) -> "Splitting":
@@ -42,7 +46,7 @@ class Splitting:
                 "Lower --folds, or choose another column."
             )
         split = partial(_group_lots, column, seed, first, count)
-        return cls(split, ~np.eye(count, dtype=bool), np.arange(count))
+        return cls(split, ~np.eye(count, dtype=bool), np.eye(count, dtype=bool))
 
     @classmethod
     def by_time(cls, fold: Fold, column: "SplitColumn", count: int) -> "Splitting":
@@ -55,35 +59,47 @@ class Splitting:
                 f"need {count + 1} periods of like size. Lower --folds, or choose another column."
             )
         split = partial(_time_lots, column, ends)
-        return cls(split, np.tri(count, count + 1, dtype=bool), np.arange(1, count + 1))
+        return cls(
+            split, np.tri(count, count + 1, dtype=bool), np.eye(count, count + 1, 1, dtype=bool)
+        )
 
     @classmethod
     def listed(cls, splits: Iterable[tuple[Array, Array]], rows: int, most: int) -> "Splitting":
         """From each fold's training and test rows. Rows alike in every fold make a lot."""
-        lots, roles = np.zeros(rows, np.intp), np.empty((0, 1), np.intp)
-        for train, test in islice(splits, most + 1):
-            role = np.zeros(rows, np.intp)
-            role[train] += 1
-            role[test] += 2
-            kinds, lots = np.unique(4 * lots + role, return_inverse=True)
-            roles = np.vstack([roles[:, kinds // 4], kinds % 4])
-            if (roles == 3).any() or ((roles == 2).sum(axis=1) != 1).any():
+        lots, counts = (
+            np.zeros(rows, np.intp),
+            np.empty((0, 1), np.intp),
+        )  # those of a test, negated
+        for sides in islice(splits, most + 1):
+            train, test = (np.bincount(np.arange(rows)[side], minlength=rows) for side in sides)
+            if (train * test).any():
+                raise InputError("cv must test each fold on rows that it does not train on.")
+            values, places = np.unique(train - test, return_inverse=True)
+            kinds, lots = np.unique(len(values) * lots + places, return_inverse=True)
+            counts = np.vstack([counts[:, kinds // len(values)], values[kinds % len(values)]])
+            if len(kinds) > _MOST_LOTS:
                 raise InputError(
-                    "cv must test each fold on rows that it does not train on, and that the other "
-                    "folds treat alike, as KFold, StratifiedKFold, GroupKFold, PredefinedSplit and "
-                    "TimeSeriesSplit without a gap do. Use one of them, or GridSearchCV."
+                    f"cv uses the rows in over {_MOST_LOTS:,} different ways, as many folds that "
+                    "are drawn apart do. Use fewer, a splitter such as KFold, or GridSearchCV."
                 )
-        if not 0 < len(roles) <= most:
+        if not 0 < len(counts) <= most:
             raise InputError(f"cv must give from 1 to {most} folds. Choose another splitter.")
-        return cls(partial(listed_lots, lots), roles == 1, roles.argmax(axis=1))
+        return cls(partial(listed_lots, lots), counts.clip(min=0), -counts.clip(max=0))
+
+    def digest(self, fold: Fold) -> str:
+        """Names the folds, whatever the chunks."""
+        lots = fold(partial(_lot_sum, self.split), add)
+        simple = (self.test.sum(axis=1) == 1).all() and self.train.max() == 1
+        tables = (self.train > 0, self.test.argmax(axis=1)) if simple else (self.train, self.test)
+        return sha256(repr((lots, *(it.tolist() for it in tables))).encode()).hexdigest()
 
     def check(self, totals: Array) -> None:
         """`totals` are the weights of lots x classes, or those for each target."""
         totals = totals.sum(axis=0) if totals.ndim > 2 else totals
         for number, (train, test) in enumerate(zip(self.train, self.test, strict=True), 1):
             classes = np.count_nonzero(train @ totals)
-            if classes < min(2, totals.shape[1]) or not totals[test].any():
-                lack = "two classes to train on" if totals[test].any() else "rows to score"
+            if classes < min(2, totals.shape[1]) or not (test @ totals).any():
+                lack = "two classes to train on" if (test @ totals).any() else "rows to score"
                 raise InputError(
                     f"Fold {number} of {len(self.test)} lacks {lack}. Lower --folds, or give "
                     "more rows."
@@ -103,7 +119,8 @@ class SplitColumn:
             return cls(name, None)
         if name in (names := source.schema.names or []):
             return cls(name, names.index(name))
-        raise InputError(f'The store has no column "{name}". Ingest it with --aside "{name}".')
+        advice = f'Ingest it with --aside "{name}".' if source.identity else "Check the name."
+        raise InputError(f'The data has no column "{name}". {advice}')
 
     def __call__(self, chunk: Chunk) -> Array:
         if self.place is None:
@@ -111,6 +128,10 @@ class SplitColumn:
             return as_numbers(values) if np.ma.isMaskedArray(values) else values
         values = chunk.X[:, [self.place]]
         return (values.toarray() if sparse.issparse(values) else values)[:, 0]
+
+
+def _lot_sum(split: Split, chunk: Chunk) -> int:
+    return int((chances(chunk, 0) * 2**32).astype(np.int64) @ split(chunk))
 
 
 def listed_lots(lots: Array, chunk: Chunk) -> Array:
@@ -151,7 +172,7 @@ def _times(column: SplitColumn, chunk: Chunk) -> Array:
             times = (values - np.datetime64(0, "s")) / np.timedelta64(1, "s")
         else:
             times = np.where(values == "", "nan", values) if values.dtype.kind in "OU" else values
-            times = times.astype(np.float64)
+            times = _as_times(times)
     except (TypeError, ValueError) as error:
         raise InputError(
             f'Column "{column.name}" holds neither dates nor numbers ({error}). Choose another '
@@ -163,6 +184,18 @@ def _times(column: SplitColumn, chunk: Chunk) -> Array:
             "Folds that follow time need a time in every row."
         )
     return times
+
+
+def _as_times(values: Array) -> Array:
+    """Numbers; or, as a frame may hold them, times with a zone or ISO dates as text."""
+    import pandas as pd
+
+    with suppress(TypeError, ValueError):
+        return values.astype(np.float64)
+    times = pd.to_datetime(values, utc=True, format="ISO8601", errors="coerce")
+    if (odd := times.isna() & ~pd.isna(values) & (values != "nan")).any():
+        raise ValueError(f"one is {values[odd][0]!r}")
+    return np.asarray((times - pd.Timestamp(0, tz="UTC")).total_seconds())
 
 
 def _sample_times(column: SplitColumn, chunk: Chunk) -> Array:
