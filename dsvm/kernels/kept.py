@@ -10,8 +10,8 @@ import numpy as np
 
 from dsvm.arrays import Array
 from dsvm.kernels.jit import jit
-from dsvm.kernels.products import pieces, tile_rows
-from dsvm.kernels.simd import fill, fma, lanes, load, store
+from dsvm.kernels.products import computed_type, pieces, tile_rows
+from dsvm.kernels.simd import SHORT_ONE, fill, fma, lanes, load, store
 from dsvm.kernels.threads import Threads
 
 _SUMMED = 128  # lines whose sum may be in float32
@@ -21,10 +21,10 @@ _READ_WORK = 10  # multiply-adds that take as long as reading one value
 @jit
 def _add_lines(tiles: Array, weights: Array, part: Array, sums: Array) -> None:
     """sums[t, i] += sum_j weights[j] tiles[t, j, i]. `part` is scratch."""
-    n, count = lanes(tiles), len(weights)
+    n, count = lanes(part), len(weights)
     for tile in range(len(tiles)):
         for first in range(0, count, _SUMMED):
-            a = b = fill(tiles, 0)
+            a = b = fill(part, 0)
             for j in range(first, min(count, first + _SUMMED)):
                 at = (tile * count + j) * 2 * n
                 a, b = fma(load(tiles, at), weights[j], a), fma(load(tiles, at + n), weights[j], b)
@@ -35,7 +35,10 @@ def _add_lines(tiles: Array, weights: Array, part: Array, sums: Array) -> None:
 
 
 class KeptLines:
-    """Some lines of the kernel matrix among `count` rows, as many as fit the flat array `room`."""
+    """Some lines of the kernel matrix among `count` rows, as many as fit the flat array `room`.
+
+    Values from 0 to 1 may be kept as uint16. Then twice as many fit, and are read twice as fast.
+    """
 
     def __init__(self, count: int, room: Array) -> None:
         self._room, self._width = room, tile_rows(room.dtype)
@@ -58,9 +61,10 @@ class KeptLines:
 
         def add(tiles: Array, weights: Array, piece: slice) -> None:
             cut = slice(piece.start // width, piece.stop // width)
-            _add_lines(tiles[cut], weights, np.empty(width, tiles.dtype), sums[cut])
+            _add_lines(tiles[cut], weights, np.empty(width, weights.dtype), sums[cut])
 
         for rows, tiles in self._blocks:
             cuts = pieces(len(self.held), _READ_WORK * len(rows), threads)
-            threads.map(partial(add, tiles, step[rows].astype(tiles.dtype)), cuts)
+            weights = step[rows] / (SHORT_ONE if tiles.dtype == np.uint16 else 1)
+            threads.map(partial(add, tiles, weights.astype(computed_type(tiles.dtype))), cuts)
         return sums.ravel()[: len(self.held)]

@@ -23,6 +23,7 @@ from dsvm.kernels.tiles import BAND, TILE_ROWS, Packed, Terms
 
 _PIECE_WORK = 4e9  # multiply-adds between two looks at whether to stop: about 50 ms
 _LEAST_WORK = 2e7  # less is not worth waking a thread for
+_NO_SHORT = np.empty(0, np.uint16)
 _CALLED_ROWS = 1024  # a Python kernel gets blocks of at most this many rows
 _DENSE_NORMALS = 1 << 22  # values; more, and the w of sparse rows stay sparse
 _TILED_NORMALS = 8  # so many share a transposed tile to their gain
@@ -85,24 +86,28 @@ def matrix(
 
 
 def tile_rows(dtype: Any) -> int:
-    return 2 * lanes_of(dtype)
+    return 2 * lanes_of(computed_type(dtype))
+
+
+def computed_type(stored: Any) -> np.dtype:
+    return np.dtype(np.float32 if stored == np.uint16 else stored)
 
 
 def fill_tiles(
     kernel: Kernel, left: Rows, right: Rows, threads: Threads, out: Array, frame: Frame | None
 ) -> None:
-    """out[t, j, i] = K(right[j], left[t tile_rows + i])."""
+    """out[t, j, i] = K(right[j], left[t tile_rows + i]). For uint16, see `store_short`."""
     if not out.size:
         return
     if not kernel.compiled:
         return _fill_by_calls(kernel, left, right, out)
-    dtype, (tile, line, _) = out.dtype, (it // out.itemsize for it in out.strides)
+    dtype, (tile, line, _) = computed_type(out.dtype), (it // out.itemsize for it in out.strides)
     length = (len(out) - 1) * tile + (len(right) - 1) * line + out.shape[2]
     cells = as_strided(out, (length,), (out.itemsize,))
     no_terms = Terms(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, dtype))
 
     def compute(packed: Packed, first: int, piece: slice) -> None:
-        part = left[piece]
+        part, window = left[piece], cells[first * line + piece.start // out.shape[2] * tile :]
         tiles.run_tiles(
             part.flat,
             part.index,
@@ -110,7 +115,7 @@ def fill_tiles(
             no_terms,
             scratch_for(part, packed, 0),
             np.empty((0, 0)),
-            cells[first * line + piece.start // out.shape[2] * tile :],
+            *((window, _NO_SHORT) if out.dtype == dtype else (no_terms.weights, window)),
             (line, tile),
             unit_for(dtype),
         )
@@ -260,6 +265,7 @@ class Evaluator:
             scratch,
             sums,
             scratch.tile,
+            _NO_SHORT,
             (0, 0),
             unit_for(packed.values.dtype),
         )

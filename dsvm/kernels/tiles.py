@@ -26,6 +26,7 @@ from dsvm.kernels.simd import (
     minimum,
     prefetch,
     store,
+    store_short,
     transpose_square,
 )
 
@@ -280,12 +281,14 @@ def run_tiles(
     scratch: Scratch,
     sums: Array,
     matrix: Array,
+    short: Array,
     strides: tuple[int, int],
     unit: bool | None,
 ) -> int:
     """With terms, sums[k, i] += sum_j K(i, j) terms[j, k]; else K(i, j) goes to `matrix`.
 
-    i runs over `index`, and j over the right rows. `strides` are those of j and of i's tile.
+    If `short` is not empty, it takes the place of `matrix`: see `store_short`. i runs over `index`,
+    and j over the right rows. `strides` are those of j and of i's tile.
     Returns the number of values computed.
     With None for `unit`, no code for the matrix unit is compiled.
     """
@@ -324,6 +327,8 @@ def run_tiles(
                         for k in range(u64(terms.starts[u64(j)]), u64(terms.starts[u64(j + 1)])):
                             to = terms.sums[k] * 2 * n + half
                             store(partial, to, fma(x, terms.weights[k], load(partial, to)))
+                    elif len(short):
+                        store_short(short, corner + j * strides[0] + half, x)
                     else:
                         store(matrix, corner + j * strides[0] + half, x)
                         prefetch(matrix, corner + (j + _AHEAD) * strides[0] + half)

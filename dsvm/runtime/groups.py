@@ -18,8 +18,9 @@ from dsvm.kernels.rows import Rows
 from dsvm.kernels.threads import Threads
 from dsvm.runtime.meter import Meter
 from dsvm.solver.group import Anchors, GroupMatrix, GroupOrder, GroupStep, values_needed
-from dsvm.solver.kkt import is_free
+from dsvm.solver.kkt import Rule, is_free
 from dsvm.solver.operator import Draw
+from dsvm.solver.subproblem import SubProblem
 
 
 class Stepped(NamedTuple):
@@ -27,6 +28,33 @@ class Stepped(NamedTuple):
 
     steps: dict[int, GroupStep]
     effect: Any = 0  # K times their sum
+
+
+class SentOrder(NamedTuple):
+    """A `GroupOrder` in a third of its bytes, all of which pass the scheduler and the root."""
+
+    beta: Array
+    residual: Array  # less the anchors' mean, so that the draw's type holds them
+    bounds: Array  # low and high: of the anchors, and along with the draw of all rows
+    rule: Rule
+    rest: tuple[Array, Array, float, float]
+
+    @staticmethod
+    def of(order: GroupOrder, draw: Draw, bounds: bool) -> "SentOrder":
+        rows = order.rows
+        residual = (rows.residual - rows.residual[: draw.anchors].mean()).astype(draw.dtype)
+        cut = slice(None if bounds else draw.anchors)
+        ends = np.array([rows.low[cut], rows.high[cut]])
+        rest = order.ahead.astype(draw.dtype), order.pull, order.stiffness, order.tol
+        return SentOrder(rows.beta, residual, ends, rows.rule, rest)
+
+    def unpacked(self, ids: Array, bounds: Array) -> GroupOrder:
+        """`bounds` are the last that were sent for the group, and are brought up to date."""
+        bounds[:, : self.bounds.shape[1]] = self.bounds
+        rows = SubProblem(
+            ids, self.beta, self.residual.astype(float), bounds[0], bounds[1], self.rule
+        )
+        return GroupOrder(rows, self.rest[0].astype(float), *self.rest[1:])
 
 
 def keeps_lines(kernel: Kernel, traits: Traits) -> bool:
@@ -52,7 +80,9 @@ class HeldDraw:
         self._matrices: dict[int, GroupMatrix] = {}
         used = max(place.stop for batch in self._batches for place in batch.values())
         spare = self._room[used:] if keeps_lines(kernel, traits) else self._room[:0]
-        self._lines = KeptLines(len(draw.ids), spare)
+        short = draw.short and kernel.radial
+        self._lines = KeptLines(len(draw.ids), spare.view(np.uint16) if short else spare)
+        self._bounds: dict[int, Array] = {}
         self._anchors: Anchors | None = None
 
     def _in_batches(self, groups: list[int]) -> Iterator[dict[int, slice]]:
@@ -66,9 +96,15 @@ class HeldDraw:
             batch[group], end = slice(end, end + size), end + size
         yield batch
 
-    def step(self, rows: Rows, orders: dict[int, GroupOrder], meter: Meter) -> Stepped:
+    def step(self, rows: Rows, sent: dict[int, SentOrder], meter: Meter) -> Stepped:
         """See `Operator.step`. `rows` are the draw's."""
         draw, found = self.draw, dict[int, GroupStep]()
+        orders = {
+            at: it.unpacked(
+                draw.ids[draw.members(at)], self._bounds.setdefault(at, it.bounds.copy())
+            )
+            for at, it in sent.items()
+        }
         if self._anchors is None:
             anchors = rows[: draw.anchors]
             gram = matrix(self.kernel, anchors, anchors, np.float64, self.threads)
@@ -83,7 +119,9 @@ class HeldDraw:
                 members, shape = rows[draw.members(group)], (draw.size(group), draw.groups)
                 fill = partial(self._fill, members, meter)
                 room = self._room[places[group]]
-                self._matrices[group] = GroupMatrix(anchors_factor, *shape, room, fill)
+                self._matrices[group] = GroupMatrix(
+                    anchors_factor, *shape, orders[group].stiffness, room, fill
+                )
             with meter.timing("solve"):
                 return self._matrices[group].solve(orders[group])
 

@@ -15,6 +15,7 @@ from dsvm.kernels.cells import cell_order
 from dsvm.kernels.products import Expansion
 from dsvm.kernels.rows import Rows
 from dsvm.runtime import requests
+from dsvm.runtime.groups import SentOrder
 from dsvm.runtime.job import Job, Places
 from dsvm.runtime.journal import Journal
 from dsvm.runtime.plan import Plan
@@ -139,17 +140,22 @@ class ShardedOperator:
         return [Change(start, end, table.cut(cut), exact) for start, end, cut in steps]
 
     def select(
-        self, problems: Sequence[Progress], questions: Mapping[int, Question]
+        self, problems: Sequence[Progress], questions: Mapping[int, Question], afresh: bool
     ) -> dict[int, Findings]:
         new, old = ([each[at] for at in self._asked] for each in (problems, self._selected))
-        change = Change(self._set_stamp, next(self._stamps), changes(new, old), self._exact)
+        table = changes(new, old)
+        if afresh := afresh and not (self._exact or self._linear):
+            ids = union([table.ids, *(it.ids for it in new)])
+            if afresh := len(ids) <= self.plan.pool_rows:
+                table = Table(ids, sparse.csr_array(np.stack([it.at(ids) for it in new]).T))
+        change = Change(self._set_stamp, next(self._stamps), table, self._exact or afresh)
         beta = np.stack([progress.at(change.table.ids) for progress in new])
         self._selected, self._set_stamp, self._found = tuple(problems), change.after, {}
 
         def attempt() -> Report:
             owners = [name for name, owned in self.job.placement.owned.items() if owned]
             inquiry = Inquiry(dict(questions), 1 / len(owners), self._publisher.wants_offers())
-            request = Select(change, beta, inquiry)
+            request = Select(change, beta, inquiry, afresh)
             shares = dict.fromkeys(owners, True)
             return self._publisher.call(request, shares, change.table.ids, _entering(questions))
 
@@ -176,7 +182,8 @@ class ShardedOperator:
         (_, serial, needs), sizes = self._drawn, [len(it.rows) for it in orders]
         for send in sends:
             request = requests.Step(serial, draw if send else None)
-            steps, effect = self._spread(request, orders, sizes, needs)
+            sent = [SentOrder.of(order, draw, bounds=send) for order in orders]
+            steps, effect = self._spread(request, sent, sizes, needs)
             if len(steps) == len(orders):
                 return [steps[at] for at in range(len(orders))], effect.astype(np.float64)
         return None

@@ -29,7 +29,7 @@ class Publisher:
         self.job, self.plan, self._liked = job, plan, liked
         self._held = NONE  # by the root
         self._published = NONE  # held by all
-        self._offered = 0
+        self._offered = 0  # that the root had already
         self._evicted = Stock()  # what the workers have yet to be told
         self._epoch = job.epoch
         self._root: Member | None = None
@@ -68,8 +68,10 @@ class Publisher:
         if len(publish):
             self._published = union([self._published, publish])
         if isinstance(result, Report) and len(result.stocked):
+            self._offered += int(among(result.stocked, self._held).sum()) * (
+                len(self.job.members) > 1
+            )
             self._held = union([self._held, result.stocked])
-            self._offered += len(result.stocked) * (len(self.job.members) > 1)
         return result
 
     def _follow(self) -> None:

@@ -7,13 +7,12 @@ from typing import Any
 
 from dsvm.arrays import Array
 from dsvm.kernels.products import Expansion
-from dsvm.runtime.groups import Stepped
+from dsvm.runtime.groups import SentOrder, Stepped
 from dsvm.runtime.matrix import SubMatrix
 from dsvm.runtime.report import Report, Reporting
 from dsvm.runtime.shard import Place, read, read_ahead
 from dsvm.runtime.worker import Request, Worker
 from dsvm.solver.decomposition import optimise
-from dsvm.solver.group import GroupOrder
 from dsvm.solver.ids import Table, union
 from dsvm.solver.operator import Draw
 from dsvm.solver.problem import LabelledRows
@@ -134,7 +133,7 @@ class Step(Request):
     serial: int  # of the draw
     draw: Draw | None
 
-    def run(self, worker: Worker, share: dict[int, GroupOrder]) -> Stepped:
+    def run(self, worker: Worker, share: dict[int, SentOrder]) -> Stepped:
         held = worker.matrices.for_draw(self.serial, self.draw, sorted(share))
         if held is None:
             return Stepped({})

@@ -213,6 +213,7 @@ class Select(Inquiring):
     change: Change
     beta: Array  # problems x changed rows: where they are now
     inquiry: Inquiry
+    afresh: bool  # the change is from zero
 
     def run(self, worker: Worker, share: Any) -> Report:
         working_set, change, report = worker.working_set, self.change, self.inquiry.blank()
@@ -224,6 +225,8 @@ class Select(Inquiring):
             with worker.meter.timing("kernel"):
                 update = Updater(worker, change.table, batch, change.exact)
                 kinds = members.labels.any_kind
+                if self.afresh:
+                    members.sums[:] = 0
                 for cut, rows in working_set.blocks():
                     members.sums[:, cut] += update(rows, kinds[cut])
             here, places = working_set.places(change.table.ids)

@@ -71,13 +71,22 @@ def values_needed(anchors: int, own: int) -> int:
 
 
 class GroupMatrix:
-    """Holds M / s = K + (G / s - 1) Q. In the anchors' lines, Q is K."""
+    """Holds M / s = K + (G / s - 1) Q. In the anchors' lines, Q is K.
+
+    A later order's stiffness scales all of M: to change s alone would cost as much as a step.
+    """
 
     def __init__(
-        self, anchors: Anchors, own: int, groups: int, space: Array, fill: Callable[[Array], Any]
+        self,
+        anchors: Anchors,
+        own: int,
+        groups: int,
+        stiffness: float,
+        space: Array,
+        fill: Callable[[Array], Any],
     ) -> None:
         """`fill` writes K among the anchors and the own rows to the lines that it is given."""
-        self.anchors, self.groups, self.stiffness = anchors, groups, float(groups)
+        self.anchors, self.groups, self.stiffness = anchors, groups, stiffness
         self.count = count = len(anchors.whiten)
         end = (count + own + 1) * padded(count + own)
         self.gram = space[:end].reshape(count + own + 1, -1)
@@ -92,11 +101,12 @@ class GroupMatrix:
             _flushed(self.matrix[:count])
             across = _flushed(self.matrix[count:, :count])
             _flushed(np.matmul(across, anchors.whiten.T, self.features))
+        if stiffness != groups:
+            self._stiffen(groups / stiffness)
 
     def solve(self, order: GroupOrder) -> GroupStep:
         """The feasible step d that maximises r.d - (d - p)' M (d - p) / 2, for the momentum p."""
         rows, dtype, count, s = order.rows, self.gram.dtype, self.count, order.stiffness
-        self._stiffen(s)
         slope = (rows.residual - rows.standing().w0) / s
         work, found = work_for(self.gram, slope)
         beta, ahead = rows.beta.copy(), np.zeros(len(rows))
@@ -113,20 +123,22 @@ class GroupMatrix:
         steps = take_steps(core, rule, order.tol / s, most_steps(len(rows)))
         turn = (beta - rows.beta - ahead).astype(dtype)
         coarse = turn[:count] @ self.anchors.factor + turn[count:] @ self.features
-        strong = self.groups * float(coarse @ coarse)
+        strong = self.groups * s / self.stiffness * float(coarse @ coarse)
         return GroupStep(beta, steps, float(turn @ (slope - found)) - strong / s, strong)
 
-    def _stiffen(self, stiffness: float) -> None:
-        if stiffness == self.stiffness:
+    def _stiffen(self, factor: float) -> None:
+        count, features = self.count, self.features
+        if self.anchors.apart:
+            self.matrix[:count, :count] *= factor
             return
-        count, added = self.count, self.groups / stiffness - self.groups / self.stiffness
-        reach = count if self.anchors.apart else len(self.matrix)
-        self.matrix[:count, :reach] *= self.stiffness / stiffness
-        for at in range(0, reach - count, _BAND):
-            band = self.matrix[count + at : count + at + _BAND]
-            band[:, :count] *= self.stiffness / stiffness
-            band[:, count:] += (added * self.features[at : at + _BAND]) @ self.features.T
-        self.stiffness = stiffness
+        self.matrix[:count] *= factor
+        self.matrix[count:, :count] *= factor
+        own = self.matrix[count:, count:]
+        for at in range(0, len(features), 2 * _BAND):
+            band = slice(at, at + 2 * _BAND)
+            added = ((factor - 1) * features[band]) @ features[: band.stop].T
+            own[band, : band.stop] += added
+            own[:at, band] += added[:, :at].T
 
     def _anchors_part(self, order: GroupOrder) -> Array:
         """The group's share of the momentum at the anchors.

@@ -53,6 +53,7 @@ class Draw(NamedTuple):
     starts: Array  # where each group's own rows begin, and the last one's end
     dtype: Any  # of kernel values
     negligible: float  # what skipped tiles may add up to
+    short: bool  # kept values may have 16 bits, if they lie between 0 and 1
 
     @property
     def anchors(self) -> int:
@@ -91,9 +92,12 @@ class Operator(Protocol):
         """
 
     def select(
-        self, problems: Sequence[Progress], questions: Mapping[int, Question]
+        self, problems: Sequence[Progress], questions: Mapping[int, Question], afresh: bool
     ) -> dict[int, Findings]:
-        """`scan` over the working set alone. Rows may drop out of it at any time."""
+        """`scan` over the working set alone. Rows may drop out of it at any time.
+
+        With `afresh`, its residuals are computed anew in float64, and later scans build on those.
+        """
 
     def optimise(self, orders: Sequence[Order]) -> list[Outcome]:
         """`decomposition.optimise` for each order, side by side. It changes no residual."""

@@ -31,9 +31,11 @@ _FORESIGHT = 0.25
 # A step may show so many times more curvature than the stiffness. Beyond that the stiffness rises
 # at once. It falls slowly: with 0.995 in place of 0.97, sharp60k took half as many steps again.
 _FIRST_STIFFNESS, _SAFE, _RISE, _FALL = 3.0, 1.8, 1.2, 0.97
-# A draw ends with a step that gains less than this share of its best. A local kernel is slow only
-# at the groups' borders, so its draws end after two or three steps; that halves their number.
+# A local kernel is slow only at the groups' borders, so its draw ends with a step that gains less
+# than this share of its best. That halves the steps.
 _SPENT = 0.15
+_NEARLY = 2  # times the target: from there a draw may go on, since a new one would take few steps
+_SHORT_NOISE = 0.01  # of the gap: what 16 bits may put into a residual, in one step
 _WORST_ROWS = 1536  # so few that solving them takes less time than a step
 _FUTILE_DRAWS = 3  # that gain nothing, in a row, before groups are given up
 
@@ -57,6 +59,7 @@ class _Course:
     further: float = 0.0  # L would have risen for so many times the last step again
     stiffness: float = 0.0  # until the first draw
     single: bool = True  # float32 has served so far
+    short: bool = True  # and so have 16 bits for kept values
     futile: int = 0
 
     def follow(self, ids: Array) -> None:
@@ -124,12 +127,13 @@ class ParallelSteps:
         course.follow(rows.ids)
         spread, best = np.ptp(rows.residual), 0.0
         single = course.single and precision.resolves(0.0, spread, traits, order.target)
-        draw = Draw(
-            rows.ids, starts, np.float32 if single else np.float64, NEGLIGIBLE * order.target
-        )
+        dtype, negligible = np.float32 if single else np.float64, NEGLIGIBLE * order.target
+        draw = Draw(rows.ids, starts, dtype, negligible, single and course.short)
         first = 1.0 if traits.local else _FIRST_STIFFNESS
         stiffness = course.stiffness = min(course.stiffness or first, draw.groups)
-        while steps < grouping.DRAW_STEPS and (gap := rows.standing().gap) > order.target:
+        while (gap := rows.standing().gap) > order.target:
+            if steps >= grouping.DRAW_STEPS * (1 + (gap < _NEARLY * order.target)):
+                break
             ahead, pull = course.momentum * course.step, course.momentum * course.effect
             shared = _shared(replace(rows, residual=rows.residual - _FORESIGHT * pull), draw)
             anchors_pull, tol = pull[: draw.anchors] / draw.groups, _GROUP_GAP * gap
@@ -150,12 +154,15 @@ class ParallelSteps:
             if single and not resolved:
                 course.single = False
                 break
+            if draw.short and precision.short_noise(step) > _SHORT_NOISE * gap:
+                course.short = False
+                break
             if (fine := sum(it.fine for it in found)) > 0:
                 curvature = (step - ahead) @ (effect - pull) - sum(it.strong for it in found)
                 stiffness = min(course.learn(float(curvature / fine), stiffness), draw.groups)
             course.record(step, effect, gain)
             rows, best = after if gain > 0 else rows, max(best, gain)
-            if best and gain < _SPENT * best:
+            if traits.local and best and gain < _SPENT * best:
                 break
         return Drawn(rows, steps, int(smo_steps))
 

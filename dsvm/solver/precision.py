@@ -9,6 +9,7 @@ from dsvm.kernels.functions import Traits
 from dsvm.kernels.products import SKIPPED
 
 _SINGLE, _DOUBLE = 2.0**-24, 2.0**-53
+_SHORT = 2.0**-16 / math.sqrt(12)  # the typical error of a kernel value in 16 bits
 _DEVIATIONS = 8  # of a residual's rounding, in a gap: it is the distance between two extremes
 
 
@@ -22,6 +23,15 @@ def resolves(travelled: float, spread: float, traits: Traits, gap: float) -> boo
     length.
     """
     return traits.rounding * math.sqrt(travelled) + 1e-6 * spread < gap
+
+
+def short_noise(step: Array) -> float:
+    """`noise`, from kernel values in 16 bits."""
+    return _SHORT * float(np.linalg.norm(step))
+
+
+def gap_noise(beta: Array, traits: Traits) -> float:
+    return _DEVIATIONS * noise(beta, traits)
 
 
 def objective_error(beta: Array, traits: Traits) -> float:

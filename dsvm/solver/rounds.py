@@ -26,6 +26,7 @@ _MOST_STEPS = 50  # in a round
 _LEAST_STEPS = 3  # rows that fill no more sub-problems than this are not worth steps
 # Parallel steps before other rows are looked at; fewer, with so many violators for each row.
 _PARALLEL_STEPS, _CROWDED_STEPS, _CROWDED = 18, 6, 0.1
+_NEAR = 30  # times tol: what remains to be done from there adds next to no error
 _NOISY = 0.3  # of the gap: float32 serves until its rounding is this large
 
 
@@ -58,6 +59,7 @@ class Rounds:
         self._seed = done * _MOST_STEPS
         self._findings: dict[int, Findings] = {}
         self._in_steps = False  # whether the last scan left a working set behind the operator
+        self._refreshed = False
         self._gaps: dict[int, float] = {}  # as of the last look at the working set
 
     @property
@@ -217,7 +219,7 @@ class Rounds:
     def _select(self, going: list[int], effort: Effort) -> None:
         """Apply the last changes to the working sets, and find their violators."""
         questions = self._questions({at: self._gaps[at] for at in going})
-        self._findings = self.operator.select(self.problems, questions)
+        self._findings = self.operator.select(self.problems, questions, self._refreshes(going))
         held = 0
         for at, findings in self._findings.items():
             progress = self.problems[at]
@@ -226,6 +228,19 @@ class Rounds:
             if seen.gap:  # else the set may be empty
                 self.problems[at] = replace(seen, gap=progress.gap)
         effort.working_set = max(effort.working_set, held)
+
+    def _refreshes(self, going: list[int]) -> bool:
+        """Whether to rid the working set of float32's errors now, which is done once.
+
+        Else the certificate would find them, and be computed twice: a tenth of shifted150k's time.
+        """
+        if self._refreshed or any(self._gaps[at] > _NEAR * self._tol[at] for at in going):
+            return False
+        noises = {
+            at: precision.gap_noise(self.problems[at].beta, self.scope.traits) for at in going
+        }
+        self._refreshed = any(noises[at] > (1 - _LAST_GAP) * self._tol[at] for at in going)
+        return self._refreshed
 
     def _questions(self, gaps: dict[int, float]) -> dict[int, Question]:
         scope, self._seed, questions = self.scope, self._seed + 1, {}

@@ -73,7 +73,7 @@ class DenseOperator:
         self.working_set = np.flatnonzero(marks.urgency)
         return Scan(found, exact, complete=True)
 
-    def select(self, problems, questions):
+    def select(self, problems, questions, afresh):
         self.calls.append("select")
         return self.inspect(problems, questions, self.working_set)[0]
 
@@ -94,7 +94,9 @@ class DenseOperator:
         found = []
         for group, order in enumerate(orders):
             members = draw.members(group)
-            matrix = group_matrix(K[np.ix_(members, members)], anchors, draw.groups)
+            matrix = group_matrix(
+                K[np.ix_(members, members)], anchors, draw.groups, order.stiffness
+            )
             found.append(matrix.solve(order))
             step[members] += found[-1].beta - order.rows.beta
         return found, K @ step
@@ -103,7 +105,7 @@ class DenseOperator:
         return function(LabelledRows(Rows.of(self.X), self.labels))
 
 
-def group_matrix(K, anchors, groups):
+def group_matrix(K, anchors, groups, stiffness):
     """`K` is among the anchors, and then the group's own rows."""
 
     def fill(out):
@@ -111,7 +113,7 @@ def group_matrix(K, anchors, groups):
 
     own = len(K) - len(anchors.factor)
     space = aligned(values_needed(len(anchors.factor), own), anchors.factor.dtype)
-    return GroupMatrix(anchors, own, groups, space, fill)
+    return GroupMatrix(anchors, own, groups, stiffness, space, fill)
 
 
 def two_classes(rows, gamma=0.5, C=10.0, **sizes):
