@@ -11,12 +11,13 @@ _TABLES = ("classes", "per_class", "confusion_matrix")
 _WORTH_SAYING = ("unscored_rows", "unknown_labels", "roc_auc_error")  # only if they are not zero
 
 
-@options.taking(options.CLUSTER, {"target": options.Target}, options.READING, options.ARRAYS)
+@options.taking(
+    options.THRESHOLDS, options.CLUSTER, {"target": options.Target}, options.READING, options.ARRAYS
+)
 def evaluate(
     context: typer.Context,
     model: options.ModelPath,
     data: options.DataPaths,
-    threshold: options.Threshold = None,
     outlier: options.Outlier = None,
     json: options.Json = False,
 ) -> None:
@@ -27,8 +28,8 @@ def evaluate(
     from dsvm.workflows.evaluate import evaluate
 
     with options.cluster(context) as client:
-        fitted = options.model(context, model, client)
-        result = evaluate(fitted, options.data(context, data), threshold, client, outlier)
+        fitted = options.cut(context, options.model(context, model, client))
+        result = evaluate(fitted, options.data(context, data), client, outlier)
     if result.get("unknown_labels"):
         say("Warning: Some labels are none of the model's classes. Their rows count as errors.")
     if json:
@@ -60,7 +61,7 @@ def _print_targets(per_target: list[dict[str, Any]]) -> None:
 
 
 def _print_classes(classes: Any, per_class: list[dict[str, Any]], confusion: Any) -> None:
-    from dsvm.workflows.predict import label_text
+    from dsvm.model.labels import label_text
 
     labels = [label_text(label) for label in classes.tolist()]
     figures = [[*map(shown, each.values())][1:] for each in per_class]

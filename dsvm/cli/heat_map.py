@@ -7,6 +7,8 @@ from rich.text import Text
 
 from dsvm.cli.console import console, print_table, shown
 from dsvm.workflows.report.words import number
+from dsvm.workflows.tuning import grid
+from dsvm.workflows.tuning.grid import Candidate
 from dsvm.workflows.tuning.search import ERRORS, SearchResult
 from dsvm.workflows.tuning.trials import Trial
 
@@ -20,7 +22,8 @@ def print_trials(findings: SearchResult) -> None:
     headings = [*trials[0].candidate.values, "rows", findings.metric, "deviation", ""]
     rows = (
         [
-            *map(shown, [*trial.candidate.values.values(), trial.rows]),
+            *map(grid.shown, trial.candidate.values.values()),
+            shown(trial.rows),
             number(trial.score, 5),
             number(trial.deviation, 2),
             "" if trial.converged else "unconverged",
@@ -34,9 +37,13 @@ def print_trials(findings: SearchResult) -> None:
 
 
 def print_heat_map(findings: SearchResult) -> None:
-    """C down and gamma across. With several values of epsilon, a cell shows its best."""
-    costs, gammas, _ = findings.grid.axes
-    cells = {trial.candidate[:2]: trial for trial in reversed(findings.trials)}
+    """C or else nu down, and gamma across. A cell shows its best over all else."""
+    down = "C" if findings.grid.axes[0] != (None,) else "nu"
+    costs, gammas = findings.grid.axes[Candidate._fields.index(down)], findings.grid.axes[1]
+    cells = {
+        (getattr(trial.candidate, down), trial.candidate.gamma): trial
+        for trial in reversed(findings.trials)
+    }
     sign, best = -1 if findings.metric in ERRORS else 1, findings.trials[0]
     scores = sorted(sign * trial.score for trial in cells.values() if not math.isnan(trial.score))
 
@@ -50,7 +57,7 @@ def print_heat_map(findings: SearchResult) -> None:
         figure = f"({figure})" if trial.rows < best.rows else figure + "*" * (trial is best)
         return Text.assemble((_SHADES[level] * 2, _COLOURS[level]), figure)
 
-    headings = ["C \\ gamma", *("-" if gamma is None else f"{gamma:.3g}" for gamma in gammas)]
+    headings = [f"{down} \\ gamma", *("-" if gamma is None else f"{gamma:.3g}" for gamma in gammas)]
     columns = (Column(Text(heading), overflow="fold") for heading in headings)
     table = Table(*columns, box=None, pad_edge=False, collapse_padding=True)
     for C in costs:

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from dsvm import __version__
-from dsvm.cli.console import FAILED, logging_to_stderr, say
+from dsvm.cli.console import FAILED, logging_to_stderr, print_json, say
 from dsvm.cli.repeats import CommandWithoutRepeats
 from dsvm.errors import DsvmError
 from dsvm.signals import terminable
@@ -22,6 +22,7 @@ COMMANDS = [
     "remove",
     "train",
     "tune",
+    "calibrate",
     "predict",
     "evaluate",
     "verify",
@@ -66,9 +67,24 @@ def main(arguments: list[str] | None = None) -> None:
     """Run the command line. It always ends in `SystemExit`."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # as on stderr: "café" may not fit its encoding
         sys.stdout.reconfigure(errors="backslashreplace")
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        with terminable(), logging_to_stderr():
-            app(arguments, prog_name="dsvm")
-    except DsvmError as error:
-        say(f"Error: {error}")
-        sys.exit(FAILED)
+        try:
+            with terminable(), logging_to_stderr():
+                app(arguments, prog_name="dsvm")
+        except DsvmError as error:
+            say(f"Error: {error}")
+            sys.exit(FAILED)
+    except (Exception, SystemExit) as end:
+        status = end.code if isinstance(end, SystemExit) else FAILED
+        if status and "--json" in arguments and (cause := _cause(end)):
+            message = getattr(cause, "format_message", cause.__str__)() or "Interrupted."
+            print_json({"error": message, "kind": type(cause).__name__, "status": status})
+        raise
+
+
+def _cause(end: BaseException | None) -> BaseException | None:
+    """What an exit came of. There is none if the command has printed its result."""
+    while isinstance(end, SystemExit | typer.Exit):
+        end = end.__context__
+    return end

@@ -64,6 +64,10 @@ MODEL = {
         Literal["standard", "minmax", "unit"] | None,
         Option("--scale", help="Scale the columns, or with unit the rows."),
     ],
+    "scale_target": Annotated[
+        bool | None,
+        Option("--scale-target", help="C, epsilon and tol count in the targets' deviations."),
+    ],
     "missing": Annotated[
         Literal["median", "drop"] | None,
         Option("--missing", help="Fill gaps, or leave their rows out of training."),

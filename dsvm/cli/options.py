@@ -167,9 +167,14 @@ DataPaths = Annotated[
 ]
 Threshold = Annotated[
     float | None,
-    Option("--threshold", help="The decision value above which a row is positive: 0."),
+    Option("--threshold", help="The decision value above which a row is positive."),
+]
+ProbabilityThreshold = Annotated[
+    float | None,
+    Option("--probability-threshold", metavar="P", help="The same, as a probability."),
 ]
 
+THRESHOLDS = {"threshold": Threshold, "probability_threshold": ProbabilityThreshold}
 CLUSTER = {
     "workers": Workers,
     "scheduler": Scheduler,
@@ -282,3 +287,16 @@ def model(context: typer.Context, path: str, client: "Client | None") -> "Model"
     if message := caution(loaded):
         say(f"Warning: {message}")
     return loaded
+
+
+def cut(context: typer.Context, loaded: "Model") -> "Model":
+    """With the threshold that the options give in place of its own."""
+    value, probability = (context.params[name] for name in THRESHOLDS)
+    if value is not None and probability is not None:
+        raise typer.BadParameter("Pass only one of --threshold and --probability-threshold.")
+    if context.params.get("probability") and 0 < (value or 0) < 1:
+        say(
+            f"Warning: --threshold {value:g} cuts the decision value. To cut the probability, pass "
+            f"--probability-threshold {value:g} instead."
+        )
+    return loaded.cut_at(value, probability)

@@ -9,7 +9,9 @@ from dsvm.cli import options
 from dsvm.cli.console import print_json, printable, progress_bar
 
 
-@options.taking(options.CLUSTER, options.READING, {"x_name": options.XName})
+@options.taking(
+    options.THRESHOLDS, options.CLUSTER, {"target": options.Target}, options.READING, options.ARRAYS
+)
 def predict(
     context: typer.Context,
     model: options.ModelPath,
@@ -19,7 +21,6 @@ def predict(
         list[str] | None,
         typer.Option("--id", metavar="NAME", help="A column to carry through; repeatable."),
     ] = None,
-    threshold: options.Threshold = None,
     decision: Annotated[bool, typer.Option("--decision", help="Add decision values.")] = False,
     probability: Annotated[bool, typer.Option("--probability", help="Add probabilities.")] = False,
     top: Annotated[
@@ -28,6 +29,9 @@ def predict(
             "--top", min=1, metavar="K", help="Add the K best classes, with their scores."
         ),
     ] = None,
+    slack: Annotated[
+        bool, typer.Option("--slack", help="Add how far each labelled row lies beyond its margin.")
+    ] = False,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
@@ -38,10 +42,10 @@ def predict(
     from dsvm.workflows.predict import Columns, predict
 
     given, target = options.data(context, data), options.location(context, output)
-    columns = Columns(tuple(ids or ()), threshold, decision, probability, top)
+    columns = Columns(tuple(ids or ()), decision, probability, top, slack)
     with options.cluster(context) as client, progress_bar("Predicting") as show:
-        fitted = options.model(context, model, client)
-        given = replace(given.read_by(fitted), beside=columns.ids)
+        fitted = options.cut(context, options.model(context, model, client))
+        given = replace(given.read_by(fitted, labelled=slack), beside=columns.ids)
         total = None if given.store is None else given.store.shape.rows
         rows = predict(fitted, given, target, columns, client, lambda n: show(n, total), overwrite)
     if json:

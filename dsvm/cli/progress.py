@@ -22,7 +22,7 @@ class RoundPrinter:
         self._standing = standing
 
     def __call__(self, record: Round) -> None:
-        note = " (certified)" * record.certified
+        note = " (certified)" * (record.certified and record.gap <= self._standing.tol)
         left = span(self._standing.left) if self._standing.left else ""
         if not sys.stderr.isatty():
             say(

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from dsvm.cli import model_options, options
+from dsvm.cli.console import say
 from dsvm.cli.fitting import conclude, fitting, save
 from dsvm.cli.plan import Planning, print_plan
 
@@ -35,9 +36,16 @@ def train(
     Unless told otherwise, it starts a local cluster that uses every core.
     """
     chosen, output = model_options.parameters(context), options.location(context, model)
+    from dsvm.storage.manifest import is_written
     from dsvm.workflows.facts import unloaded
 
-    previous = None if warm_start is None else unloaded(options.location(context, warm_start))
+    previous = None
+    if warm_start is not None:
+        earlier = options.location(context, warm_start)
+        if is_written(earlier):
+            previous = unloaded(earlier)
+        else:
+            say(f"There is no model at {earlier} yet, so the fit starts afresh.")
     with fitting(context, options.data(context, data), output, chosen) as (source, chosen, run):
         from dsvm.estimators import training
         from dsvm.estimators.samples import over_sample

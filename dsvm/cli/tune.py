@@ -1,6 +1,8 @@
 """`dsvm tune`: from data to the best model of a search."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from itertools import product
 from time import monotonic
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -24,13 +26,27 @@ _RANGES = {
         list[str] | None,
         Option(*flags, metavar="A,B,...", help="The values to try; by default a range."),
     ]
-    for name, flags in (("C", ["-C", "--cost"]), ("gamma", ["--gamma"]), ("epsilon", ["--epsilon"]))
+    for name, flags in (
+        ("C", ["-C", "--cost"]),
+        ("gamma", ["--gamma"]),
+        ("epsilon", ["--epsilon"]),
+        ("nu", ["--nu"]),
+    )
 }
+_WEIGHTS = Annotated[
+    list[str] | None,
+    Option(
+        "--class-weight",
+        metavar="none,balanced|LABEL=A,B,...",
+        help="Scales C; repeatable. Several values are searched.",
+    ),
+]
 
 
 @options.taking(
-    _RANGES,
     model_options.MODEL,
+    _RANGES,
+    {"class_weight": _WEIGHTS},
     model_options.LIMITS,
     options.CLUSTER,
     options.ROLES,
@@ -51,6 +67,13 @@ def tune(
     time: Annotated[
         str | None, Option("--time", metavar="NAME", help="Score on rows later than training's.")
     ] = None,
+    gap: Annotated[
+        str | None,
+        Option(
+            "--gap", metavar="PERIOD", help="With --time: leave this out before them, as in 7d."
+        ),
+    ] = None,
+    outlier: options.Outlier = None,
     exhaustive: Annotated[
         bool, Option("--exhaustive", help="Score every candidate on all rows.")
     ] = False,
@@ -58,7 +81,7 @@ def tune(
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
-    """Search C, gamma and epsilon by cross-validation, and train the best on all rows.
+    """Search the parameters by cross-validation, and train the best on all rows.
 
     If it is interrupted, run the same command again: finished fits are kept. At --max-time it
     trains the best so far, and says what was not tried.
@@ -66,16 +89,31 @@ def tune(
     from dsvm.workflows.tuning import search
     from dsvm.workflows.whole import beside
 
-    if group and time:
-        raise typer.BadParameter("Pass only one of --group and --time.")
-    values = {name: _values(context, name) for name in _RANGES}
-    chosen = model_options.parameters(context, **dict.fromkeys(_RANGES))
+    if gap and not time:
+        raise typer.BadParameter("Pass --time too.", param_hint="--gap")
+    values: dict[str, list[Any]] = {name: _values(context, name) for name in _RANGES}
+    weights, fixed = _class_weights(context), dict[str, Any].fromkeys([*_RANGES, "class_weight"])
+    if len(values["nu"]) == 1 or not (values["nu"] or context.params["task"] == "one-class"):
+        fixed["nu"] = next(iter(values.pop("nu")), None)
+    if len(weights) == 1:
+        fixed["class_weight"] = weights[0]
+    chosen = model_options.parameters(context, **fixed)
+    if outlier is not None and chosen.task != "one-class":
+        raise typer.BadParameter("It is for --task one-class.", param_hint="--outlier")
     search.metric_for(chosen, metric)
     output, folder = options.location(context, model), context.params["checkpoint"]
     ledger = options.location(context, folder) if folder else beside(output, "search")
-    given = options.data(context, data).with_aside(group or time)
+    given = options.data(context, data).with_aside(group).with_aside(time)
     wanted = search.Search(values, metric, folds, group, time, exhaustive, ledger, _progress())
+    wanted = replace(wanted, gap=gap, outlier=outlier)
     with fitting(context, given, output, chosen) as (source, chosen, run):
+        if len(weights) > 1:
+            each = (
+                model_options.parameters(context, **fixed | {"class_weight": it}) for it in weights
+            )
+            values["class_weight"] = [
+                model_options.with_typed_labels(it, source).class_weight for it in each
+            ]
         if plan:
             from dsvm.workflows.cost.estimate import plan_search
 
@@ -100,8 +138,26 @@ def _values(context: typer.Context, name: str) -> list[float]:
         flag = "-C" if name == "C" else f"--{name}"
         raise typer.BadParameter("Write numbers, as in 0.1,1,10.", param_hint=flag) from None
     for value in values:
-        model_options.parameters(context, **{**dict.fromkeys(_RANGES), name: value})
+        model_options.parameters(
+            context, **dict.fromkeys([*_RANGES, "class_weight"]) | {name: value}
+        )
     return values
+
+
+def _class_weights(context: typer.Context) -> list[list[str] | None]:
+    """Each choice, as `train` would be given it. The weights of several labels are crossed."""
+    choices: list[list[str] | None] = []
+    labelled = []
+    for given in context.params["class_weight"] or ():
+        label, equals, weights = given.rpartition("=")
+        if equals:
+            labelled.append([f"{label}={weight}" for weight in weights.split(",")])
+        else:
+            choices += [None if it == "none" else [it] for it in weights.split(",")]
+    choices += map(list, product(*labelled)) if labelled else []
+    for choice in choices:
+        model_options.parameters(context, **dict.fromkeys(_RANGES), class_weight=choice)
+    return choices
 
 
 def _progress() -> Callable[[int, int, int], None]:

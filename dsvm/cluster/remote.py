@@ -24,6 +24,7 @@ import cloudpickle
 from distributed.utils import set_thread_state
 
 import dsvm
+from dsvm.cluster import allocator
 from dsvm.cluster.blas import one_blas_thread
 from dsvm.cluster.dashboard.plugin import TOPIC
 from dsvm.errors import DsvmError, StorageError
@@ -90,6 +91,7 @@ def join(job: str, serial: int, client: str, dask_worker: Any) -> str:
         _drop(host, key)
         threads = Threads(min(host.state.nthreads, usable_cores()))
         state = _jobs[key] = _Job(serial, Worker(threads, host.local_directory))
+        allocator.begin(key)
         _watchers.add(watcher := asyncio.ensure_future(_watch(host, key, state, client)))
         watcher.add_done_callback(_watchers.discard)
     return dsvm.__version__
@@ -244,6 +246,7 @@ def _drop(host: Any, key: tuple[str, str]) -> None:
         if state.lock.acquire(blocking=False):  # else the running call does it
             state.worker.close()
             state.lock.release()
+        allocator.end(key)
 
 
 async def _watch(host: Any, key: tuple[str, str], state: _Job, client: str) -> None:

@@ -21,6 +21,7 @@ from dsvm.estimators import arguments, cubes
 from dsvm.estimators.compression import compress_on
 from dsvm.estimators.credentials import SECRET, Private, bare_url, hidden
 from dsvm.estimators.partitions import warning_by_partition
+from dsvm.estimators.recalibration import recalibrate
 from dsvm.estimators.training import CHECKPOINT_SECONDS, caution, shortfall, train
 from dsvm.model import outputs
 from dsvm.model.compression.record import Compression
@@ -77,6 +78,7 @@ class SupportVectorMachine(Private):
     ) -> Self:
         """Train on arrays, a data frame, a Dask or Zarr array, a cube, or the path of a store."""
         parameters, run = self._parameters(), arguments.run_of(self)
+        y = None if self._task == "one-class" else y
         source = self._training_source(X, y, sample_weight, feature_dim)
         run = replace(run, client=choose_client(self.client, source.lazy))
         previous = vars(self).get("model_") if self.warm_start else None
@@ -112,6 +114,10 @@ class SupportVectorMachine(Private):
         small.model_ = compress_on(model, vectors, source, self.client)
         return small
 
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """A name for each column of `coef_` and `support_vectors_`: `colour=red` for a category."""
+        return self._fitted().preparation.names_out(input_features)
+
     def save(self, path: Path, storage_options: Mapping[str, Any] | None = None) -> None:
         """Write the model as a Zarr store, whole or not at all. `dsvm.load` reads it."""
         location = Location(path, storage_options or self.storage_options)
@@ -139,7 +145,6 @@ class SupportVectorMachine(Private):
     def _training_source(
         self, X: Any, y: Any, weight: Any, feature_dim: str | None, aside: Sequence[str] = ()
     ) -> DataSource:
-        y = None if self._task == "one-class" else y
         if cubes.is_cube(X, feature_dim):
             return cubes.pixels(X, y, weight, feature_dim, self.missing == "median")
         arguments.check_training_input(X, y)
@@ -201,13 +206,7 @@ class SupportVectorMachine(Private):
         `metric` gets the labels, the predictions and which labels are known, as rows x targets.
         """
         model = self._to_predict()
-        if cubes.is_cube(X, feature_dim):
-            source = cubes.pixels(X, y, weight, feature_dim, bool(model.parameters.missing), model)
-        else:
-            arguments.check_width(X, model, type(self).__name__)
-            source = self._open(X, y, weight)
-        if not source.has_labels:
-            raise InputError("A score is measured against labels, and the data has none. Pass y.")
+        source = self._labelled(X, y, weight, feature_dim)
         scored = self._collect(partial(_beside_labels, predictions), model, source)
         predicted, true, weights = map(joined_labels, zip(*scored, strict=True))
         check_targets(true, model.targets)
@@ -218,6 +217,28 @@ class SupportVectorMachine(Private):
         if not known.any(axis=0).all():
             raise InputError("A score is measured against labels, and a target has only gaps.")
         return float(metric(np.ma.getdata(true), predicted, known, weights))
+
+    def _labelled(self, X: Any, y: Any, weight: Any, feature_dim: str | None) -> DataSource:
+        model = self._fitted()
+        if cubes.is_cube(X, feature_dim):
+            source = cubes.pixels(X, y, weight, feature_dim, bool(model.parameters.missing), model)
+        else:
+            arguments.check_width(X, model, type(self).__name__)
+            source = self._open(X, y, weight)
+        if not source.has_labels:
+            raise InputError("This is measured against labels, and the data has none. Pass y.")
+        return source
+
+    def _calibrated(self, source: DataSource, threshold: str | None, outlier: Any = None) -> Self:
+        client = choose_client(self.client, source.lazy) if source.lazy else None
+        model = self._to_export().using(arguments.bytes_of(self.memory), threads_here())
+        data, warn = (
+            partial(map_chunks, source=source, client=client),
+            partial(warnings.warn, stacklevel=4),
+        )
+        twin = copy(self)
+        twin.model_ = recalibrate(model, data, threshold, outlier, warn)
+        return twin
 
     def _collect(
         self, function: Callable[[Model, Chunk], T], model: Model, source: DataSource
@@ -275,6 +296,12 @@ class SupportVectorMachine(Private):
         coef = self._as_trained(sparse.diags_array(1 / self.model_.divisors) @ normals)
         (coef.data if sparse.issparse(coef) else coef).flags.writeable = False
         return coef
+
+    @property
+    def threshold_(self) -> float | Array:
+        if (thresholds := self._fitted().thresholds) is None:
+            raise AttributeError("Only a model that was calibrated with a threshold has one.")
+        return one_or_each(thresholds)
 
     @property
     def gamma_(self) -> float:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from dsvm.arrays import Array
 from dsvm.estimators.formulations import formulate
 from dsvm.estimators.held_out import Decided, held_out
 from dsvm.estimators.setup import Setup
@@ -58,11 +59,12 @@ def calibrate(
             return replace(model, solution=replace(model.solution, reason="max_time"))
         reason = solution.reason if reason == "converged" else reason
         fitted = setup.model(solution, model.budget // len(keep))
-        histogram += reduce(add, held_out(fold, labeller, fitted, tests, _binned, add))
+        histogram += reduce(add, held_out(fold, labeller, fitted, tests, binned, add))
     weight = np.atleast_2d(setup.survey.totals).sum(axis=1).max()
     histogram *= setup.survey.rows / weight  # Platt's prior counts rows
-    sigmoids = np.array([_sigmoid(histogram[[problem]]) for problem in range(count)])
-    return replace(model, sigmoids=sigmoids, solution=replace(model.solution, reason=reason))
+    return replace(
+        model, sigmoids=sigmoids_of(histogram), solution=replace(model.solution, reason=reason)
+    )
 
 
 def over_rows(model: Model, rows: int) -> Any:
@@ -74,7 +76,7 @@ def over_rows(model: Model, rows: int) -> Any:
     return whole[:, :rows] if rows < width else whole
 
 
-def _binned(model: Model, rows: Decided) -> Any:
+def binned(model: Model, rows: Decided) -> Any:
     """Sums for problems x bins: of the weights, and as the imaginary part of weight x value."""
     sides = sides_of(model, rows.true)
     weight = np.abs(sides) * (rows.weight if model.targets else rows.weight[:, None])
@@ -86,5 +88,8 @@ def _binned(model: Model, rows: Decided) -> Any:
     return sparse.csr_array((weight[row, problem] * (1 + 1j * values), places), shape=shape)
 
 
-def _sigmoid(bins: Any) -> tuple[float, float]:
-    return fit_sigmoid(bins.data.imag / bins.data.real, bins.indices >= _BINS, bins.data.real)
+def sigmoids_of(histogram: Any) -> Array:
+    each = (histogram[[problem]] for problem in range(histogram.shape[0]))
+    return np.array(
+        [fit_sigmoid(it.data.imag / it.data.real, it.indices >= _BINS, it.data.real) for it in each]
+    )

@@ -49,6 +49,23 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
         """The accuracy, on any data that `fit` takes. A row is right if all its labels are."""
         return self._score(_accuracy, self._predictions(), X, y, sample_weight, feature_dim)
 
+    def calibrate(
+        self,
+        X: Any,
+        y: Any = None,
+        threshold: str | None = None,
+        *,
+        sample_weight: Any = None,
+        feature_dim: str | None = None,
+    ) -> Self:
+        """A new estimator whose probabilities fit these rows, which it was not trained on.
+
+        `threshold` is "f1", "balanced_accuracy", "accuracy", "precision=P" or "recall=R".
+        """
+        twin = self._calibrated(self._labelled(X, y, sample_weight, feature_dim), threshold)
+        twin.probability = True
+        return twin
+
     def _predictions(self) -> Callable[[Model, Array], Array]:
         if self.break_ties and self.decision_function_shape == "ovo":
             raise InputError(

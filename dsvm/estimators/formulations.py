@@ -69,8 +69,8 @@ def _nu_regress(parameters: Parameters, totals: Array) -> Batch:
 
 
 def _one_class(parameters: Parameters, totals: Array) -> Batch:
-    fill = np.array([[parameters.nu, 0.0]])
-    return Batch(np.zeros((1, 1)), np.zeros((1, 1)), np.ones((1, 1)), np.zeros(1), fill)
+    zero, fill = np.zeros((1, len(totals))), np.array([[parameters.nu, 0.0]])
+    return Batch(zero, zero, zero + 1, np.zeros(1), fill)
 
 
 _ADAPTERS = {

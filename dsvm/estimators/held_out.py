@@ -9,7 +9,10 @@ import numpy as np
 
 from dsvm.arrays import Array
 from dsvm.estimators.labeller import Labeller
+from dsvm.model import anomalies
+from dsvm.model.classes import codes_of
 from dsvm.model.fitted import Model
+from dsvm.model.labels import as_numbers, check_targets, unlabelled
 from dsvm.model.vectors import batch_rows
 from dsvm.runtime.source import Chunk, Fold
 
@@ -51,7 +54,7 @@ class _HeldOut(Generic[T]):
     def __call__(self, chunk: Chunk) -> list[T]:
         rows, labeller = self.labeller(chunk), self.labeller
         codes, lots = rows.kind % labeller.class_count, labeller.lots_of(rows)
-        true = (rows.value if labeller.regression else codes).T
+        true = labeller.unscaled(rows.value).T if labeller.regression else codes.T
         weight = (rows.weight / labeller.class_weights(codes)).T
 
         def measured(model: Model, test: Array, some: Array) -> T:
@@ -73,3 +76,19 @@ class _HeldOut(Generic[T]):
 
 def _each(merge: Callable[[T, T], T], some: list[T], others: list[T]) -> list[T]:
     return [*map(merge, some, others)]
+
+
+def beside_truth(
+    model: Model,
+    decisions: Array,
+    y: Array | None,
+    weight: Array | None,
+    outlier: str | None = None,
+) -> Decided:
+    assert y is not None
+    check_targets(y, model.targets)
+    if outlier is not None:
+        true = anomalies.are_outliers(y, outlier).astype(np.intp)
+    else:
+        true = as_numbers(y) if model.classes is None else codes_of(y, model.classes)
+    return Decided(decisions, true, (~unlabelled(y).T * (1.0 if weight is None else weight)).T)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dsvm.arrays import Array
+from dsvm.model.anomalies import are_outliers
 from dsvm.model.classes import UNKNOWN, codes_of
 from dsvm.model.labels import as_numbers
 from dsvm.model.preparation import Preparation
@@ -31,10 +32,12 @@ class Labeller:
     split: Split | None = None
     lots: int = 1
     rarity: Array | None = None  # of several labels: targets x 2, the rank of each side's weight
+    target_scale: Array | None = None  # targets x 2: the mean and deviation to take out
+    outlier: str | None = None  # for scoring one class: rows with this label are of class 1
 
     @property
     def class_count(self) -> int:
-        return 1 if self.classes is None else len(self.classes)
+        return 1 + (self.outlier is not None) if self.classes is None else len(self.classes)
 
     def __call__(self, chunk: Chunk) -> Labelled:
         prepared = self.preparation.apply(chunk)
@@ -49,12 +52,24 @@ class Labeller:
         elif self.regression:
             assert chunk.y is not None
             value = np.ascontiguousarray(as_numbers(chunk.y).T)
+            if self.target_scale is not None:
+                value = np.ascontiguousarray(
+                    ((value.T - self.target_scale[:, 0]) / self.target_scale[:, 1]).T
+                )
             kind, gaps = np.zeros(value.shape, np.intp), np.isnan(value)
             value, weight = np.where(gaps, 0, value), weight * ~gaps
+        elif self.outlier is not None:
+            assert chunk.y is not None
+            kind = are_outliers(chunk.y, self.outlier).astype(np.intp)
         if self.split is not None:
             lot = self.split(chunk)
             kind, weight = kind + lot.clip(0) * self.class_count, weight * (lot >= 0)
         return Labelled(prepared.X, kind, value, weight)
+
+    def unscaled(self, value: Array) -> Array:
+        if self.target_scale is None:
+            return value
+        return (value.T * self.target_scale[:, 1] + self.target_scale[:, 0]).T
 
     def class_weights(self, codes: Array) -> Array | float:
         if self.class_weight is None:

@@ -1,7 +1,7 @@
 """OneClassSVM."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from sklearn.base import OutlierMixin
 
@@ -28,6 +28,21 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
     def score_samples(self, X: Any, *, feature_dim: str | None = None) -> Any:
         """The decision values without their intercept."""
         return self.decision_function(X, feature_dim=feature_dim) + self.offset_[0]
+
+    def calibrate(
+        self,
+        X: Any,
+        y: Any = None,
+        threshold: str | None = None,
+        *,
+        outlier: Any = None,
+        sample_weight: Any = None,
+        feature_dim: str | None = None,
+    ) -> Self:
+        """A new estimator with a threshold for these labelled rows: see `SVC.calibrate`."""
+        return self._calibrated(
+            self._labelled(X, y, sample_weight, feature_dim), threshold, outlier
+        )
 
     @property
     def offset_(self) -> Array:

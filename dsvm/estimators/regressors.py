@@ -12,7 +12,10 @@ from dsvm.estimators.base import SupportVectorMachine, one_or_each
 from dsvm.model import outputs
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Regressor(RegressorMixin, SupportVectorMachine):
+    scale_target: bool = False
+
     def score(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, feature_dim: str | None = None
     ) -> float:
@@ -58,4 +61,4 @@ class NuSVR(Regressor):
     @property
     def epsilon_(self) -> float | Array:
         """The half-width of the tube that was found."""
-        return one_or_each(self._fitted().solution.epsilon)
+        return one_or_each(self._fitted().solution.epsilon / self.model_.divisors)

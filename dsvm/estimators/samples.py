@@ -15,6 +15,7 @@ from dsvm.estimators.folds import first_of, hashes, merge_first
 from dsvm.estimators.labeller import Labeller
 from dsvm.estimators.survey import Survey, Surveyor
 from dsvm.estimators.training import Run
+from dsvm.estimators.warm_starts import followed, parts_of
 from dsvm.model.fitted import Model
 from dsvm.model.labels import joined_labels
 from dsvm.model.parameters import Parameters
@@ -33,7 +34,7 @@ class Sample:
     """The rows `numbers` of `source`, read `step` rows of it at a time."""
 
     def __init__(self, source: DataSource, numbers: Array, step: int, held: Chunk | None) -> None:
-        self._source, self.numbers, self._step, self._held = source, numbers, step, held
+        self.whole, self.numbers, self._step, self._held = source, numbers, step, held
         self.schema, self.dtype, self.has_labels = source.schema, source.dtype, source.has_labels
         self.lazy, shape = source.lazy and held is None, source.shape
         read_bytes = 0 if held else int(shape.read_bytes + step * shape.row_bytes)
@@ -47,7 +48,7 @@ class Sample:
             return _Held(replace(_taken(self._held, slice(start, stop)), start=start))
         numbers = self.numbers[start:stop]
         groups = np.split(numbers, np.flatnonzero(np.diff(numbers // self._step)) + 1)
-        parts = [(self._source.part(int(it[0]), int(it[-1]) + 1), it - it[0]) for it in groups]
+        parts = [(self.whole.part(int(it[0]), int(it[-1]) + 1), it - it[0]) for it in groups]
         return _Picked(start, parts)
 
 
@@ -167,14 +168,15 @@ def over_whole(model: Model, source: DataSource) -> Model:
     if not isinstance(source, Sample):
         return model
     support = source.numbers[model.solution.support]
-    return replace(model, solution=replace(model.solution, support=support))
+    solution = replace(model.solution, support=support)
+    return replace(model, solution=solution, parts=parts_of(source.whole))
 
 
 def over_sample(model: Model, source: DataSource) -> Model:
     """The reverse. Support vectors that are not in the sample are left out."""
     if not isinstance(source, Sample):
         return model
-    old = model.solution
+    old = (model := followed(model, source.whole)).solution
     _, kept, support = np.intersect1d(old.support, source.numbers, return_indices=True)
     solution = replace(old, support=support, beta=old.beta[:, kept])
     return replace(model, solution=solution, vectors=model.vectors and model.vectors.take(kept))

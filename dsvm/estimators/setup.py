@@ -55,8 +55,23 @@ class Setup:
     @property
     def _units(self) -> Array:
         """A gap is in the targets' unit, so `tol` shrinks with a deviation that is below 1."""
-        deviations = self.survey.deviations
+        deviations = self.survey.deviations * (not self.parameters.scale_target)
         return np.array([float(f"{it:.3g}") if 0 < it < 1 else 1.0 for it in deviations])
+
+    def varied(self, parameters: Parameters) -> "Setup":
+        """For other values of C, gamma, epsilon, nu or class_weight. gamma is a number, if used."""
+        kernel, labeller, survey = self.kernel, self.labeller, self.survey
+        if not isinstance(parameters.gamma, str):
+            kernel = replace(kernel, gamma=float(parameters.gamma))
+        if survey.classes is not None:
+            weights = _class_weight(parameters, survey.classes, survey.totals)
+            labeller = replace(labeller, class_weight=weights)
+        return replace(self, parameters=parameters, kernel=kernel, labeller=labeller)
+
+    def check_nu(self) -> None:
+        if self.parameters.task == "nu-classify" and self.survey.classes is not None:
+            targets = several_targets(self.parameters, self.labeller.preparation)
+            check_nu(self.parameters, self.survey.classes, self.totals[..., 0, :], targets)
 
     def task(self, batch: Batch | None = None, labeller: Labeller | None = None) -> Task:
         """The model's own problems, or another batch with the labeller that makes its kinds."""
@@ -75,6 +90,7 @@ class Setup:
         beta = sparse.csr_array(solution.beta, copy=True)
         beta.sum_duplicates()
         beta.eliminate_zeros()
+        scale = self.labeller.target_scale
         return Model(
             parameters=self.parameters,
             preparation=self.labeller.preparation,
@@ -87,6 +103,7 @@ class Setup:
             class_weight=self.labeller.class_weight,
             memory=memory,
             tolerance=self.tol if self.tol < self.parameters.tol else None,
+            target_scale=None if scale is None else np.resize(scale, (len(solution.w0), 2)),
         )
 
     def sealed(self, model: Model, fold: Fold) -> Model:
@@ -176,8 +193,6 @@ def set_up(
     if survey.classes is not None:
         _check_classes(parameters, survey.classes, survey.rows)
         class_weight = _class_weight(parameters, survey.classes, survey.totals)
-        if parameters.task == "nu-classify":
-            check_nu(parameters, survey.classes, survey.totals * class_weight, targets)
     kernel = Kernel(
         parameters.kernel_name,
         _gamma(parameters, preparation.width, survey),
@@ -188,7 +203,12 @@ def set_up(
     labeller = Labeller(
         preparation, survey.classes, class_weight, parameters.regresses, rarity=survey.rarity
     )
-    return Setup(source, parameters, kernel, labeller, survey)
+    if parameters.scale_target and survey.targets is not None:
+        deviations = np.where(survey.deviations > 0, survey.deviations, 1.0)
+        labeller = replace(labeller, target_scale=np.c_[survey.targets.mean, deviations])
+    setup = Setup(source, parameters, kernel, labeller, survey)
+    setup.check_nu()
+    return setup
 
 
 def _needs_spread(parameters: Parameters) -> bool:

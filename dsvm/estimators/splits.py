@@ -1,8 +1,10 @@
 """Which rows each fold trains and is scored on. Only listed folds keep a number for each row."""
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 from hashlib import sha256
 from itertools import islice
@@ -18,6 +20,7 @@ from dsvm.estimators.labeller import Labeller, Split
 from dsvm.model.hashes import mixed
 from dsvm.model.labels import as_numbers
 from dsvm.runtime.source import Chunk, Fold
+from dsvm.storage.readers.options import PLAIN_NUMBER
 from dsvm.storage.sources import DataSource
 
 _MOST_LOTS = 2048  # each problem has a table of lots x classes
@@ -49,8 +52,10 @@ class Splitting:
         return cls(split, ~np.eye(count, dtype=bool), np.eye(count, dtype=bool))
 
     @classmethod
-    def by_time(cls, fold: Fold, column: "SplitColumn", count: int) -> "Splitting":
-        """Each fold trains on the past and is scored on the period that follows it."""
+    def by_time(
+        cls, fold: Fold, column: "SplitColumn", count: int, gap: float | str | None = None
+    ) -> "Splitting":
+        """Each fold is scored on one period, and trains on what came more than `gap` before it."""
         _, times = fold(partial(_sample_times, column), _merge_times)
         ends = np.quantile(times, np.arange(1, count + 1) / (count + 1), method="lower")
         if len(np.unique([*ends, times.max()])) <= count:
@@ -58,10 +63,25 @@ class Splitting:
                 f'Column "{column.name}" has too few different times for {count} folds, which '
                 f"need {count + 1} periods of like size. Lower --folds, or choose another column."
             )
-        split = partial(_time_lots, column, ends)
-        return cls(
-            split, np.tri(count, count + 1, dtype=bool), np.eye(count, count + 1, 1, dtype=bool)
-        )
+        stops = ends - (0.0 if gap is None else column.period(gap))
+        if stops[0] < times.min():
+            raise InputError(
+                f"The gap, {gap}, leaves the first fold no rows to train on. Shorten it, or lower "
+                "--folds."
+            )
+        cuts = np.union1d(ends, stops)
+        tops = np.r_[cuts, np.inf]
+        test = (tops > ends[:, None]) & (tops <= np.r_[ends[1:], np.inf][:, None])
+        return cls(partial(_time_lots, column, cuts), tops <= stops[:, None], test)
+
+    def crossed(self, other: "Splitting") -> "Splitting":
+        """Each fold keeps the rows on which the two agree."""
+        lots = other.train.shape[1]
+        if self.train.shape[1] * lots > _MOST_LOTS:
+            raise InputError("These are too many folds for both groups and time. Lower --folds.")
+        pairs = (self.train, other.train), (self.test, other.test)
+        train, test = ((a[:, :, None] * b[:, None]).reshape(len(a), -1) for a, b in pairs)
+        return Splitting(partial(_crossed_lots, self.split, other.split, lots), train, test)
 
     @classmethod
     def listed(cls, splits: Iterable[tuple[Array, Array]], rows: int, most: int) -> "Splitting":
@@ -112,15 +132,33 @@ class SplitColumn:
 
     name: str
     place: int | None
+    dated: bool
 
     @classmethod
     def find(cls, source: DataSource, name: str) -> "SplitColumn":
-        if name in source.part(0, 1).read().aside:
-            return cls(name, None)
-        if name in (names := source.schema.names or []):
-            return cls(name, names.index(name))
+        if name in (aside := source.part(0, 1).read().aside):
+            is_number = re.fullmatch(PLAIN_NUMBER, str(aside[name][0]).strip())
+            return cls(name, None, dated=not (is_number or aside[name].dtype.kind in "biuf"))
+        for place, column in enumerate(source.schema.columns or ()):
+            if column.name == name:
+                return cls(name, place, column.kind == "date")
         advice = f'Ingest it with --aside "{name}".' if source.identity else "Check the name."
         raise InputError(f'The data has no column "{name}". {advice}')
+
+    def period(self, given: float | str) -> float:
+        """In the unit of `_times`: seconds for dates, but days for a feature."""
+        from dask.utils import parse_timedelta
+
+        plain = re.fullmatch(PLAIN_NUMBER, text := str(given).strip())
+        with suppress(ValueError, KeyError, IndexError):
+            if self.dated != bool(plain):
+                length = parse_timedelta(given if isinstance(given, timedelta) else text)
+                if 0 <= length < np.inf:
+                    return length / (86400 if self.dated and self.place is not None else 1)
+        held, wanted = ("dates", "a period such as 7d or 12h") if self.dated else ("numbers", "one")
+        raise InputError(
+            f'Column "{self.name}" holds {held}, so the gap is {wanted}, and not {given!r}.'
+        )
 
     def __call__(self, chunk: Chunk) -> Array:
         if self.place is None:
@@ -128,6 +166,10 @@ class SplitColumn:
             return as_numbers(values) if np.ma.isMaskedArray(values) else values
         values = chunk.X[:, [self.place]]
         return (values.toarray() if sparse.issparse(values) else values)[:, 0]
+
+
+def _crossed_lots(first: Split, second: Split, lots: int, chunk: Chunk) -> Array:
+    return first(chunk) * lots + second(chunk)
 
 
 def _lot_sum(split: Split, chunk: Chunk) -> int:

@@ -1,8 +1,6 @@
 """From a source and parameters to a fitted model. Nothing here imports scikit-learn."""
 
 import json
-import logging
-import math
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
@@ -10,12 +8,11 @@ from dataclasses import dataclass, replace
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from dsvm.cluster.jobs import budget_on, open_job
-from dsvm.estimators.calibration import calibrate, over_rows
+from dsvm.estimators.calibration import calibrate
 from dsvm.estimators.setup import Setup, check_source, set_up
 from dsvm.estimators.splits import Splitting
+from dsvm.estimators.warm_starts import parts_of, warm_start
 from dsvm.kernels.rows import Rows
 from dsvm.model.fitted import Model
 from dsvm.model.parameters import Parameters
@@ -32,8 +29,6 @@ from dsvm.storage.sources import DataSource
 
 if TYPE_CHECKING:
     from distributed import Client
-
-log = logging.getLogger("dsvm")
 
 CHECKPOINT_SECONDS = 300.0
 _SAME_OPTIMUM = ("tol", "probability", "random_state", "decision_function_shape", "break_ties")
@@ -81,35 +76,23 @@ def train(
         setup = set_up(source, job.fold, parameters, fingerprint=unnamed, advise=run.advise)
         settings = Settings(setup.tol, run.max_rounds, deadline, run.callback, watcher=run.watcher)
 
-        def solve_stage(task: Task, start: Any, stage: str) -> Solution:
+        def solve_stage(task: Task, start: Any, stage: str, near: bool = False) -> Solution:
             if run.checkpoint is None:
-                return solve(job, task, settings, start)
+                return solve(job, task, replace(settings, near=near), start)
             from dsvm.storage.checkpoints import Checkpoints
 
             key = {**checkpoint_key(setup), "stage": stage}
             checkpointer = Checkpoints(run.checkpoint, key, run.checkpoint_seconds)
-            return solve(job, task, replace(settings, checkpointer=checkpointer), start)
+            return solve(job, task, replace(settings, checkpointer=checkpointer, near=near), start)
 
-        start = None if previous is None else warm_start(previous, setup)
-        if previous is not None and start is None:
-            log.info("The earlier model has other problems than this fit, which starts afresh.")
-        model = setup.model(solve_stage(setup.task(), start, "model"), run.memory)
+        start, near = (None, False) if previous is None else warm_start(previous, setup)
+        solution = solve_stage(setup.task(), start, "model", near)
+        model = replace(setup.model(solution, run.memory), parts=parts_of(source))
         if run.advise and (advice := _flatness(setup, model)):
             run.advise(advice)
         if parameters.probability:
             model = calibrate(setup, model, job.fold, solve_stage, folds)
         return setup.sealed(model, job.fold)
-
-
-def warm_start(previous: Model, setup: Setup) -> Any:
-    """A start for the solver; None if the old model's problems are others."""
-    old, new, classes = previous.parameters, setup.parameters, setup.labeller.classes
-    if previous.compression or (old.task, previous.names) != (new.task, setup.task().names):
-        return None
-    if not np.array_equal(previous.classes, classes):  # type: ignore[arg-type]
-        return None
-    ratio = new.C / old.C if math.isfinite(old.C) and math.isfinite(new.C) else 1.0
-    return over_rows(previous, setup.source.shape.rows) * ratio
 
 
 def checkpoint_key(setup: Setup) -> dict[str, Any]:
@@ -145,7 +128,7 @@ def _digest(content: Any) -> str:
 def _flatness(setup: Setup, model: Model) -> str | None:
     """Why a regression gives nearly the same answer for every row, if the targets' unit does it."""
     given, solution = setup.parameters, model.solution
-    if not (given.regresses and model.converged):
+    if not (given.regresses and model.converged) or given.scale_target:
         return None
     # y.beta sums how far the support vectors' targets lie out, and the norm how far their fits do.
     spent = given.epsilon * abs(solution.beta).sum(axis=1) * (given.task == "regress")
@@ -160,8 +143,8 @@ def _flatness(setup: Setup, model: Model) -> str | None:
             which = f' of "{model.targets[at]}"' if model.targets else ""
             return (
                 f"The predictions{which} will hardly vary: the targets have a deviation of "
-                f"{deviation:.3g}, and {cause}. C and epsilon are in the targets' unit. Set them "
-                "to match, or search for them (dsvm tune, SearchCV)."
+                f"{deviation:.3g}, and {cause}. C and epsilon are in the targets' unit. Pass "
+                "--scale-target (in Python, scale_target=True), or search for them with dsvm tune."
             )
     return None
 

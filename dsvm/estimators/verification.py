@@ -66,6 +66,7 @@ def verify(
         labeller = Labeller(
             model.preparation, model.classes, model.class_weight, parameters.regresses
         )
+        labeller = replace(labeller, target_scale=model.target_scale)
         setup = Setup(source, parameters, model.kernel, labeller, survey)
         task = setup.task()
         found = certify(job, task, over_rows(model, source.shape.rows), tol)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.special import logit
 
 from dsvm.arrays import Array, Block
 from dsvm.errors import InputError
@@ -17,7 +18,7 @@ from dsvm.kernels.threads import Threads, usable_cores
 from dsvm.model.classes import problem_names
 from dsvm.model.compression.record import Compression
 from dsvm.model.expansions import Expansions
-from dsvm.model.parameters import Parameters
+from dsvm.model.parameters import Parameters, check_number
 from dsvm.model.preparation import Preparation
 from dsvm.model.unseen import unseen_rows
 from dsvm.model.validation import Validation
@@ -55,6 +56,9 @@ class Model:
     compression: Compression | None = None  # of a model that only imitates an exact one
     validation: Validation | None = None  # of a model that a search chose
     tolerance: float | None = None  # the gap that was asked for, if small targets lowered `tol`
+    thresholds: Array | None = None  # for each problem: the decision value that labels are cut at
+    target_scale: Array | None = None  # problems x 2: the mean and deviation that were taken out
+    parts: tuple[tuple[str, int], ...] = ()  # of the training store: each one's digest and rows
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -96,7 +100,9 @@ class Model:
 
     @cached_property
     def divisors(self) -> Array:
-        """rho for nu-classification, which puts the margins at +-1; else 1."""
+        """rho for nu-classification, to put the margins at +-1; 1 / a target's unit; else 1."""
+        if self.target_scale is not None:
+            return 1 / self.target_scale[:, 1]
         rho = -self.solution.epsilon
         return np.where((rho > 0) & (self.parameters.task == "nu-classify"), rho, 1.0)
 
@@ -108,6 +114,8 @@ class Model:
         inside, or more than the share nu could be outliers.
         """
         solution = self.solution
+        if self.target_scale is not None:
+            return solution.w0 + self.target_scale[:, 0] * self.divisors
         if self.parameters.task != "one-class":
             return solution.w0
         rounding = _ROUNDING * np.abs(solution.w0)
@@ -151,8 +159,42 @@ class Model:
             **{name: getattr(old, name)[problems] for name in PER_PROBLEM},
         )
         vectors = None if self.vectors is None else self.vectors.take(used)
-        sigmoids = None if self.sigmoids is None else self.sigmoids[problems]
-        return replace(self, solution=solution, vectors=vectors, sigmoids=sigmoids, validation=None)
+        each = {name: getattr(self, name) for name in ("sigmoids", "thresholds", "target_scale")}
+        each = {name: it[problems] for name, it in each.items() if it is not None}
+        return replace(self, solution=solution, vectors=vectors, validation=None, **each)
+
+    def cut_at(self, threshold: float | None, probability: float | None = None) -> "Model":
+        """With this decision value or probability in place of its own thresholds."""
+        if threshold is None and probability is None:
+            return self
+        self.require_two_sides("--threshold" if probability is None else "--probability-threshold")
+        if probability is None:
+            check_number("--threshold", threshold, "a number, not NaN", lambda it: it == it)
+            return replace(self, thresholds=np.full(self.problems, threshold))
+        check_number("--probability-threshold", probability, "between 0 and 1", lambda p: 0 < p < 1)
+        if self.sigmoids is None:
+            raise InputError(
+                "--probability-threshold needs probabilities, and the model has none. Give it some "
+                "with `dsvm calibrate`, or cut the decision value with --threshold."
+            )
+        slope, lead = -self.sigmoids[:, 0], self.sigmoids[:, 1] + logit(probability)
+        flat = np.where(lead < 0, -np.inf, np.inf)
+        return replace(self, thresholds=np.divide(lead, slope, out=flat, where=slope != 0))
+
+    def shifted(self) -> "Model":
+        """The same labels and probabilities from thresholds of 0, as other programs have them."""
+        if self.thresholds is None:
+            return self
+        solution = replace(self.solution, w0=self.solution.w0 - self.thresholds * self.divisors)
+        sigmoids = self.sigmoids
+        if sigmoids is not None:
+            sigmoids = np.c_[sigmoids[:, 0], sigmoids[:, 1] + sigmoids[:, 0] * self.thresholds]
+        return replace(self, solution=solution, sigmoids=sigmoids, thresholds=None)
+
+    def require_two_sides(self, what: str) -> None:
+        if self.parameters.regresses or (self.problems > 1 and not self.targets):
+            found = "regresses" if self.classes is None else f"has {len(self.classes)} classes"
+            raise InputError(f"{what} divides two classes, and this model {found}. Leave it out.")
 
     def of_target(self, place: int) -> "Model":
         """The model of one among several targets."""

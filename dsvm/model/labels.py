@@ -59,3 +59,10 @@ def check_targets(labels: Array, trained: Sequence[str]) -> None:
             f"The data has {found} target{'s' * (found > 1)}, and the model was trained on "
             f"{wanted}{f' ({quoted(trained)})' * (wanted > 1)}. Give it the same targets."
         )
+
+
+def label_text(label: object) -> str:
+    """As a file has it: 1, not 1.0; true, not True."""
+    if isinstance(label, bool):
+        return str(label).lower()
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label)

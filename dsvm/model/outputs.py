@@ -16,6 +16,7 @@ from dsvm.model.probabilities import from_decisions
 
 def predictions(model: Model, decisions: Array, break_ties: bool | None = None) -> Array:
     """Labels in their own type, targets, or +-1 for inliers. The first of tied classes wins."""
+    decisions = _from_thresholds(model, decisions)
     if model.targets:
         return decisions if model.classes is None else model.classes[(decisions > 0) * 1]
     if model.parameters.regresses:
@@ -27,6 +28,10 @@ def predictions(model: Model, decisions: Array, break_ties: bool | None = None) 
     break_ties = model.parameters.break_ties if break_ties is None else break_ties
     by_votes = model.scheme == "ovo" and not break_ties
     return model.classes[(votes if by_votes else scores)(model, decisions).argmax(axis=1)]
+
+
+def _from_thresholds(model: Model, decisions: Array) -> Array:
+    return decisions if model.thresholds is None else decisions - model.thresholds
 
 
 def scores(model: Model, decisions: Array) -> Array:
@@ -68,6 +73,7 @@ def _sides_of(classes: int) -> sparse.csr_array:
 
 def claims(model: Model, decisions: Array) -> Array:
     """Rows x classes: whether the row is on the class's side in every problem made for it."""
+    decisions = _from_thresholds(model, decisions)
     if model.scheme == "binary":
         return np.hstack([decisions < 0, decisions > 0])
     if model.scheme == "ovr":
@@ -110,7 +116,7 @@ def slack(model: Model, decisions: Array, y: Array | None) -> Array:
     check_targets(y, model.targets)
     if model.classes is None:
         distance = np.abs(as_numbers(y) - predictions(model, decisions))
-        return np.maximum(0, distance - model.solution.epsilon)
+        return np.maximum(0, distance - model.solution.epsilon / model.divisors)
     codes = codes_of(y, model.classes)
     if (codes == UNKNOWN).any():
         raise InputError(

@@ -41,6 +41,7 @@ class Parameters:
     random_state: int | None = None  # draws the folds that probabilities are calibrated on
     decision_function_shape: str = "ovr"
     break_ties: bool = False
+    scale_target: bool = False
 
     def __post_init__(self) -> None:
         check_choice("task", self.task, TASKS)
@@ -50,6 +51,7 @@ class Parameters:
         check_choice("decision_function_shape", self.decision_function_shape, ("ovr", "ovo"))
         check_choice("probability", self.probability, (True, False))
         check_choice("break_ties", self.break_ties, (True, False))
+        check_choice("scale_target", self.scale_target, (True, False))
         if self.task == "nu-regress":
             check_number("C", self.C, "a finite number above 0", lambda C: 0 < C < math.inf)
         check_number("C", self.C, "above 0, or inf for a hard margin", lambda C: C > 0)
@@ -109,6 +111,8 @@ class Parameters:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         if isinstance(self.class_weight, Mapping):  # JSON's keys are text, and labels need not be
             values["class_weight"] = [list(pair) for pair in self.class_weight.items()]
+        if not self.scale_target:  # earlier formats lack it
+            del values["scale_target"]
         return {**values, "kernel": self.kernel_name}
 
     @classmethod

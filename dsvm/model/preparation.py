@@ -14,6 +14,7 @@ from dsvm.errors import InputError
 from dsvm.model import learning
 from dsvm.model.alignment import Alignment, check_categories, check_width
 from dsvm.model.gaps import all_finite, first_marked, rows_with_gaps, values_of
+from dsvm.model.names import quoted
 from dsvm.model.schema import Schema
 from dsvm.model.statistics import slabs
 from dsvm.runtime.source import Chunk, Fold, Shape
@@ -100,6 +101,16 @@ class Preparation:
             for column in self.schema.columns
             for category in (column.categories if column.kind == "category" else ("",))
         ]
+
+    def names_out(self, given: Any = None) -> Array:
+        """`names`, as an array. Columns without a name are x0, x1, ... or `given`."""
+        own = self.schema.names or [f"x{at}" for at in range(self.schema.width)]
+        if given is not None and (len(given) != len(own) or (self.names and [*given] != own)):
+            raise InputError(
+                f"input_features must be the model's {len(own)} columns, {quoted(own, 5)}. "
+                "Leave it out."
+            )
+        return np.array(self.names or (own if given is None else given), object)
 
     def shape(self, stored: Shape) -> Shape:
         """The sizes of a source's rows once they are prepared, which makes a copy of them."""

@@ -87,7 +87,7 @@ def _advance(
     journal.follow(problems, first, operator.plan.chunk_rows)
     most = math.inf if settings.max_rounds is None else settings.max_rounds
     loop = rounds.Rounds(operator, problems, settings.tol, len(journal.state.history))
-    for effort in loop.run(most):
+    for effort in loop.run(most, settings.near):
         if effort is None:
             journal.moved_on()
         else:

@@ -116,7 +116,7 @@ class Journal:
         left = time_left.estimate(history, rows, self.settings.tol, waited, share)
         if left is not None and self.settings.deadline is not None:
             left = min(left, max(0.0, self.settings.deadline - time.monotonic()))
-        self._standing = replace(self._standing, seconds=seconds, left=left)
+        self._standing = replace(self._standing, seconds=seconds, left=left, tol=self.settings.tol)
         self.announce(self._standing)
         if self.settings.watcher is not None:
             self.settings.watcher(self._standing)

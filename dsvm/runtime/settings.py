@@ -37,3 +37,4 @@ class Settings:
     checkpointer: Checkpointer | None = None
     watcher: Callable[[Standing], object] | None = None  # is told before each callback, too
     title: str = ""  # for the dashboard: the candidate, in a search
+    near: bool = False  # the start is near the optimum

@@ -15,6 +15,7 @@ class Standing:
     checkpoints: int = 0  # so far
     saved: int | None = None  # the rounds in the newest checkpoint
     resumed: int | None = None  # the rounds in the checkpoint that this run went on from
+    tol: float = 0.0
 
     def left_after(self, waited: float) -> float | None:
         """The time left so many seconds later, if no news has come."""

@@ -9,7 +9,7 @@ from dsvm.solver.operator import Operator, Scope
 from dsvm.solver.subproblem import SubProblem
 
 # What is slow between these groups is quick between others: a quarter of sharp60k took 219 steps
-# with 20 to a draw, 135 with 7, and 121 with 4. But a draw costs as much as three steps, and
+# with 20 to a draw, 135 with 7, and 121 with 4. But a draw costs as much as four steps, and
 # with 3 to a draw, covtype took twice the scans.
 DRAW_STEPS = 6
 # The most rows of a group, and anchors. Half the anchors took a twentieth more steps. Those of a

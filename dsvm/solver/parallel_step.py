@@ -132,7 +132,7 @@ class ParallelSteps:
         first = 1.0 if traits.local else _FIRST_STIFFNESS
         stiffness = course.stiffness = min(course.stiffness or first, draw.groups)
         while (gap := rows.standing().gap) > order.target:
-            if steps >= grouping.DRAW_STEPS * (1 + (gap < _NEARLY * order.target)):
+            if steps >= grouping.DRAW_STEPS * (1 + (gap < _NEARLY * order.target) / 2):
                 break
             ahead, pull = course.momentum * course.step, course.momentum * course.effect
             shared = _shared(replace(rows, residual=rows.residual - _FORESIGHT * pull), draw)

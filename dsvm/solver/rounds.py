@@ -66,8 +66,12 @@ class Rounds:
     def scope(self) -> Scope:
         return self.operator.scope
 
-    def run(self, most: float = math.inf) -> Iterator[Effort | None]:
-        """Yields after each round, and None whenever multipliers have moved within one."""
+    def run(self, most: float = math.inf, near: bool = False) -> Iterator[Effort | None]:
+        """Yields after each round, and None whenever multipliers have moved within one.
+
+        From `near` the optimum few multipliers move. So scans are in float64 from the first, and
+        each has only to add their changes.
+        """
         unproven = [
             at
             for at, it in enumerate(self.problems)
@@ -77,7 +81,8 @@ class Rounds:
             return
         scope, going, done = self.scope, unproven, 0
         single = math.isfinite(scope.traits.rounding) and not scope.linear
-        exact = self._scan(going, exact=not single or scope.rows <= selection.SMALL or not most)
+        single = single and scope.rows > selection.SMALL and most > 0
+        exact = self._scan(going, exact=near or not single)
         if most and self._drop_bad_starts(going):
             self._scan(going, exact)
         while done < most:

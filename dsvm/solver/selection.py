@@ -16,6 +16,7 @@ _GROWTH = 2  # times the support vectors may enter a whole working set
 # Rows that nearly violate are next, so more enter than violate: some for each violator, some for
 # each free row, and some in any case.
 _PER_VIOLATOR, _PER_FREE, _ALWAYS = 1.5, 0.2, 512
+_MOST_NEAR = 2500  # for the free rows together: each one widens all lines of a draw
 _FREE_SHARE = 0.75  # of the largest sub-problem; more free rows take turns
 # Violators all push the same way, so among them alone few can move. Drawn along with the rows that
 # are within this share of the gap from violating, flights100k took 48 steps to a gap of 1, not 145.
@@ -86,7 +87,8 @@ def swap(progress: Progress, findings: Findings, rule: Rule, scope: Scope) -> Su
     cramped = scope.sub_problem_rows < scope.rows
     if progress.rows > SMALL or cramped:
         free, up, down = (table[table[:, violators.CATEGORY] == it] for it in range(3))
-        entering = int(_PER_VIOLATOR * progress.violators + _PER_FREE * len(free)) + _ALWAYS
+        near = min(_PER_FREE * len(free), _MOST_NEAR)
+        entering = int(_PER_VIOLATOR * progress.violators + near) + _ALWAYS
         if cramped:
             room = scope.sub_problem_rows - len(free) - EXTREMES
             entering = room if findings.turns else min(entering, room)

@@ -39,9 +39,9 @@ def next_name(batches: Sequence[StoredBatch]) -> str:
 
 def holder(batches: Sequence[StoredBatch], parts: Sequence[PartRecord]) -> str | None:
     """The batch that has the rows of these parts already, by their checksums."""
-    wanted = [part.arrays for part in parts if part.rows]
+    wanted = [part.digest for part in parts if part.rows]
     for batch in batches if wanted else ():
-        held = [part.arrays for part in batch.parts]
+        held = [part.digest for part in batch.parts]
         if any(held[at : at + len(wanted)] == wanted for at in range(len(held))):
             return batch.name
     return None

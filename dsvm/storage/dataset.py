@@ -133,6 +133,11 @@ class Dataset:
     def open(cls, location: Location) -> "Dataset":
         return cls(Manifest.open(location, KIND))
 
+    @property
+    def contents(self) -> tuple[tuple[str, int], ...]:
+        """Each part's digest and rows."""
+        return tuple((part.digest, part.rows) for part in self.manifest.parts)
+
     def part(self, start: int, stop: int) -> "_Rows":
         stop = min(stop, self.shape.rows)
         first = min(bisect_right(self._starts, start), len(self._parts)) - 1

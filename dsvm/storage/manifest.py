@@ -242,6 +242,17 @@ def kind_at(location: Location) -> str | None:
     return None if fields is None else fields["kind"]
 
 
+def is_written(location: Location) -> bool:
+    """Whether more is there than a first writer that was killed would leave."""
+    if kind_at(location) is not None:
+        return Manifest.is_committed(location)
+    return not all(map(_is_debris, location.names() or ()))
+
+
+def _is_debris(name: str) -> bool:
+    return name == lock.NAME or name.endswith(TEMPORARY)
+
+
 def check_writable(location: Location, kind: str) -> None:
     """Raise now what writing a `kind` would raise later. Leaves the location as it was."""
     _find(location, kind)
@@ -260,9 +271,7 @@ def _find(location: Location, kind: str) -> tuple[bytes | None, dict[str, Any] |
     for _ in range(2):  # another writer may have made or undone its claim between the two looks
         document = (location / metadata.DOCUMENT).read()
         fields = _checked(metadata.group_fields(document), location, kind)
-        if fields is not None or all(
-            name == lock.NAME or name.endswith(TEMPORARY) for name in location.names() or ()
-        ):
+        if fields is not None or all(map(_is_debris, location.names() or ())):
             return document, fields
     raise Damaged(
         f"{location} exists and is not a dsvm {kind}, so it is not overwritten. "

@@ -30,7 +30,8 @@ _DIMENSIONS = {
     **dict.fromkeys(("normals", *PER_PROBLEM), ("problem", "prepared_column")),
     **dict.fromkeys(("classes", "class_weight"), ("class",)),
     **dict.fromkeys(("fill", "centre", "factor"), ("column",)),
-    "sigmoids": ("problem", "coefficient"),
+    **dict.fromkeys(("sigmoids", "target_scale"), ("problem", "coefficient")),
+    "thresholds": ("problem",),
 }
 
 
@@ -48,6 +49,8 @@ def save_model(model: Model, location: Location) -> Model:
         "classes": model.classes,
         "class_weight": model.class_weight,
         "sigmoids": model.sigmoids,
+        "thresholds": model.thresholds,
+        "target_scale": model.target_scale,
         _PROBE: _probe(model.kernel, vectors),
         **learnt,
     }
@@ -74,7 +77,10 @@ def save_model(model: Model, location: Location) -> Model:
         attributes["model_version"] = 3
     if model.tolerance:
         attributes["tolerance"] = model.tolerance
-    if model.preparation.schema.arrays or (model.validation and model.validation.of_first):
+    if model.parts:
+        attributes["parts"] = model.parts
+    later = model.thresholds is not None or model.target_scale is not None
+    if later or model.preparation.schema.arrays or (model.validation and model.validation.of_first):
         attributes["model_version"] = 4
     with Writer(location, KIND) as writer:
         for name, array in arrays.items():
@@ -129,6 +135,9 @@ def load_model(
         compression=Compression(**fields["compression"]) if "compression" in fields else None,
         validation=Validation(**fields["validation"]) if "validation" in fields else None,
         tolerance=fields.get("tolerance"),
+        thresholds=arrays.get("thresholds"),
+        target_scale=arrays.get("target_scale"),
+        parts=tuple((digest, rows) for digest, rows in fields.get("parts", ())),
     )
     if checked and _PROBE in arrays:
         _check_kernel(arrays[_PROBE], _probe(model.kernel, vectors), location)

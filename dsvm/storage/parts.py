@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,10 @@ class PartRecord:
     def rows(self) -> int:
         """The length of the first array."""
         return next((fields["shape"][0] for fields in self.arrays.values()), 0)
+
+    @property
+    def digest(self) -> str:
+        return sha256(metadata.to_json(self.arrays)).hexdigest()[:16]
 
     def open(self, root: Location) -> dict[str, Stored]:
         return {

@@ -99,6 +99,11 @@ class Data:
 
         return [file.name for file in find_files(self.paths, self.options)]
 
+    def require_headers(self) -> None:
+        from dsvm.storage.readers.files import require_content
+
+        require_content(self.paths, self.options)
+
     def read_by(self, model: Model, labelled: bool = False) -> "Data":
         """A foreign store then gives the arrays that the model was trained on."""
         x_name, y_name = model.preparation.schema.arrays or ("X", "y")

@@ -61,7 +61,7 @@ class Destination:
                 )
             else:
                 parts += own
-        if not parts:
+        if writer.kept and not (self.batch or any(part.record.rows for part in parts)):
             writer.abort()
             return Dataset.open(self.store), parts
         return writer.commit([part.record for part in parts], schema, self.batch), parts

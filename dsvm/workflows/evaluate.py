@@ -1,6 +1,5 @@
 """How well a model predicts labelled data, in one streamed pass."""
 
-from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -10,35 +9,30 @@ import numpy as np
 
 from dsvm.arrays import Array
 from dsvm.errors import InputError
-from dsvm.estimators.held_out import Decided
-from dsvm.model.classes import codes_of
+from dsvm.estimators.held_out import beside_truth
+from dsvm.model import anomalies, outputs
+from dsvm.model.curves import curve_points
 from dsvm.model.fitted import Model
-from dsvm.model.labels import as_numbers, check_targets, unlabelled
 from dsvm.runtime.source import Chunk
-from dsvm.workflows import anomalies
 from dsvm.workflows.data import Data
-from dsvm.workflows.metrics import CURVE_POINTS, Confusion, Targets, measured
-from dsvm.workflows.predict import check_threshold, predictions_at
+from dsvm.workflows.facts import one_or_each
+from dsvm.workflows.metrics import Confusion, Targets, measured
 
 if TYPE_CHECKING:
     from distributed import Client
-
-_POINT_BYTES = 1000  # of the budget for each point of a curve: merging makes several copies
 
 
 def evaluate(
     model: Model,
     data: Data,
-    threshold: float | None = None,
     client: "Client | None" = None,
     outlier: Any = None,
 ) -> dict[str, Any]:
     """Rows count by their weights. "unscored_rows" have no label, or the weight zero."""
-    check_threshold(model, threshold)
     data, outlier = labelled_for(model, data, outlier, client)
     if model.parameters.task == "one-class" and outlier is None:
-        return _outliers(model, data, threshold, client)
-    measure = partial(_measure, threshold, curve_points(model), outlier)
+        return _outliers(model, data, client)
+    measure = partial(_measure, curve_points(model.budget), outlier)
     rows, total = 0, None
     for count, sums in data.map(measure, model, client, labelled=True):
         rows, total = rows + count, sums if total is None else total.merge(sums)
@@ -61,20 +55,10 @@ def labelled_for(
     if not (asked or (data.store and data.store.has_labels and len(data.store.schema.targets) < 2)):
         return data, None
     reader = replace(model, vectors=None)
-    counts = [*data.map(_count_labels, reader, client, labelled=True, warn=False)]
+    counts = [*data.map(anomalies.counted, reader, client, labelled=True, warn=False)]
     with suppress(*[InputError] * (not asked)):
         return data, anomalies.outlier_label(counts, outlier)
     return data, None
-
-
-def _count_labels(model: Model, chunk: Chunk) -> Counter[str]:
-    assert chunk.y is not None
-    check_targets(chunk.y, ())
-    return anomalies.counted(chunk.y)
-
-
-def curve_points(model: Model) -> int:
-    return min(CURVE_POINTS, model.budget // _POINT_BYTES)
 
 
 def summary(model: Model, rows: int, total: Any, outlier: str | None = None) -> dict[str, Any]:
@@ -82,6 +66,8 @@ def summary(model: Model, rows: int, total: Any, outlier: str | None = None) -> 
     if total is None or not total.rows:
         raise InputError("No row has a label and a positive weight. Check the data and --target.")
     result = {"rows": rows, "unscored_rows": rows - total.rows, **total.metrics()}
+    if model.thresholds is not None:
+        result["threshold"] = one_or_each(model.thresholds)
     if model.targets:
         return {**result, **_by_target(total, model)}
     if outlier is not None:
@@ -92,27 +78,9 @@ def summary(model: Model, rows: int, total: Any, outlier: str | None = None) -> 
     return {**result, **_by_class(total, model.classes), **_best_thresholds(total)}
 
 
-def _measure(
-    threshold: float | None, points: int, outlier: str | None, model: Model, chunk: Chunk
-) -> tuple[int, Any]:
+def _measure(points: int, outlier: str | None, model: Model, chunk: Chunk) -> tuple[int, Any]:
     rows = beside_truth(model, model.decide(chunk), chunk.y, chunk.weight, outlier)
-    return len(rows.true), measured(model, rows, points, threshold or 0.0)
-
-
-def beside_truth(
-    model: Model,
-    decisions: Array,
-    y: Array | None,
-    weight: Array | None,
-    outlier: str | None = None,
-) -> Decided:
-    assert y is not None
-    check_targets(y, model.targets)
-    if outlier is not None:
-        true = anomalies.are_outliers(y, outlier).astype(np.intp)
-    else:
-        true = as_numbers(y) if model.classes is None else codes_of(y, model.classes)
-    return Decided(decisions, true, (~unlabelled(y).T * (1.0 if weight is None else weight)).T)
+    return len(rows.true), measured(model, rows, points)
 
 
 def _check_known(counts: Array, classes: Array) -> None:
@@ -177,16 +145,14 @@ def _of_outliers(total: Confusion, label: str) -> dict[str, Any]:
     }
 
 
-def _outliers(
-    model: Model, data: Data, threshold: float | None, client: "Client | None"
-) -> dict[str, Any]:
-    counts = sum(data.map(partial(_count_outliers, threshold), model, client), np.zeros(2, int))
+def _outliers(model: Model, data: Data, client: "Client | None") -> dict[str, Any]:
+    counts = sum(data.map(_count_outliers, model, client), np.zeros(2, int))
     rows, outliers = counts.tolist()
     if not rows:
         raise InputError("The data has no rows. Check the input.")
     return {"rows": rows, "outliers": outliers, "outlier_share": outliers / rows}
 
 
-def _count_outliers(threshold: float | None, model: Model, chunk: Chunk) -> Array:
-    predicted = predictions_at(model, model.decide(chunk), threshold)
+def _count_outliers(model: Model, chunk: Chunk) -> Array:
+    predicted = outputs.predictions(model, model.decide(chunk))
     return np.array([len(predicted), np.count_nonzero(predicted < 0)])

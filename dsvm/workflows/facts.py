@@ -23,8 +23,8 @@ Facts = dict[str, Any]
 _OF_TASK = {
     "classify": ("C", "multiclass", "class_weight", "probability"),
     "nu-classify": ("nu", "multiclass", "class_weight", "probability"),
-    "regress": ("C", "epsilon"),
-    "nu-regress": ("C", "nu"),
+    "regress": ("C", "epsilon", "scale_target"),
+    "nu-regress": ("C", "nu", "scale_target"),
     "one-class": ("nu",),
 }
 _OF_KERNEL = {
@@ -48,7 +48,12 @@ def one_or_each(values: Array) -> float | list[float]:
 
 def of_model(model: Model) -> Facts:
     solution, schema = model.solution, model.preparation.schema
-    values = {**model.parameters.to_json(), "gamma": model.kernel.gamma, "sigma": None}
+    values = {
+        "scale_target": None,
+        **model.parameters.to_json(),
+        "gamma": model.kernel.gamma,
+        "sigma": None,
+    }
     last = solution.history[-1] if solution.history else None
     facts = {
         "parameters": {name: values[name] for name in parameters_in_use(model.parameters)},
@@ -69,6 +74,8 @@ def of_model(model: Model) -> Facts:
         "rounds": last.number if last else 0,
         "seconds": last.seconds if last else 0.0,
     }
+    if model.thresholds is not None:
+        facts["threshold"] = one_or_each(model.thresholds)
     if model.validation:
         facts["validation"] = asdict(model.validation)
     if model.compression:

@@ -25,6 +25,7 @@ from dsvm.storage.location import Location
 from dsvm.storage.metadata import read_group
 from dsvm.storage.readers.coding import Coder, TableCoder
 from dsvm.storage.readers.delimited import CutInsideQuotes
+from dsvm.storage.readers.files import require_content
 from dsvm.storage.readers.libsvm import LibsvmPiece
 from dsvm.storage.readers.options import ReadOptions, Roles
 from dsvm.storage.readers.pieces import is_files, is_frame, to_pieces
@@ -147,10 +148,13 @@ class Ingest:
             except CutInsideQuotes:
                 pieces = [piece for (piece,) in filter(None, to_pieces(self._data, self._options))]
                 coder, parts = self._write(writer, pieces, where, progress)
-            width = max(part.record.arrays["X"]["shape"][1] for part in parts if part.record.rows)
+            widths = [part.record.arrays["X"]["shape"][1] for part in parts if part.record.rows]
+            if not (widths or is_frame(self._data)):
+                require_content(self._data, self._options)
+            width = max(widths, default=coder.schema.width)
             inputs = _by_input(pieces, parts, coder.schema)
             dataset, parts = self._to.commit(writer, inputs, replace(coder.schema, width=width))
-        if not (parts and isinstance(coder, TableCoder)):
+        if not (widths and parts and isinstance(coder, TableCoder)):
             return _summary(dataset, parts)
         tally = Tally()
         for part in parts:

@@ -10,10 +10,9 @@ from dsvm.arrays import Array
 from dsvm.estimators.held_out import Decided
 from dsvm.model import outputs
 from dsvm.model.classes import UNKNOWN, codes_of
+from dsvm.model.curves import CURVE_POINTS, Curve
 from dsvm.model.fitted import Model
-from dsvm.workflows.curves import Curve
 
-CURVE_POINTS = 2**20  # over all classes: 24 MB
 _FEWEST_POINTS = 1024  # of one class
 
 
@@ -147,32 +146,31 @@ class Targets:
         }
 
 
-def measured(
-    model: Model, rows: Decided, points: int = 0, threshold: float = 0.0, of_first: bool = False
-) -> Any:
+def measured(model: Model, rows: Decided, points: int = 0, of_first: bool = False) -> Any:
     """The sums that suit the model, over the rows with a weight. `points` are for all curves."""
     decisions, true, weight = rows
+    threshold = np.zeros(model.problems) if model.thresholds is None else model.thresholds
     if not model.targets:
         decisions, true, weight = (it[weight > 0] for it in rows)
         if model.parameters.regresses:
             return Errors.of(true, decisions[:, 0], weight)
         if of_first or model.classes is None:  # an outlier has the code 1
             true = np.where(true == UNKNOWN, UNKNOWN, 1 - true) if of_first else true
-            below = (np.less_equal if of_first else np.less)(decisions[:, 0], threshold)
+            below = (np.less_equal if of_first else np.less)(decisions[:, 0], threshold[0])
             return Confusion.of(
                 2, true, below, weight, -decisions[:, 0] if points else None, points
             )
-        predicted = codes_of(outputs.predictions(model, decisions - threshold), model.classes)
+        predicted = codes_of(outputs.predictions(model, decisions), model.classes)
         scores = outputs.scores(model, decisions) if points else None
         return Confusion.of(len(model.classes), true, predicted, weight, scores, points)
     each: list[Any] = []
-    for columns in zip(decisions.T, true.T, weight.T, strict=True):
+    for *columns, cut in zip(decisions.T, true.T, weight.T, threshold, strict=True):
         f, y, w = (it[columns[2] > 0] for it in columns)
         if model.classes is None:
             each.append(Errors.of(y, f, w))
         else:
             share = points // model.problems
-            each.append(Confusion.of(2, y, f > threshold, w, f if points else None, share))
+            each.append(Confusion.of(2, y, f > cut, w, f if points else None, share))
     right = ((true == (decisions > threshold)) | (weight == 0)).all(axis=1)
     weight = weight.max(axis=1)
     return Targets(int(np.count_nonzero(weight)), tuple(each), weight.sum(), weight @ right)

@@ -1,6 +1,5 @@
 """From a model and data to a table of predictions, one row for each row of the data."""
 
-import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from dsvm.arrays import Array
 from dsvm.errors import InputError
 from dsvm.model import outputs
 from dsvm.model.fitted import Model
+from dsvm.model.labels import label_text, unlabelled
 from dsvm.model.names import folded, list_of
 from dsvm.runtime.source import Chunk
 from dsvm.storage.location import Location
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 _PREDICTION = re.compile(r"prediction(_.*)?", re.S)
-_RESULT = re.compile(r"(prediction|decision|probability|top)(_.*)?", re.S)
+_RESULT = re.compile(r"(prediction|decision|probability|top|slack)(_.*)?", re.S)
 
 
 @dataclass(frozen=True)
@@ -34,18 +34,19 @@ class Columns:
     """What the table holds beside the predictions."""
 
     ids: tuple[str, ...] = ()
-    threshold: float | None = None
     decision: bool = False
     probability: bool = False
     top: int | None = None
+    slack: bool = False
 
     def __call__(self, model: Model, chunk: Chunk) -> Table:
-        table = self._of(model, model.decide(chunk))
+        table = self._of(model, decisions := model.decide(chunk))
+        if self.slack:
+            table |= _named("slack", _slack(model, decisions, chunk.y), model)
         return {**{name: chunk.aside[name] for name in self.ids}, **table}
 
     def check(self, model: Model) -> None:
         """Raise now what the first chunk would."""
-        check_threshold(model, self.threshold)
         if self.decision and model.parameters.regresses:
             raise InputError("A regression's decision value is its prediction. Drop --decision.")
         if self.top and (model.classes is None or self.top > len(_choices(model))):
@@ -54,8 +55,17 @@ class Columns:
                 f"--top {self.top} ranks classes or labels, and this model has {found}. "
                 "Lower it, or leave it out."
             )
-        for name in self._of(model, np.zeros((1, model.problems))).keys() & self.ids:
+        for name in self._blank(model).keys() & self.ids:
             raise InputError(f'The output has a column "{name}" of its own. Rename the id column.')
+
+    def without_rows(self, model: Model) -> Table:
+        return {name: np.empty(0, object) for name in self.ids} | self._blank(model)
+
+    def _blank(self, model: Model) -> Table:
+        table = self._of(model, np.zeros((1, model.problems)))
+        if self.slack:
+            table |= _named("slack", np.zeros((1, model.problems) if model.targets else 1), model)
+        return {name: values[:0] for name, values in table.items()}
 
     def made(self, model: Model, file: Location, head: bytes) -> bool:
         """Whether a file is ids and then predictions. With all the features, it is data."""
@@ -67,7 +77,7 @@ class Columns:
         return bool(rest) and all(map(_RESULT.fullmatch, rest)) and not is_data
 
     def _of(self, model: Model, decisions: Array) -> Table:
-        table = _named("prediction", predictions_at(model, decisions, self.threshold), model)
+        table = _named("prediction", outputs.predictions(model, decisions), model)
         if self.decision:
             table |= _named("decision", outputs.scores(model, decisions), model)
         if self.probability:
@@ -103,11 +113,11 @@ def predict(
         make_way(output, KIND, data.paths)
     elif output.names() and kind_at(output) != KIND:
         raise refusal(output, "holds no predictions")
-    rows = 0
+    rows, labelled = 0, columns.slack and model.parameters.task != "one-class"
 
     def tables() -> Iterator[Table]:
         nonlocal rows
-        for table in data.map(columns, model, client, aside=columns.ids):
+        for table in data.map(columns, model, client, aside=columns.ids, labelled=labelled):
             if str(output).lower().endswith(".zarr"):
                 table = _without_gaps(table, rows)
             yield table
@@ -115,10 +125,20 @@ def predict(
             if progress:
                 progress(rows)
         if not rows:
-            raise InputError("The data has no rows. Check the input.")
+            data.require_headers()
+            yield columns.without_rows(model)
 
     write(tables(), output)
     return rows
+
+
+def _slack(model: Model, decisions: Array, y: Array | None) -> Array:
+    """With many classes, the worst of a row's problems. A row without a label has none."""
+    if y is None or model.parameters.task == "one-class":
+        return outputs.slack(model, decisions, y)
+    gaps, stand_in = unlabelled(y), 0 if model.classes is None else model.classes[:1]
+    slack = outputs.slack(model, decisions, np.where(gaps, stand_in, np.ma.getdata(y)))
+    return np.ma.MaskedArray(slack.max(axis=1) if slack.ndim > gaps.ndim else slack, gaps)
 
 
 def _without_gaps(table: Table, start: int) -> Table:
@@ -137,22 +157,6 @@ def _without_gaps(table: Table, start: int) -> Table:
     return plain
 
 
-def check_threshold(model: Model, threshold: float | None) -> None:
-    if threshold is None:
-        return
-    if model.parameters.regresses or (model.problems > 1 and not model.targets):
-        found = "regresses" if model.classes is None else f"has {len(model.classes)} classes"
-        raise InputError(
-            f"--threshold divides two classes, and this model {found}. Leave the option out."
-        )
-    if math.isnan(threshold):
-        raise InputError("--threshold is NaN. Give a number.")
-
-
-def predictions_at(model: Model, decisions: Array, threshold: float | None) -> Array:
-    return outputs.predictions(model, decisions - threshold if threshold else decisions)
-
-
 def _choices(model: Model) -> Array:
     """What the columns of scores stand for."""
     assert model.targets or model.classes is not None
@@ -166,10 +170,3 @@ def _named(name: str, values: Array, model: Model) -> Table:
         f"{name}_{label_text(label)}": column
         for label, column in zip(_choices(model).tolist(), values.T, strict=True)
     }
-
-
-def label_text(label: object) -> str:
-    """As a file has it: 1, not 1.0; true, not True."""
-    if isinstance(label, bool):
-        return str(label).lower()
-    return str(int(label) if isinstance(label, float) and label.is_integer() else label)

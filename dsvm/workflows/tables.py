@@ -87,7 +87,7 @@ def _write_lines(file: IO[bytes], columns: list[Any], separator: str) -> None:
     """Arrow's own writer quotes all text or none."""
     cells = (_cells(column, separator).fill_null("") for column in columns)
     lines = pc.binary_join_element_wise(*cells, separator)
-    file.write(("\n".join(lines.to_pylist()) + "\n").encode())
+    file.write("\n".join([*lines.to_pylist(), ""]).encode())
 
 
 def _cells(column: Any, separator: str) -> Any:

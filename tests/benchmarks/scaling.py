@@ -10,6 +10,7 @@ import argparse
 import json
 import logging
 import multiprocessing
+import os
 import re
 import tempfile
 import time
@@ -81,6 +82,7 @@ def measure(names, counts, results, file):
                     few = problem.first(max(13_000, _WARM_ROWS * count))
                     dsvm.ingest(few.X, warm, target=few.y)
                     arguments = client.scheduler.address, problem.params, f"{folder}/{name}", warm
+                    os.environ.pop("MALLOC_TRIM_THRESHOLD_", None)  # the nannies' leftover
                     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
                         found = pool.submit(fit, *arguments).result()
                     results.setdefault(name, {})[str(count)] = found

@@ -57,13 +57,15 @@ SWITCHES = {  # what switches it off, and its case
         "shirt20k",
     ),
     "shrinking": (question(margin=math.inf), "ijcnn1"),
-    "near-violators": (question(slack=0.0), "noise50k"),
+    "near-violators": (question(slack=0.0), "flights100k"),
     "own-pairs": (setting("runtime.updating._KIND_ROWS", math.inf), "letter:ovo"),
     "sparse": (never("runtime.profile.prefers_sparse"), "w8a"),
-    "newton": (never("solver.newton.suits"), "a9a:linear"),
+    "newton": (never("solver.newton.suits"), "covtype:linear"),
     "lines-on-demand": (setting("solver.decomposition._WHOLE", 0), "cadata"),
-    "steps": (plan(shard_set_bytes=0), "noise50k"),
+    "steps": (plan(shard_set_bytes=0), "flights100k"),
     "groups": (never("solver.grouping.pays"), "covtype100k"),
+    "refresh": (setting("solver.rounds._NEAR", 0), "sharp60k"),
+    "short-lines": (setting("solver.parallel_step._SHORT_NOISE", 0), "fashion60k"),
     "kept-lines": (never("runtime.groups.keeps_lines"), "fashion60k"),
 }
 

@@ -157,7 +157,7 @@ def test_a_search_that_cannot_be_made_is_refused_and_leaves_nothing(dsvm, option
     assert files() == ["shop.csv"]
 
 
-@pytest.mark.parametrize("wrong", ["-C -1", "-C a,b", "--epsilon 1", "--group a --time b"])
+@pytest.mark.parametrize("wrong", ["-C -1", "-C a,b", "--epsilon 1", "--gap 7d"])
 def test_wrong_usage_is_status_2(dsvm, wrong):
     assert dsvm(*TUNE, *wrong.split())[0] == 2
 
@@ -168,3 +168,22 @@ def test_wrong_usage_is_status_2(dsvm, wrong):
 def test_svmguide1_reaches_the_guides_accuracy_from_its_raw_files(dsvm, options):
     dsvm.json("tune", DATA / "svmguide1", "m.zarr", *options, "--workers", 0)
     assert dsvm.json("evaluate", "m.zarr", DATA / "svmguide1.t")["accuracy"] >= 0.967
+
+
+def test_weights_nu_gaps_and_one_class_are_tuned_from_the_command_line(dsvm):
+    table = points(400, 10).assign(day=np.arange(400) // 4, shop=np.arange(400) % 23)
+    table.assign(y=table["y"] == 9).to_csv("rows.csv", index=False)
+    command = ["tune", "rows.csv", "m.zarr", "--target=y", "--gamma=0.3", "--workers=0"]
+    command += ["--time=day", "--gap=3", "--group=shop", "--folds=2"]
+    weights = ["-C0.01", "--class-weight=none,balanced", "--class-weight=true=2,3"]
+    found = dsvm.json(*command, *weights)
+    tried = [it["class_weight"] for it in found["candidates"]]
+    assert tried == ["balanced", {"true": 2}, {"true": 3}, None]
+    assert (found["parameters"]["class_weight"], found["features"]) == ("balanced", 3)
+    assert "true=3" in dsvm(*command, *weights)[1]
+    assert len(dsvm.json(*command, "--task=nu-classify", "--nu=0.05,0.1")["candidates"]) == 2
+    assert "infeasible" in dsvm.refusal(*command, "--task=nu-classify", "--nu=0.05,0.9")
+    found = dsvm.json(*command, "--task=one-class", "--metric=roc_auc")
+    assert (len(found["candidates"]), found["best"]["nu"]) == (4, found["parameters"]["nu"])
+    assert "nu \\ gamma" in dsvm(*command, "--task=one-class")[1]
+    assert dsvm.json(*command, "--task=one-class", "--plan")["estimate"]

@@ -4,10 +4,14 @@ import numpy as np
 import pytest
 from scipy import sparse
 from sklearn import svm
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.datasets import load_digits
 from sklearn.metrics.pairwise import manhattan_distances
+from sklearn.preprocessing import StandardScaler as Scaler
 
 import dsvm
+from dsvm.estimators.verification import verify
+from dsvm.storage.sources import open_source
 from tests.cli.tables import points
 from tests.runtime.scripted import planned
 
@@ -65,3 +69,33 @@ def test_the_laplacian_kernels_gamma_follows_l1_distances_whatever_the_form_of_t
     with planned(chunk_rows=100):
         other = dsvm.SVC(kernel="laplacian").fit(sparse.csr_array(X[1199::-1]), y[1199::-1] > 4)
     assert other.gamma_ == model.gamma_
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+@pytest.mark.parametrize("name", ["SVR", "NuSVR"])
+def test_scale_target_is_scikit_learns_regression_of_standardised_targets(name, kernel, tmp_path):
+    targets = np.c_[3e5 + 1e5 * y, 1e-6 * X[:, 2] ** 2]
+    getattr(dsvm, name)(kernel=kernel, scale_target=True).fit(X, targets).save(tmp_path)
+    model = dsvm.load(tmp_path)
+    assert (model.scale_target, model.kkt_gap_ <= 1e-3) == (True, True)
+    assert verify(model.model_, open_source(X, targets)).converged
+    for each, target in zip(model.estimators_, targets.T, strict=True):
+        peer = TransformedTargetRegressor(getattr(svm, name)(kernel=kernel), transformer=Scaler())
+        expected = peer.fit(X, target).predict(X)
+        for found in each, dsvm.to_sklearn(each):
+            np.testing.assert_allclose(found.predict(X), expected, atol=0.01 * target.std())
+        tube = each.epsilon_ if name == "NuSVR" else 0.1 * target.std()
+        slack = (abs(target - expected) - tube).clip(0)
+        np.testing.assert_allclose(each.slack(X, target), slack, atol=0.02 * target.std())
+
+
+def test_a_search_with_scale_target_scores_in_the_targets_unit():
+    searches = [
+        dsvm.SearchCV(dsvm.SVR(scale_target=True), {"C": None}, "rmse").fit(X, unit * (y + 9))
+        for unit in (1, 1e5)
+    ]
+    assert searches[0].best_params_ == searches[1].best_params_
+    assert searches[1].best_score_ == pytest.approx(1e5 * searches[0].best_score_, rel=0.01)
+    trivial = searches[1].best_estimator_.model_.validation.trivial
+    assert trivial == pytest.approx(1e5 * y.std())

@@ -48,6 +48,9 @@ def assert_same(model, outputs, X, atol=1e-9):
         assert_allclose(outputs[0], expected, atol=atol, rtol=0, strict=True)
     else:
         assert np.asarray(outputs[0]).tolist() == expected.tolist()
+    if isinstance(model, OneClassSVM):
+        assert_allclose(outputs[1], model.decision_function(X), atol=atol, rtol=0, strict=True)
+        return
     assert len(outputs) == 1 + hasattr(model, "predict_proba")
     if len(outputs) == 2:
         assert_allclose(outputs[1], model.predict_proba(X), atol=atol, rtol=0, strict=True)

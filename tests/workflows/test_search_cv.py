@@ -181,8 +181,8 @@ def test_without_time_for_one_candidate_there_is_no_best(client):
     ("wrong", "words"),
     [
         ({"estimator": svm.SVC()}, "GridSearchCV"),
-        ({"estimator": OneClassSVM()}, "no labels"),
-        ({"param_grid": {"kernel": ["rbf"]}}, r"among \['C', 'gamma'\]"),
+        ({"estimator": OneClassSVM(), "outlier": 7}, 'No row has the label "7"'),
+        ({"param_grid": {"kernel": ["rbf"]}}, r"among \['C', 'gamma', 'class_weight'\]"),
         ({"param_grid": {"C": 1}}, "a list of values"),
         ({"param_grid": {"C": [-1]}}, "C must be"),
         ({"param_grid": {"gamma": ["big"]}}, "gamma must be"),
@@ -190,7 +190,7 @@ def test_without_time_for_one_candidate_there_is_no_best(client):
         ({"cv": 1}, "from 2 to 100"),
         ({"cv": []}, "from 1 to 100"),
         ({"cv": [([0, 1, 2], [2, 3])]}, "does not train on"),
-        ({"group": "a", "time": "b"}, "only one"),
+        ({"gap": 3}, "between times"),
         ({"group": "a", "cv": KFold()}, "as a number"),
     ],
 )

@@ -8,6 +8,9 @@ from sklearn import svm
 from sklearn.model_selection import GridSearchCV, KFold, ShuffleSplit, TimeSeriesSplit
 
 import dsvm
+from dsvm.cluster.jobs import open_job
+from dsvm.estimators.splits import SplitColumn, Splitting
+from dsvm.storage.sources import open_source
 from tests.estimators.helpers import blobs
 
 X, y = blobs(240)
@@ -79,3 +82,49 @@ def test_on_noise_probabilities_never_fall_as_the_decision_value_rises():
         slopes.append(np.diff(model.predict_proba(X)[model.decision_function(X).argsort(), 1]))
     assert np.min(slopes) >= 0
     assert any(not it.any() for it in slopes)
+
+
+@pytest.mark.parametrize(
+    ("name", "grid", "scoring"),
+    [
+        ("SVC", {"class_weight": [None, {1: 5}, {0: 3, 1: 0.5}], "C": [0.1, 1]}, "f1"),
+        ("NuSVC", {"nu": [0.5, 0.7]}, "accuracy"),
+        ("NuSVR", {"nu": [0.1, 0.7]}, "r2"),
+        ("OneClassSVM", {"nu": [0.1, 0.4], "gamma": [0.1, 1]}, "balanced_accuracy"),
+    ],
+)
+def test_class_weight_and_nu_are_searched_as_grid_search_does(name, grid, scoring):
+    labels = np.where(np.abs(X).max(axis=1) > 2.2, -1, 1) if name == "OneClassSVM" else y
+    options, cv = {"gamma": 0.5, "tol": 1e-8}, KFold(3)
+    ours = dsvm.SearchCV(getattr(dsvm, name)(**options), grid, scoring, cv).fit(X, labels)
+    theirs = GridSearchCV(getattr(svm, name)(**options), grid, scoring=scoring, cv=cv)
+    results = theirs.fit(X, labels).cv_results_
+    expected = [results["params"].index(it) for it in ours.cv_results_["params"]]
+    assert sorted(expected) == [*range(len(results["params"]))]
+    np.testing.assert_allclose(
+        ours.cv_results_["mean_test_score"], results["mean_test_score"][expected], atol=1e-6
+    )
+    assert ours.best_params_ == theirs.best_params_
+    assert ours.score(X, labels) == pytest.approx(theirs.score(X, labels), abs=0.03)
+
+
+@pytest.mark.parametrize("group", [None, "account"])
+@pytest.mark.parametrize("kind", ["date", "number", "feature"])
+def test_folds_by_time_leave_a_gap_and_share_no_group(kind, group):
+    days = np.arange(400) // 4
+    day = days if kind == "number" else pd.to_datetime(days, unit="D")
+    table = pd.DataFrame({"x": 0.5, "day": day, "account": np.arange(400) % 37})
+    source = open_source(table, aside=["account", *["day"] * (kind != "feature")])
+    with open_job(source) as job:
+        column = SplitColumn.find(source, "day")
+        folds = Splitting.by_time(job.fold, column, 3, 5 if kind == "number" else "5d")
+        with pytest.raises(dsvm.InputError, match="so the gap is"):
+            Splitting.by_time(job.fold, column, 3, "5d" if kind == "number" else 5)
+        if group:
+            folds = folds.crossed(
+                Splitting.by_group(job.fold, SplitColumn.find(source, group), 3, 0)
+            )
+    lots = folds.split(source.part(0, 400).read())
+    for train, test in zip(folds.train[:, lots], folds.test[:, lots], strict=True):
+        assert 5 < days[test].min() - days[train].max() <= (9 if group else 6)
+        assert bool({*table.account[train]} & {*table.account[test]}) == (group is None)

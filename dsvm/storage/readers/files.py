@@ -214,6 +214,13 @@ def find_files(paths: Paths, options: ReadOptions) -> list[File]:
     return files
 
 
+def require_content(paths: Paths, options: ReadOptions) -> None:
+    """Of files without rows: a header says that they are whole."""
+    for file in find_files(paths, options):
+        if not file.size:
+            raise InputError(f"{file.name} has no rows, and no header. Check that it is whole.")
+
+
 def _expand(given: str, options: ReadOptions) -> list[File]:
     location = Location(given, options.storage_options)
     shown = given if location.is_local else str(location)  # without credentials

@@ -33,6 +33,8 @@ def plan_coder(
     """Samples the first few of `pieces` that have rows. `stored` is a store to append to."""
     firsts = (_sample(batch) for piece in pieces for batch in islice(_uncut(piece).batches(), 1))
     sample = list(islice(firsts, SAMPLED_INPUTS))
+    if not sample and stored and stored.schema.columns:
+        return plan_append(stored.schema, stored.part(0, 1).read(), roles)
     if not sample:
         raise InputError("The input has no rows. Check the files, and --skip-rows.")
     first = sample[0]

@@ -89,20 +89,14 @@ def plan_search(
     source: DataSource, parameters: Parameters, run: Run, search: Search
 ) -> tuple[Plan, Estimate | None]:
     """The plan is the final fit's. The estimate rests on a few candidates, since any may win."""
+    parameters = search.base(parameters)
     ground = _survey(source, parameters, run)
     setup, deviation = ground.setup, 1.0
     if parameters.regresses:
         values = setup.labeller(ground.sample.part(0, ground.sample.shape.rows).read()).value
         deviation = math.sqrt(np.var(values, axis=-1).mean()) or 1.0
     grid = Grid.of(setup, search.values, deviation)
-    setups = [
-        replace(
-            setup,
-            parameters=it.within(parameters),
-            kernel=replace(setup.kernel, gamma=it.gamma or 0.0),
-        )
-        for it in probed(grid)
-    ]
+    setups = [setup.varied(it.within(parameters)) for it in probed(grid)]
     if (piloted := _pilot(ground, setups, run)) is None:
         return ground.plan, None
     schedule = Schedule.of(setup.survey.rows, len(grid.candidates), search)

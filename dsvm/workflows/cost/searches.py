@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from statistics import fmean
 
 from dsvm.runtime.plan import Resources, useful_workers
@@ -21,7 +22,7 @@ def probed(grid: Grid) -> list[Candidate]:
     if len(grid.candidates) <= len(_PLACES):
         return grid.candidates
     return [
-        Candidate(*(axis[int(at * len(axis))] for axis, at in zip(grid.axes, place, strict=True)))
+        Candidate(*(axis[int(at * len(axis))] for axis, at in zip(grid.axes, cycle(place))))
         for place in _PLACES
     ]
 

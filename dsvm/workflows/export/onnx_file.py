@@ -76,16 +76,20 @@ def _convert(model: Model) -> Any:
     x, unseen = prepared(graph, model.preparation)
     decisions = graph.finite(_sums(model, x), _OVERFLOW) + model.intercepts
     each = [model.problems] if model.targets else []  # the columns of a result
+    cuts = np.zeros(model.problems) if model.thresholds is None else model.thresholds
     if model.parameters.regresses:
         graph.output("value", decisions if each else decisions.take(0, axis=1), float, *each)
     elif model.classes is None:
         for new in unseen:  # as in `Model.decide`
             decisions = new.where(decisions.op("Min", model.intercepts), decisions)
-        graph.output("label", decisions.take(0, axis=1).op("Less", 0.0).where(-1, 1), np.int64)
+        graph.output(
+            "label", (decisions - cuts).take(0, axis=1).op("Less", 0.0).where(-1, 1), np.int64
+        )
+        graph.output("score", decisions.take(0, axis=1), float)
     else:
         labels = _labels(model.classes)
         assert labels is not None
-        winners = _winners(model, decisions, len(labels))
+        winners = _winners(model, decisions - cuts, len(labels))
         graph.output("label", graph.node("Gather", labels, winners), labels.dtype, *each)
         if model.sigmoids is not None:
             odds = decisions * -model.sigmoids[:, 0] - model.sigmoids[:, 1]

@@ -62,7 +62,7 @@ def write(model: Model, location: Location) -> list[Location]:
 
 def convert(model: Model) -> Any:
     model.require_one_target("the export to scikit-learn")
-    steps, order = _preparing(model.preparation)
+    model, (steps, order) = model.shifted(), _preparing(model.preparation)
     if model.parameters.task == "one-class" and category_counts(model.preparation.schema):
         log.warning("Unlike the model, the export may take a row with a new category for normal.")
     if model.scheme == "ovr":
@@ -77,7 +77,15 @@ def convert(model: Model) -> Any:
         machine = _machine(model, order)
     if model.sigmoids is not None:
         _calibrate(machine, model.sigmoids, model.scheme)
+    machine.get_feature_names_out = _naming(model.preparation.names_out()[order])
     return make_pipeline(*steps, machine) if steps else machine
+
+
+def _naming(names: Array) -> Any:
+    """A method that gives these names, and pickles without dsvm."""
+    holder = FunctionTransformer(feature_names_out="one-to-one")
+    holder.n_features_in_, holder.feature_names_in_ = len(names), names
+    return holder.get_feature_names_out
 
 
 def _calibrate(machine: Any, sigmoids: Array, scheme: str | None) -> None:
@@ -155,7 +163,8 @@ def _every_entry(table: Array) -> Any:
 
 def _preparing(preparation: Preparation) -> tuple[list[Any], Array]:
     """The steps before the SVM, and the place in dsvm's prepared row of each column they give."""
-    columns, unit = preparation.schema.columns, [Normalizer()] * (preparation.scale == "unit")
+    columns, made_up_row = preparation.schema.columns, np.zeros((1, preparation.width))
+    unit = [Normalizer().fit(made_up_row)] if preparation.scale == "unit" else []
     if columns is None or preparation.schema.arrays:  # genes come as a matrix
         places = np.arange(preparation.width)
         return [*_for_numbers(preparation, places), *unit], places
@@ -176,13 +185,12 @@ def _preparing(preparation: Preparation) -> tuple[list[Any], Array]:
     made_up = {
         it.name: np.array(it.categories[:1], object) if it.categories else 0.0 for it in columns
     }
-    select = ColumnTransformer(parts, sparse_threshold=0).fit(DataFrame(made_up, index=[0]))
+    select = ColumnTransformer(parts, sparse_threshold=0, verbose_feature_names_out=False)
+    select.fit(DataFrame(made_up, index=[0]))
     widths = [len(column.categories) or 1 for column in columns]
     order = np.argsort(coded.repeat(widths), kind="stable")
     origins = np.arange(len(columns)).repeat(widths)[order]
-    floats = FunctionTransformer(np.asarray, kw_args={"dtype": float}).fit(
-        np.zeros((1, len(order)))
-    )
+    floats = _step(np.asarray, dtype=float).fit(made_up_row)
     return [select, floats, *_for_numbers(preparation, origins), *unit], order
 
 
@@ -203,16 +211,26 @@ def _for_numbers(preparation: Preparation, origins: Array) -> list[Any]:
 
 
 def _for_categories(column: Column, fill: int | None) -> Any:
-    """A column for each text that pandas can make of a value, and a product that sums them.
+    """Each text that pandas can make of a value becomes its category, and that is coded.
 
     The pickle must load without dsvm, so it cannot call `spelling`.
     """
     codes = codes_by_text(column)
     if fill is not None and fill >= 0:
         codes = dict.fromkeys(GAPS, fill) | codes
-    sums = sparse.identity(len(column.categories), format="csr")[list(codes.values())]
+    categories = {text: column.categories[code] for text, code in codes.items()}
     return make_pipeline(
-        FunctionTransformer(np.asarray, kw_args={"dtype": str}),
-        OneHotEncoder(categories=[list(codes)], handle_unknown="ignore"),
-        FunctionTransformer(methodcaller("dot", sums)),
+        _step(methodcaller("astype", object)),
+        _step(methodcaller("map", str)),
+        _step(methodcaller("map", categories.get)),
+        _step(methodcaller("astype", object)),
+        OneHotEncoder(
+            categories=[list(column.categories)],
+            handle_unknown="ignore",
+            feature_name_combiner="{}={}".format,
+        ),
     )
+
+
+def _step(function: Any, **options: Any) -> Any:
+    return FunctionTransformer(function, feature_names_out="one-to-one", kw_args=options)

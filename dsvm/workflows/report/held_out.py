@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dsvm.arrays import Array
-from dsvm.estimators.held_out import Decided
+from dsvm.estimators.held_out import Decided, beside_truth
 from dsvm.estimators.splits import chances
 from dsvm.model import outputs
+from dsvm.model.curves import curve_points
 from dsvm.model.fitted import Model
+from dsvm.model.overlap import Overlap, hashes_of
 from dsvm.runtime.source import Chunk
 from dsvm.workflows.data import Data
-from dsvm.workflows.evaluate import beside_truth, curve_points, evaluate, labelled_for, summary
+from dsvm.workflows.evaluate import evaluate, labelled_for, summary
 from dsvm.workflows.metrics import measured
-from dsvm.workflows.report.overlap import Overlap, hashes_of
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -58,7 +59,7 @@ def held_out(
         for hashes in data.map(hashes_of, model, client, warn=False):
             overlap.add(hashes)
         return HeldOut(name, evaluate(model, data, client=client), shared=overlap.shared)
-    total, gather = None, partial(_gather, curve_points(model), outlier)
+    total, gather = None, partial(_gather, curve_points(model.budget), outlier)
     for some, hashes in data.map(gather, model, client, labelled=True):
         total = some if total is None else total.merge(some)
         overlap.add(hashes)

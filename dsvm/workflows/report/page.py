@@ -9,8 +9,8 @@ from dsvm.cluster.dashboard.charts import Chart, convergence
 from dsvm.cluster.dashboard.markup import environment
 from dsvm.errors import InputError
 from dsvm.model.fitted import Model
+from dsvm.model.labels import label_text
 from dsvm.workflows.facts import parameters_in_use
-from dsvm.workflows.predict import label_text
 from dsvm.workflows.report import pictures, quality
 from dsvm.workflows.report.held_out import HeldOut
 from dsvm.workflows.report.signs import signs
@@ -50,6 +50,7 @@ def report(model: Model, title: str, held: HeldOut | None = None) -> str:
         plots=pictures.plots(model, held) if held else [],
         matrix=held and pictures.matrix(model, held),
         charts=_charts(model),
+        weights=pictures.largest_weights(model),
         zones=zones(model),
         names=problem_labels(model),
         parameters=_parameters(model),
@@ -70,7 +71,10 @@ def _parameters(model: Model) -> dict[str, str]:
     given = model.parameters
     values = {**vars(given), "kernel": given.kernel_name, "gamma": model.kernel.gamma}
     idle = {"sigma", *["multiclass"] * (model.scheme == "binary" or bool(model.targets))}
-    return {name: _shown(values[name]) for name in parameters_in_use(given) if name not in idle}
+    shown = {name: _shown(values[name]) for name in parameters_in_use(given) if name not in idle}
+    if model.thresholds is not None:
+        shown["threshold"] = ", ".join(map(_shown, model.thresholds.tolist()))
+    return shown
 
 
 def _shown(value: Any) -> str:

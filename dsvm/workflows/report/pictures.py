@@ -5,21 +5,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
 
 from dsvm.arrays import Array
 from dsvm.cluster.dashboard.charts import round_numbers, scale
 from dsvm.cluster.dashboard.markup import brief
+from dsvm.model.curves import Curve
 from dsvm.model.fitted import Model
-from dsvm.workflows.curves import Curve
 from dsvm.workflows.report.held_out import HeldOut
 from dsvm.workflows.report.quality import weakest_first
-from dsvm.workflows.report.words import class_names, number
+from dsvm.workflows.report.words import class_names, number, problem_labels
 
 LEFT, RIGHT, TOP, BOTTOM = 62, 322, 10, 240  # the plot's edges, in a picture of 340 x 280
 _STEPS = 200  # along a curve
 _NAMED = 4  # curves have a colour and a key: the weakest
 _MOST_CURVES = 50
 _MOST_SCATTERS = 12
+_MOST_WEIGHTS = 15
 _MOST_CLASSES = 30  # of a confusion matrix
 _LONGEST_HEADING = 8  # characters; beyond that, the matrix's columns are numbered
 
@@ -69,6 +71,22 @@ def matrix(model: Model, held: HeldOut) -> Matrix | None:
     shares = shown / np.where(totals > 0, totals, 1)[kept]
     numbered = max(map(len, labels)) > _LONGEST_HEADING
     return Matrix(labels, numbered, shown, shares, len(names) - len(kept))
+
+
+def largest_weights(model: Model) -> dict[str, list[tuple[str, float]]]:
+    """Of a linear model's first problems: columns and their weights, by falling size."""
+    if (normals := model.solution.normals) is None:
+        return {}
+    names, found = model.preparation.names, {}
+    first = model.preparation.schema.index_base or 0
+    for at, label in enumerate(problem_labels(model)[:_MOST_SCATTERS]):
+        w = sparse.csr_array(normals[[at]] / model.divisors[at])
+        largest = np.argsort(-np.abs(w.data), kind="stable")[:_MOST_WEIGHTS]
+        pairs = zip(w.indices[largest].tolist(), w.data[largest].tolist(), strict=True)
+        found[label] = [
+            (names[it] if names else f"column {it + first}", size) for it, size in pairs
+        ]
+    return found
 
 
 def plots(model: Model, held: HeldOut) -> list[Plot]:

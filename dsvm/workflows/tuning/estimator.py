@@ -22,18 +22,19 @@ from dsvm.errors import InputError
 from dsvm.estimators import arguments
 from dsvm.estimators.base import SupportVectorMachine
 from dsvm.estimators.credentials import Private, hidden_grid
+from dsvm.estimators.held_out import beside_truth
 from dsvm.estimators.setup import check_source
 from dsvm.estimators.splits import Splitting
 from dsvm.estimators.training import Run, shortfall
 from dsvm.model import outputs
+from dsvm.model.curves import CURVE_POINTS
 from dsvm.model.fitted import Model
 from dsvm.model.labels import joined_labels
 from dsvm.model.parameters import Parameters, check_choice
 from dsvm.runtime.source import Chunk
 from dsvm.storage.sources import DataSource
-from dsvm.workflows.evaluate import beside_truth
 from dsvm.workflows.facts import parameters_in_use
-from dsvm.workflows.metrics import CURVE_POINTS, measured
+from dsvm.workflows.metrics import measured
 from dsvm.workflows.tuning import search
 from dsvm.workflows.tuning.grid import Candidate
 
@@ -64,7 +65,7 @@ def _delegated(name: str) -> Any:
 
 @dataclass(eq=False, repr=False)
 class SearchCV(Private, MetaEstimatorMixin, BaseEstimator):
-    """Search C, gamma and epsilon by cross-validation, and fit the best to all rows.
+    """Search the parameters by cross-validation, and fit the best to all rows.
 
     It takes any data that the estimator takes. docs/python.md has the parameters and attributes.
     """
@@ -78,6 +79,8 @@ class SearchCV(Private, MetaEstimatorMixin, BaseEstimator):
     exhaustive: bool = False
     group: str | None = None
     time: str | None = None
+    gap: Any = None
+    outlier: Any = None
     client: Any = None
     verbose: bool | int = False
 
@@ -98,7 +101,7 @@ class SearchCV(Private, MetaEstimatorMixin, BaseEstimator):
         """`groups` has a value for each row; rows with the same value stay in one fold."""
         if not isinstance(self.estimator, SupportVectorMachine):
             raise InputError(
-                f"SearchCV tunes dsvm's SVC, NuSVC, SVR and NuSVR, not {self.estimator!r}. Make "
+                f"SearchCV tunes dsvm's own estimators, not {self.estimator!r}. Make "
                 "the search the last step of a pipeline, or use scikit-learn's GridSearchCV."
             )
         for name in ("refit", "exhaustive"):
@@ -119,6 +122,8 @@ class SearchCV(Private, MetaEstimatorMixin, BaseEstimator):
             ledger=run.checkpoint,
             progress=_print_progress if self.verbose else None,
             positive=_POSITIVE,
+            gap=self.gap,
+            outlier=self.outlier,
             **self._folds(source, run, groups),
         )
         if self.refit:
@@ -135,7 +140,8 @@ class SearchCV(Private, MetaEstimatorMixin, BaseEstimator):
     ) -> float:
         """The best estimator's score under `scoring`. Greater is better."""
         best = self._best("score")
-        metric = partial(_score, best.model_, _metric(best.model_.parameters, self.scoring))
+        name, outlier = _metric(best.model_.parameters, self.scoring), vars(self).get("outlier_")
+        metric = partial(_score, best.model_, name, outlier)
         return best._score(metric, outputs.pairwise, X, y, sample_weight, feature_dim)
 
     def _folds(self, source: DataSource, run: Run, groups: Any) -> dict[str, Any]:
@@ -143,8 +149,8 @@ class SearchCV(Private, MetaEstimatorMixin, BaseEstimator):
         cv = 3 if self.cv is None else self.cv
         counted = isinstance(cv, Integral)
         if counted and 2 <= cv <= _MOST_FOLDS:
-            if sum(it is not None for it in (self.group, self.time, groups)) > 1:
-                raise InputError("Pass only one of group=, time= and fit's groups=.")
+            if groups is not None and (self.group, self.time) != (None, None):
+                raise InputError("Pass only one of fit's groups= and the columns group= and time=.")
             if groups is None:
                 return {"folds": int(cv), "group": self.group, "time": self.time}
             cv = GroupKFold(int(cv))
@@ -153,8 +159,8 @@ class SearchCV(Private, MetaEstimatorMixin, BaseEstimator):
                 f"cv must be a number of folds from 2 to {_MOST_FOLDS}, a splitter such as KFold, "
                 f"or pairs of training and test rows, not {cv!r}."
             )
-        if self.group is not None or self.time is not None:
-            raise InputError("group= and time= draw their own folds. Give cv as a number.")
+        if (self.group, self.time, self.gap) != (None, None, None):
+            raise InputError("group=, time= and gap= draw their own folds. Give cv as a number.")
         with run.job(source) as job:
             pieces = sorted(job.fold(_labels, add), key=itemgetter(0))
         labels = joined_labels([piece for _, piece in pieces])
@@ -174,6 +180,8 @@ class SearchCV(Private, MetaEstimatorMixin, BaseEstimator):
         self.best_index_ = findings.grid.candidates.index(winner.candidate)
         self.best_params_ = self.cv_results_["params"][self.best_index_]
         self.best_score_ = float(self.cv_results_["mean_test_score"][self.best_index_])
+        if findings.outlier is not None:
+            self.outlier_ = findings.outlier
         self.untried_ = [_params(candidate, named) for candidate in findings.untried]
         self.n_splits_, self.n_features_in_ = len(winner.folds), source.schema.width
         for stale in ("best_estimator_", "refit_time_"):
@@ -218,8 +226,6 @@ class SearchCV(Private, MetaEstimatorMixin, BaseEstimator):
 
 
 def _metric(parameters: Parameters, scoring: Any) -> str:
-    if parameters.task == "one-class":
-        raise InputError("OneClassSVM has no labels to be scored on. Fit it without a search.")
     if scoring is None:
         return "r2" if parameters.regresses else search.CLASS_METRICS[0]
     scorings = _TARGET_SCORINGS if parameters.regresses else _CLASS_SCORINGS
@@ -238,6 +244,7 @@ def _grid(parameters: Parameters, grid: Any) -> tuple[Parameters, dict[str, list
     """
     free = [name for name in Candidate._fields if name in parameters_in_use(parameters)]
     fixed = ["gamma"] * (parameters.sigma is not None)
+    fixed += ["class_weight", *["nu"] * (parameters.task != "one-class")]
     if grid is None:
         grid = dict.fromkeys(name for name in free if name not in fixed)
     if isinstance(grid, list | tuple) and len(grid) == 1:
@@ -249,7 +256,7 @@ def _grid(parameters: Parameters, grid: Any) -> tuple[Parameters, dict[str, list
             "scikit-learn's GridSearchCV."
         )
     values = {name: [getattr(parameters, name)] for name in free if name not in fixed}
-    if "gamma" in free and ("gamma" in grid or not fixed):
+    if "gamma" in free and ("gamma" in grid or "gamma" not in fixed):
         parameters = replace(parameters, gamma="scale", sigma=None)
     for name, given in grid.items():
         values[name] = [] if given is None else _listed(name, given)
@@ -259,7 +266,9 @@ def _grid(parameters: Parameters, grid: Any) -> tuple[Parameters, dict[str, list
 
 
 def _listed(name: str, given: Any) -> list[Any]:
-    values = [] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+    values = (
+        [] if isinstance(given, str | Mapping) or not isinstance(given, Iterable) else list(given)
+    )
     if not values:
         raise InputError(
             f"param_grid[{name!r}] must be a list of values, or None for the default range, not "
@@ -268,7 +277,7 @@ def _listed(name: str, given: Any) -> list[Any]:
     return [float(value) if isinstance(value, Real) else value for value in values]
 
 
-def _params(candidate: Candidate, named: list[str]) -> dict[str, float]:
+def _params(candidate: Candidate, named: list[str]) -> dict[str, Any]:
     return {name: candidate.values[name] for name in named}
 
 
@@ -288,7 +297,12 @@ def _results(findings: search.SearchResult, named: list[str]) -> dict[str, Any]:
         ranks[at] = first.setdefault((trial.rows, f"{trial.score:.12f}"), rank)
     return {
         "params": [_params(candidate, named) for candidate in candidates],
-        **{f"param_{name}": np.ma.array([it.values[name] for it in places]) for name in named},
+        **{
+            f"param_{name}": np.ma.array(
+                [it.values[name] for it in places], object if name == "class_weight" else None
+            )
+            for name in named
+        },
         **{f"split{fold}_test_score": sign * scores for fold, scores in enumerate(folds)},
         "mean_test_score": sign * mean,
         "std_test_score": deviation,
@@ -302,10 +316,16 @@ def _sign(metric: str) -> int:
 
 
 def _score(
-    model: Model, metric: str, true: Array, decisions: Array, known: Array, weight: Array
+    model: Model,
+    metric: str,
+    outlier: str | None,
+    true: Array,
+    decisions: Array,
+    known: Array,
+    weight: Array,
 ) -> float:
     y = np.ma.array(true, mask=~known)
-    rows = beside_truth(model, decisions, y if model.targets else y[:, 0], weight)
+    rows = beside_truth(model, decisions, y if model.targets else y[:, 0], weight, outlier)
     of_first = search.counts_first(model.classes, model.names, metric, _POSITIVE)
     return _sign(metric) * measured(model, rows, CURVE_POINTS, of_first=of_first).metrics()[metric]
 

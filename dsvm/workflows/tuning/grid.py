@@ -1,12 +1,17 @@
 """The candidates of a search."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
+from numbers import Real
 from typing import Any, NamedTuple
 
+from dsvm.errors import InputError
 from dsvm.estimators.setup import Setup
+from dsvm.model.labels import label_text
 from dsvm.model.parameters import Parameters
+from dsvm.storage.metadata import to_json
 from dsvm.workflows.facts import parameters_in_use
 
 # Default values are powers of four: scores change little within such a step.
@@ -16,27 +21,54 @@ _GAMMA_POWERS = {"poly": range(-2, 1), "sigmoid": range(-3, 1), "other": range(-
 _EPSILON_POWERS = range(-3, 0)  # times the deviation of the targets
 
 
+_NUS = 0.01, 0.03, 0.1, 0.3
+
+
 class Candidate(NamedTuple):
-    """None stands for a parameter that the task or the kernel does not have."""
+    """None stands for a parameter that the task or the kernel does not have, or that is fixed."""
 
     C: float | None
     gamma: float | None
     epsilon: float | None
+    nu: float | None = None
+    class_weight: str | None = None  # see `_as_text`
 
     @property
-    def values(self) -> dict[str, float]:
-        return {name: value for name, value in self._asdict().items() if value is not None}
+    def values(self) -> dict[str, Any]:
+        values = {name: value for name, value in self._asdict().items() if value is not None}
+        if self.class_weight is not None:
+            weights = json.loads(self.class_weight)
+            values["class_weight"] = dict(weights) if isinstance(weights, list) else weights
+        return values
 
     def __str__(self) -> str:
-        return ", ".join(f"{name} = {value:g}" for name, value in self.values.items())
+        return ", ".join(f"{name} = {shown(value)}" for name, value in self.values.items())
 
     def within(self, parameters: Parameters) -> Parameters:
-        return replace(parameters, sigma=None, **self.values)  # type: ignore[arg-type]
+        return replace(parameters, sigma=None, **self.values)
+
+
+def shown(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return " ".join(f"{label_text(label)}={weight:g}" for label, weight in value.items())
+    return f"{value:g}" if isinstance(value, Real) else str(value).lower()
+
+
+def _as_text(weights: Any) -> str:
+    """A class_weight as JSON, so that candidates can be sorted, hashed and stored."""
+    if not isinstance(weights, Mapping):
+        return json.dumps(weights)
+    if not all(weights.values()):
+        raise InputError("A search cannot vary the classes. Give each a weight above zero.")
+    try:
+        return to_json([[label, float(weight)] for label, weight in weights.items()]).decode()
+    except TypeError:
+        raise InputError("To search class_weight, make the labels numbers or text.") from None
 
 
 @dataclass(frozen=True)
 class Grid:
-    axes: tuple[tuple[float | None, ...], ...]  # sorted, in the order of a candidate's fields
+    axes: tuple[tuple[Any, ...], ...]  # in the order of a candidate's fields
 
     @classmethod
     def of(cls, setup: Setup, given: Mapping[str, Sequence[Any]], deviation: float) -> "Grid":
@@ -50,14 +82,19 @@ class Grid:
             "epsilon": _powers(deviation, _EPSILON_POWERS),
         }
         named = {"scale": kernel.gamma, "auto": 1 / setup.labeller.preparation.width}
-        given = {name: [named.get(it, it) for it in values] for name, values in given.items()}
-        used = parameters_in_use(parameters)
-        return cls(
-            tuple(
-                tuple(sorted({*(given.get(name) or defaults[name])})) if name in used else (None,)
-                for name in Candidate._fields
-            )
-        )
+        given = {**given, "gamma": [named.get(it, it) for it in given.get("gamma", ())]}
+        axes: dict[str, Any] = {name: given.get(name) or it for name, it in defaults.items()}
+        if "nu" in given:
+            axes["nu"] = given["nu"] or _NUS
+        axes = {name: sorted(set(values)) for name, values in axes.items()}
+        if "class_weight" in given:  # in the order given, which settles ties
+            weights = given["class_weight"] or (None, "balanced")
+            axes["class_weight"] = dict.fromkeys(map(_as_text, weights))
+        used = {*parameters_in_use(parameters)} & axes.keys()
+        grid = cls(tuple((*axes[it],) if it in used else (None,) for it in Candidate._fields))
+        for nu, weights in product(*grid.axes[3:]):
+            setup.varied(Candidate(None, None, None, nu, weights).within(parameters)).check_nu()
+        return grid
 
     @property
     def candidates(self) -> list[Candidate]:

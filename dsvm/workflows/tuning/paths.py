@@ -14,12 +14,13 @@ from dsvm.estimators.calibration import over_rows
 from dsvm.estimators.formulations import formulate
 from dsvm.estimators.held_out import held_out
 from dsvm.estimators.labeller import Labeller
+from dsvm.model.curves import CURVE_POINTS
 from dsvm.model.fitted import Model
 from dsvm.runtime.fit import solve
 from dsvm.runtime.job import Job
 from dsvm.runtime.settings import Checkpointer, Settings
 from dsvm.solver.records import Round
-from dsvm.workflows.metrics import CURVE_POINTS, measured, merged
+from dsvm.workflows.metrics import measured, merged
 from dsvm.workflows.tuning.grid import Candidate
 from dsvm.workflows.tuning.stages import Stage
 
@@ -65,9 +66,10 @@ class Path:
             if rules.expired:
                 return
             parameters = candidate.within(stage.setup.parameters)
-            kernel = replace(stage.setup.kernel, gamma=candidate.gamma or 0.0)
-            setup = replace(stage.setup, parameters=parameters, kernel=kernel, labeller=labeller)
-            batch = formulate(parameters, stage.totals, stage.splitting.train[[*self.folds]])
+            setup, totals = replace(stage.setup, labeller=labeller).varied(parameters), stage.totals
+            if candidate.class_weight is not None:  # the stage's rows have none
+                totals = totals * np.asarray(setup.labeller.class_weight)[..., None, :]
+            batch = formulate(parameters, totals, stage.splitting.train[[*self.folds]])
             deadline = rules.deadline and rules.deadline - time.time() + time.monotonic()
             kept = checkpointer(candidate) if checkpointer else None
             settings = Settings(rules.tol, rules.max_rounds, deadline, callback, kept)
@@ -77,7 +79,7 @@ class Path:
             if solution.reason == "max_time":
                 return
             previous = setup.model(solution, job.resources().budget // len(self.folds))
-            values = self._score(stage, job, labeller, previous, rules)
+            values = self._score(stage, job, setup.labeller, previous, rules)
             yield [Score(candidate, *each, previous.converged) for each in values.items()]
 
     def _score(

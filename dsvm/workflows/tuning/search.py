@@ -5,7 +5,8 @@ import math
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from dsvm.estimators.labeller import Labeller
 from dsvm.estimators.setup import Setup, check_source, set_up
 from dsvm.estimators.splits import SplitColumn, Splitting
 from dsvm.estimators.training import Run, checkpoint_key, train
+from dsvm.model.anomalies import counted, outlier_label
 from dsvm.model.fitted import Model
 from dsvm.model.parameters import Parameters, check_choice
 from dsvm.model.validation import Validation
@@ -45,12 +47,15 @@ FINALISTS = 3
 # Of a time limit; the final fit has the rest. It costs about as much as one candidate's folds on
 # all rows, so it ends in time if the search could have scored two.
 _SEARCH_SHARE = 2 / 3
+_LEAST_NU = 1e-9
 _MOST_NAMED = 5  # candidates in a message
 
 
 @dataclass(frozen=True)
 class Search:
-    """`values` are those to try of C, gamma and epsilon; the others get default ranges."""
+    """`values` are those to try. No values stand for a default range; but nu and class_weight are
+    searched only if they are named.
+    """
 
     values: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     metric: str | None = None
@@ -61,9 +66,16 @@ class Search:
     ledger: Location | None = None  # the folder that keeps the scores
     progress: Progress | None = None
     splitting: Splitting | None = None  # the folds themselves, instead of a way to draw them
-    positive: Any = (
-        None  # the class that f1 and average precision are of, if it is the first of two
-    )
+    positive: Any = None  # a first class with this label is the one that f1 and precision are of
+    gap: float | str | None = None  # between the times that a fold trains and is scored on
+    outlier: Any = None  # the label that a one-class model should call outliers
+
+    def base(self, parameters: Parameters) -> Parameters:
+        """What candidates are made from. A value that is searched must not refuse or weigh rows."""
+        neutral: dict[str, Any] = {"nu": _LEAST_NU, "class_weight": None}
+        return replace(
+            parameters, **{it: neutral[it] for it in neutral.keys() & self.values.keys()}
+        )
 
 
 @dataclass(frozen=True)
@@ -75,6 +87,7 @@ class SearchResult:
     unfinished: list[Candidate]  # still in the running when the time ran out
     folds: Splitting | None = None  # unless they were drawn by chance alone
     of_first: bool = False
+    outlier: str | None = None
 
     @property
     def untried(self) -> list[Candidate]:
@@ -127,8 +140,6 @@ def tune(
 
 
 def metric_for(parameters: Parameters, metric: str | None) -> str:
-    if parameters.task == "one-class":
-        raise InputError("One-class models have no labels to be scored on. Use `dsvm train`.")
     choices = TARGET_METRICS if parameters.regresses else CLASS_METRICS
     check_choice(f"With the task {parameters.task}, the metric", metric or choices[0], choices)
     return metric or choices[0]
@@ -148,17 +159,22 @@ def _explore(
     check_source(source, parameters, run.budget)
     with run.job(source) as job:
         unnamed = source.identity is None
-        setup = set_up(source, job.fold, parameters, fingerprint=unnamed, advise=run.advise)
+        setup = set_up(
+            source, job.fold, search.base(parameters), fingerprint=unnamed, advise=run.advise
+        )
+        if parameters.task == "one-class":
+            setup = _with_outliers(setup, job.fold, search.outlier)
         whole = Stage.of(setup, _splitting(setup, job.fold, search, seed), job.fold)
         whole.splitting.check(whole.totals)
         of_first = counts_first(setup.labeller.classes, setup.task().names, metric, search.positive)
-        deviation, trivial = _unaided(setup, job.fold, metric, of_first)
+        deviation, trivial = _unaided(whole, job.fold, metric, of_first)
         listed = [whole.splitting.digest(job.fold)] if search.splitting else []
         resources = job.resources()
     grid = Grid.of(setup, search.values, deviation)
     # Comparing candidates needs no more digits where the targets are large.
-    tol = setup.tol * max(1.0, min(setup.survey.deviations, default=1))
+    tol = setup.tol * max(1.0, min([deviation, *setup.survey.deviations]))
     rules = Rules(metric, tol, run.max_rounds, deadline, of_first)
+    extras = [it for it in (search.gap, setup.labeller.outlier) if it is not None]
     key = {
         **checkpoint_key(setup),
         "search": [
@@ -169,6 +185,7 @@ def _explore(
             seed,
             *listed,
             *["first"] * of_first,
+            *extras,
         ],
         "limits": [setup.tol, run.max_rounds],
     }
@@ -187,7 +204,19 @@ def _explore(
         )
     _advise(ranked[0], grid, metric, trivial)
     folds = whole.splitting if search.splitting or search.group or search.time else None
-    return SearchResult(metric, grid, ranked, trivial, unfinished, folds, of_first)
+    return SearchResult(
+        metric, grid, ranked, trivial, unfinished, folds, of_first, setup.labeller.outlier
+    )
+
+
+def _with_outliers(setup: Setup, fold: Fold, given: Any) -> Setup:
+    if not setup.source.has_labels:
+        raise InputError(
+            "A one-class model is tuned against labelled outliers, and the data has no labels. "
+            "Give some (--target, or y), or fit it without a search."
+        )
+    outlier = outlier_label([fold(partial(counted, None), add)], given)
+    return replace(setup, labeller=replace(setup.labeller, outlier=outlier))
 
 
 def counts_first(classes: Array | None, names: Sequence[str], metric: str, positive: Any) -> bool:
@@ -231,22 +260,30 @@ def _race(
 def _splitting(setup: Setup, fold: Fold, search: Search, seed: int) -> Splitting:
     if search.splitting is not None:
         return search.splitting
-    if search.group is not None:
-        return Splitting.by_group(
-            fold, SplitColumn.find(setup.source, search.group), search.folds, seed
-        )
+    if search.gap is not None and search.time is None:
+        raise InputError("A gap lies between times. Name their column with --time (time=).")
+    ways = []
     if search.time is not None:
-        return Splitting.by_time(fold, SplitColumn.find(setup.source, search.time), search.folds)
-    return Splitting.stratified(fold, setup.labeller, search.folds, seed)
+        column = SplitColumn.find(setup.source, search.time)
+        ways.append(Splitting.by_time(fold, column, search.folds, search.gap))
+    if search.group is not None:
+        column = SplitColumn.find(setup.source, search.group)
+        ways.append(Splitting.by_group(fold, column, search.folds, seed))
+    if not ways:
+        return Splitting.stratified(fold, setup.labeller, search.folds, seed)
+    return reduce(Splitting.crossed, ways)
 
 
-def _unaided(setup: Setup, fold: Fold, metric: str, of_first: bool) -> tuple[float, float]:
-    """The targets' deviation (of several, the root of their mean variance); the trivial score."""
-    labeller = setup.labeller
+def _unaided(whole: Stage, fold: Fold, metric: str, of_first: bool) -> tuple[float, float]:
+    """The unit of C and epsilon, which is the targets' mean deviation; and the trivial score."""
+    setup = whole.setup
     if not setup.parameters.regresses:
-        return 1.0, of_classes(setup.survey.totals[:: -1 if of_first else 1])[metric]
+        totals = whole.totals.sum(axis=0) if setup.labeller.outlier else setup.survey.totals
+        return 1.0, of_classes(totals[:: -1 if of_first else 1])[metric]
+    labeller = replace(setup.labeller, target_scale=None)
     total = fold(partial(_target_sums, labeller, np.zeros(1)), Targets.merge)
     deviation = math.sqrt(sum(it.spread / it.weight for it in total.each) / len(total.each)) or 1.0
+    deviation = 1.0 if setup.parameters.scale_target else deviation
     if metric != "mae":
         return deviation, trivial_scores(total)[metric]
     means = np.array([sums.mean for sums in total.each])

@@ -8,10 +8,10 @@ import numpy as np
 
 from dsvm.arrays import Array
 from dsvm.errors import InputError
-from dsvm.model.labels import unlabelled
+from dsvm.model.labels import check_targets, label_text, unlabelled
 from dsvm.model.names import quoted
 from dsvm.model.schema import spelling
-from dsvm.workflows.predict import label_text
+from dsvm.runtime.source import Chunk
 
 CLASSES = np.array(["inlier", "outlier"], object)
 _MOST_LABELS = 100  # that are counted
@@ -19,15 +19,17 @@ _CONVENTIONS = {"-1": "1", "1": "0", "true": "false", "yes": "no"}  # an outlier
 
 
 def texts_of(labels: Array) -> tuple[list[str], Array]:
-    """The different labels as text, and each row's place among them. A gap's is arbitrary."""
+    """The different labels as text, and each row's place among them. A gap's is -1."""
     values, gaps = np.ma.getdata(labels), unlabelled(labels)
     distinct, places = np.unique(values[~gaps], return_inverse=True)
-    every = np.zeros(len(values), np.intp)
+    every = np.full(len(values), -1)
     every[~gaps] = places
     return [spelling(label_text(it)) for it in distinct.tolist()], every
 
 
-def counted(labels: Array) -> Counter[str]:
+def counted(_: object, chunk: Chunk) -> Counter[str]:
+    assert chunk.y is not None
+    check_targets(labels := chunk.y, ())
     texts, places = texts_of(labels)
     counts = np.bincount(places[~unlabelled(labels)], minlength=len(texts))
     return Counter(dict(zip(texts[:_MOST_LABELS], counts.tolist(), strict=False)))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from dsvm.workflows.curves import Curve
+from dsvm.model.curves import Curve
 
 
 def merged(scores, positive, most, pieces):

@@ -6,8 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from dsvm.arrays import Array
+from dsvm.errors import InputError
 
 _MAGNITUDE = np.int64(2**63 - 1)  # the bits of a float64 but its sign
+CURVE_POINTS = 2**20  # over all classes: 24 MB
+_POINT_BYTES = 1000  # of the budget for each point: merging makes several copies
+
+
+def curve_points(budget: int) -> int:
+    return min(CURVE_POINTS, budget // _POINT_BYTES)
 
 
 @dataclass(frozen=True)
@@ -73,15 +80,10 @@ class Curve:
 
         It lies midway between two scores. Of equally good ones, it is the nearest to zero.
         """
-        missed, rejected = (np.r_[0, np.cumsum(side)] for side in (self.positive, self.negative))
-        positive, negative = missed[-1], rejected[-1]
-        if not (positive and negative):
+        if not (self.positive.any() and self.negative.any()):
             return {}
-        found, first = positive - missed, self.keys << self.dropped
-        lowest, highest = _score(first), _score(first + ((1 << self.dropped) - 1))
-        middle = highest[:-1] / 2 + lowest[1:] / 2
-        between = np.where(middle < lowest[1:], middle, highest[:-1])
-        cuts = np.r_[np.nextafter(lowest[0] - 1, -np.inf), between, highest[-1] + 1]
+        cuts, found, rejected = self._cuts()
+        positive, negative = found[0], rejected[-1]
         scores = {
             "accuracy": (found + rejected) / (positive + negative),
             "balanced_accuracy": (found / positive + rejected / negative) / 2,
@@ -95,6 +97,36 @@ class Curve:
             name: {"threshold": float(cuts[at]), "score": float(scores[name][at])}
             for name, at in best.items()
         }
+
+    def cut(self, rule: str) -> float:
+        """The best threshold for a metric. For "precision=P" that of the most recall with such
+        precision, and for "recall=R" the highest with such recall.
+        """
+        metric, _, least = rule.partition("=")
+        if not least:
+            return self.best_thresholds()[metric]["threshold"]
+        cuts, found, rejected = (it[:-1] for it in self._cuts())
+        reached = found / (
+            found[0] if metric == "recall" else found + self.negative.sum() - rejected
+        )
+        if not (enough := reached >= float(least) - 1e-12).any():
+            raise InputError(
+                f"No threshold gives a precision of {least} on these rows: the most is "
+                f"{reached.max():.3g}. Ask for less."
+            )
+        if metric == "precision":
+            enough &= found == found[enough].max()
+        return float(cuts[enough][-1])
+
+    def _cuts(self) -> tuple[Array, Array, Array]:
+        """Rising thresholds; the positive weight above each, and the negative weight below."""
+        missed, rejected = (np.r_[0, np.cumsum(side)] for side in (self.positive, self.negative))
+        first = self.keys << self.dropped
+        lowest, highest = _score(first), _score(first + ((1 << self.dropped) - 1))
+        middle = highest[:-1] / 2 + lowest[1:] / 2
+        between = np.where(middle < lowest[1:], middle, highest[:-1])
+        cuts = np.r_[np.nextafter(lowest[0] - 1, -np.inf), between, highest[-1] + 1]
+        return cuts, missed[-1] - missed, rejected
 
     def _of_pairs(self, weight: float) -> float:
         pairs = self.positive.sum() * self.negative.sum()
