@@ -217,7 +217,7 @@ def _by_input(
     for name, run in groupby(zip(pieces, parts, strict=True), _input_name):
         own, totals = list(run), Totals()
         for _, part in own:
-            totals.add(part.tally.totals)
+            totals.add(part.tally.totals or Totals())
         totals.check(own[-1][0], schema)
         inputs.setdefault(name, []).extend(part for _, part in own)
     return inputs

@@ -24,6 +24,7 @@ import numpy as np
 from distributed import Client
 
 import dsvm
+from dsvm.sizes import parse_bytes
 from tests import clusters, problems
 from tests.benchmarks.clock import critical_path
 from tests.benchmarks.watch import hardware, header, row
@@ -41,7 +42,11 @@ _CALM = {
 _WARM_ROWS = 3000  # for each worker, so that all take part
 
 
-def fit(address, params, store, warm_store):
+def peak():
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def fit(address, params, store, warm_store, limited):
     kind = dsvm.NuSVC if "nu" in params else dsvm.SVR if "epsilon" in params else dsvm.SVC
     traffic, handler = [Counter()], logging.Handler()
     handler.emit = lambda record: record.msg.startswith("Traffic") and traffic.append(record.args)
@@ -53,13 +58,17 @@ def fit(address, params, store, warm_store):
         kind(client=client, max_iter=1, tol=1.9, **params | cheap).fit(warm_store)
         with critical_path() as clock:
             start = time.perf_counter()
-            model = kind(client=client, **params).fit(store)
+            model = kind(client=client, **params, **limited).fit(store)
             wall = time.perf_counter() - start
+        workers_peak = max(client.run(peak).values())
     assert model.converged_
+    assert not model.history_[-1].lost_workers
     return {
         "seconds": clock.seconds,
         "wall": wall,
-        "peak": 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]),
+        "peak": peak(),
+        "worker's peak": workers_peak,
+        "checkpoints": model.history_[-1].checkpoints,
         "objective": float(np.sum(model.objective_)),
         "scans": model.n_iter_ + 1,
         "support": len(model.support_),
@@ -70,13 +79,21 @@ def fit(address, params, store, warm_store):
     }
 
 
-def measure(names, counts, results, file):
+def measure(names, counts, results, file, limit):
     with tempfile.TemporaryDirectory() as folder:
+        limited = {
+            "memory": int(0.7 * (limit or 0)),
+            "checkpoint": f"{folder}/kept",
+            "verbose": True,
+        }
         for name in names:
             problem = problems.load(name)
             dsvm.ingest(problem.X, f"{folder}/{name}", target=problem.y)
         for count in counts:
-            with dask.config.set(_CALM), clusters.start(count) as client:
+            with (
+                dask.config.set(_CALM),
+                clusters.start(count, memory_limit=limit or "4GB") as client,
+            ):
                 for name in names:
                     problem, warm = problems.load(name), f"{folder}/warm"
                     few = problem.first(max(13_000, _WARM_ROWS * count))
@@ -84,7 +101,7 @@ def measure(names, counts, results, file):
                     arguments = client.scheduler.address, problem.params, f"{folder}/{name}", warm
                     os.environ.pop("MALLOC_TRIM_THRESHOLD_", None)  # the nannies' leftover
                     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                        found = pool.submit(fit, *arguments).result()
+                        found = pool.submit(fit, *arguments, limited if limit else {}).result()
                     results.setdefault(name, {})[str(count)] = found
                     file.write_text(json.dumps(results, indent=1))
 
@@ -135,6 +152,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("problems", nargs="*", default=PROBLEMS)
     parser.add_argument("--workers", nargs="*", type=int, default=[1, 2, 4, 16, 32])
+    parser.add_argument("--limit", type=parse_bytes, help="Of each worker; it adds checkpoints.")
     parser.add_argument("--results", type=Path, default=Path("build/scaling.json"))
     parser.add_argument("--plot", type=Path, default=Path("build/scaling.png"))
     given = parser.parse_args()
@@ -142,7 +160,7 @@ def main():
     results = json.loads(given.results.read_text()) if given.results.exists() else {}
     print(hardware())
     if given.workers:
-        measure(given.problems, given.workers, results, given.results)
+        measure(given.problems, given.workers, results, given.results, given.limit)
     table(results)
     plot(results, given.plot)
 

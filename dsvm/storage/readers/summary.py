@@ -50,7 +50,7 @@ class Tally:
     high: Any = np.nan
     labels: set[Any] = field(default_factory=set)
     unlabelled: Any = 0  # for each target
-    totals: Totals = field(default_factory=Totals)
+    totals: Totals | None = None  # of delimited text
 
     def count(self, X: Block, y: Array | None) -> None:
         if y is not None:
@@ -60,7 +60,8 @@ class Tally:
         missing = np.isnan(X)
         gaps = missing.sum(0) if missing.any() else np.zeros(X.shape[1], int)
         self.add(Tally(gaps, np.fmin.reduce(X), np.fmax.reduce(X), labels))
-        self.totals.add(Totals.of(X))
+        if self.totals is not None:
+            self.totals.add(Totals.of(X))
 
     def add(self, other: "Tally") -> None:
         self.unlabelled = self.unlabelled + other.unlabelled

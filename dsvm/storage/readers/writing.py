@@ -13,7 +13,9 @@ from dsvm.storage.location import Location
 from dsvm.storage.parts import PartRecord
 from dsvm.storage.readers.batch import Piece
 from dsvm.storage.readers.coding import Coder, Misfit, TableCoder
+from dsvm.storage.readers.delimited import DelimitedPiece
 from dsvm.storage.readers.summary import Tally
+from dsvm.storage.readers.totals import Totals
 
 
 @dataclass(frozen=True)
@@ -28,10 +30,11 @@ def write_piece(
 ) -> Written | Coder:
     """The part, or, if the piece does not fit `coder`, a coder that it fits."""
     name = f"{piece.key} {coder}"
+    tally = Tally(totals=Totals() if isinstance(piece, DelimitedPiece) else None)
     if record := writer.finished_part(name):
         counted = isinstance(coder, TableCoder) and record.rows
-        return Written(record, _recount(record, store) if counted else Tally(), resumed=True)
-    batches, tally = piece.batches(), Tally()
+        return Written(record, _recount(record, store, tally) if counted else tally, resumed=True)
+    batches = piece.batches()
     batch: Any = None
 
     def chunks() -> Iterator[Chunk]:
@@ -61,8 +64,8 @@ def write_rows(
     return Written(writer.write_part(name, [part.read()]), Tally())
 
 
-def _recount(record: PartRecord, store: Location) -> Tally:
-    arrays, tally = record.open(store), Tally()
+def _recount(record: PartRecord, store: Location, tally: Tally) -> Tally:
+    arrays = record.open(store)
     X, y, gaps = arrays["X"], arrays.get("y"), arrays.get(MASK + "y")
     assert isinstance(X, StoredArray)
     for start in range(0, record.rows, X.chunk_rows):
