@@ -24,7 +24,7 @@ _Metric = Literal[
 _RANGES = {
     name: Annotated[
         list[str] | None,
-        Option(*flags, metavar="A,B,...", help="The values to try; by default a range."),
+        Option(*flags, metavar="A,B,...", help="The values to try."),
     ]
     for name, flags in (
         ("C", ["-C", "--cost"]),
@@ -69,9 +69,7 @@ def tune(
     ] = None,
     gap: Annotated[
         str | None,
-        Option(
-            "--gap", metavar="PERIOD", help="With --time: leave this out before them, as in 7d."
-        ),
+        Option("--gap", metavar="PERIOD", help="Between training and scored times, such as 7d."),
     ] = None,
     outlier: options.Outlier = None,
     exhaustive: Annotated[
@@ -104,16 +102,13 @@ def tune(
     output, folder = options.location(context, model), context.params["checkpoint"]
     ledger = options.location(context, folder) if folder else beside(output, "search")
     given = options.data(context, data).with_aside(group).with_aside(time)
-    wanted = search.Search(values, metric, folds, group, time, exhaustive, ledger, _progress())
-    wanted = replace(wanted, gap=gap, outlier=outlier)
     with fitting(context, given, output, chosen) as (source, chosen, run):
-        if len(weights) > 1:
-            each = (
-                model_options.parameters(context, **fixed | {"class_weight": it}) for it in weights
-            )
-            values["class_weight"] = [
-                model_options.with_typed_labels(it, source).class_weight for it in each
-            ]
+        for choice in weights if len(weights) > 1 else ():
+            named = model_options.parameters(context, **fixed | {"class_weight": choice})
+            typed = model_options.with_typed_labels(named, source)
+            values.setdefault("class_weight", []).append(typed.class_weight)
+        wanted = search.Search(values, metric, folds, group, time, exhaustive, ledger, _progress())
+        wanted = replace(wanted, gap=gap, outlier=outlier)
         if plan:
             from dsvm.workflows.cost.estimate import plan_search
 

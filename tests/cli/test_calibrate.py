@@ -116,3 +116,11 @@ def test_what_cannot_be_calibrated_is_refused():
     with pytest.raises(InputError, match="has 3 classes"):
         SVC().fit(*blobs(classes=3)).calibrate(*blobs(classes=3), "f1")
     assert not hasattr(SVR(), "calibrate")
+
+
+def test_the_stored_samples_with_a_threshold_and_with_scaled_targets_open():
+    samples = Path(__file__).parents[1] / "samples"
+    cut, scaled = (load(samples / f"model-4-{it}.zarr") for it in ("threshold", "scaled"))
+    assert cut.predict(X)[y == 1].all()
+    assert not (cut.decision_function(X)[y == 1] > 0).all()
+    assert scaled.score(X, 1e5 * (3 + X["b"])) > 0.9

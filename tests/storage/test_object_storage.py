@@ -1,5 +1,6 @@
 """Stores on a real S3 server."""
 
+import pickle
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,9 @@ import pytest
 import s3fs
 import zarr
 from scipy import sparse
+from sklearn.model_selection import GridSearchCV
 
+from dsvm import SVC
 from dsvm.errors import StorageError
 from dsvm.storage import location
 from dsvm.storage.dataset import DatasetWriter
@@ -115,3 +118,10 @@ def test_a_shard_of_no_bytes_is_named(s3, rows):
     Location(f"{s3.url}/c/1/0", s3.options).write(b"")
     with pytest.raises(StorageError, match="c/1/0"):
         open_source(s3.url, storage_options=s3.options).part(*rows).read()
+
+
+def test_a_search_in_other_processes_reaches_the_store_and_its_model_keeps_no_secret(s3):
+    model = SVC(checkpoint=f"{s3.url}/kept", storage_options=s3.options)
+    search = GridSearchCV(model, {"C": [1, 2]}, cv=2, n_jobs=2, error_score="raise").fit(X, y)
+    assert len(Location(f"{s3.url}/kept", s3.options).names()) == 5
+    assert s3.server.secret.encode() not in pickle.dumps(search.best_estimator_)
