@@ -46,6 +46,7 @@ class Drawn(NamedTuple):
     rows: SubProblem
     steps: int
     smo_steps: int  # each divided by the stiffness, which makes it so much shorter
+    doubt: float = 0.0  # by which 16 bits may have overstated the rise of L
 
 
 @dataclass
@@ -111,14 +112,17 @@ class ParallelSteps:
     def run(self, problem: int, order: Order, steps: int) -> Iterator[Drawn]:
         """Draws, until the gap is the target or about so many steps are taken."""
         course, random = self._courses[problem], np.random.default_rng(order.seed)
+        first = order.rows.beta
         while steps > 1:
+            short = course.single and course.short and not self.operator.scope.traits.local
             places, starts = grouping.draw(order.rows, self.operator, random)
             drawn = self._steps(replace(order, rows=order.rows[places]), starts, course)
             before, after = order.rows, drawn.rows[np.argsort(places)]
             gap, order = after.standing().gap, replace(order, rows=after)
             course.futile = 0 if before.gain(after) > 0 else course.futile + 1
             steps -= max(1, drawn.steps)
-            yield drawn._replace(rows=after)
+            doubt = precision.short_error(after.beta - before.beta, after.beta - first) * short
+            yield drawn._replace(rows=after, doubt=doubt)
             if gap <= order.target or course.futile:
                 return
 

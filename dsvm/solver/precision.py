@@ -30,6 +30,11 @@ def short_noise(step: Array) -> float:
     return _SHORT * float(np.linalg.norm(step))
 
 
+def short_error(step: Array, so_far: Array) -> float:
+    """Of a step's gain, if the residuals have followed the steps `so_far` by such values."""
+    return _DEVIATIONS * short_noise(so_far) * float(np.linalg.norm(step))
+
+
 def gap_noise(beta: Array, traits: Traits) -> float:
     return _DEVIATIONS * noise(beta, traits)
 

@@ -199,7 +199,7 @@ class Rounds:
                 crowded = self.problems[at].violators > _CROWDED * len(rows)
                 steps = _CROWDED_STEPS if crowded else _PARALLEL_STEPS
                 for drawn in parallel.run(at, order, steps):
-                    self._accept(at, rows, drawn.rows, drawn.smo_steps)
+                    self._accept(at, rows, drawn.rows, drawn.smo_steps, drawn.doubt)
                     rows, effort.parallel_steps = drawn.rows, effort.parallel_steps + drawn.steps
                     yield
                 if rows.standing().gap > order.target:
@@ -218,8 +218,11 @@ class Rounds:
         intake = crowded * min(1.0, free / max(1, len(progress.ids)))
         return self._parallel.serves(at) and grouping.pays(scope, rows, free, problems, intake)
 
-    def _accept(self, at: int, before: SubProblem, after: SubProblem, steps: int) -> None:
-        self.problems[at] = self.problems[at].moved(before, after, steps)
+    def _accept(
+        self, at: int, before: SubProblem, after: SubProblem, steps: int, doubt: float = 0.0
+    ) -> None:
+        moved = self.problems[at].moved(before, after, steps)
+        self.problems[at] = replace(moved, objective=moved.objective - doubt) if doubt else moved
 
     def _select(self, going: list[int], effort: Effort) -> None:
         """Apply the last changes to the working sets, and find their violators."""

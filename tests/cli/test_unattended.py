@@ -89,6 +89,12 @@ def test_a_warm_start_finds_its_rows_after_the_window_has_moved(tmp_path):
     fresh, warm = SVC(gamma=0.3).fit(store), model.set_params(warm_start=True).fit(store)
     assert warm.objective_ == pytest.approx(fresh.objective_, rel=1e-6)
     assert total(warm, "entries") < total(fresh, "entries")
-    assert all(record.certified for record in warm.history_)
     rows = read_all(source, 999)
     assert_optimal(warm, rows.X, rows.y)
+
+
+def test_only_a_start_near_the_optimum_scans_in_float64_throughout():
+    table = points(9000)
+    model = SVC(gamma=0.3, warm_start=True).fit(table[:8800], "y")
+    assert all(record.certified for record in model.fit(table, "y").history_)
+    assert not model.set_params(C=10).fit(table, "y").history_[0].certified

@@ -173,7 +173,7 @@ def disk(monkeypatch):
     monkeypatch.setattr("dsvm.runtime.working_set.is_disk", lambda _: True)
 
 
-@pytest.mark.parametrize("density", [1, 0.2])
+@pytest.mark.parametrize("density", [1, pytest.param(0.2, marks=pytest.mark.slow)])
 def test_a_working_set_on_disk_spares_scans(density, disk):
     X, y = rings(1500, columns=100)
     X *= np.random.default_rng(1).random(X.shape) < density
