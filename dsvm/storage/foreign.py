@@ -33,6 +33,9 @@ MOST_ROWS = 10**10
 MOST_COLUMNS = 10**7  # one dense row is then 80 MB, and the columns' statistics over 1 GB
 MOST_VALUES = 10**13  # 40 TB of float32: half a day for each pass, at 1 GB/s
 
+# Zarr opens such arrays only when told to. Its settings are shared by all threads, so for good.
+zarr.config.set({"array.rectilinear_chunks": True})
+
 Box = tuple[slice, ...]
 Windows = Callable[[int, int], Window]
 
