@@ -32,9 +32,8 @@ def calibrate(
     Unless a cluster is asked for, it works on threads, in this process.
     """
     from dsvm.estimators.recalibration import recalibrate
-    from dsvm.storage.models import KIND, save_model
     from dsvm.workflows.facts import of_model
-    from dsvm.workflows.overwriting import check_model, make_way
+    from dsvm.workflows.overwriting import check_model, save_over
 
     target = options.location(context, output)
     with options.cluster(context) as client:
@@ -43,6 +42,5 @@ def calibrate(
         given = options.data(context, data).read_by(fitted, labelled=True)
         one_pass = partial(given.map, client=client, labelled=True)
         fitted = recalibrate(fitted, one_pass, threshold, outlier, lambda it: say(f"Warning: {it}"))
-    if overwrite:
-        make_way(target, KIND, data)
-    print_facts({"model": str(target), **of_model(save_model(fitted, target))}, json)
+    saved = save_over(fitted, target, data, overwrite)
+    print_facts({"model": str(target), **of_model(saved)}, json)

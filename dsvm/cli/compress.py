@@ -28,8 +28,7 @@ def compress(
     Unless a cluster is asked for, it works on threads, in this process.
     """
     from dsvm.estimators import compression
-    from dsvm.storage.models import KIND, save_model
-    from dsvm.workflows.overwriting import check_model, make_way
+    from dsvm.workflows.overwriting import check_model, save_over
 
     target = options.location(context, output)
     check_model(target, data, overwrite, compressed=True)
@@ -39,8 +38,6 @@ def compress(
         rows = given.store.shape.rows if given.store else None
         one_pass = partial(given.map, client=client)
         small = compression.compress(fitted, vectors, one_pass, rows, client)
-    if overwrite:
-        make_way(target, KIND, data)
-    save_model(small, target)
+    save_over(small, target, data, overwrite)
     assert small.compression
     print_facts(asdict(small.compression), json)

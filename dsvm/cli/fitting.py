@@ -73,13 +73,10 @@ def save(
     context: typer.Context, model: "Model", source: "DataSource", output: "Location"
 ) -> "Model":
     from dsvm.estimators.samples import over_whole
-    from dsvm.storage.models import KIND, check_begun, save_model
-    from dsvm.workflows.overwriting import make_way
+    from dsvm.workflows.overwriting import save_over
 
-    if context.params["overwrite"]:
-        check_begun(model)
-        make_way(output, KIND, context.params["data"])
-    return save_model(over_whole(model, source), output)
+    given = context.params
+    return save_over(over_whole(model, source), output, given["data"], given["overwrite"])
 
 
 def conclude(model: "Model", output: "Location", as_json: bool, **more: Any) -> None:

@@ -91,7 +91,7 @@ def join(job: str, serial: int, client: str, dask_worker: Any) -> str:
         _drop(host, key)
         threads = Threads(min(host.state.nthreads, usable_cores()))
         state = _jobs[key] = _Job(serial, Worker(threads, host.local_directory))
-        allocator.begin(key)
+        allocator.adjust(has_jobs=True)
         _watchers.add(watcher := asyncio.ensure_future(_watch(host, key, state, client)))
         watcher.add_done_callback(_watchers.discard)
     return dsvm.__version__
@@ -246,7 +246,7 @@ def _drop(host: Any, key: tuple[str, str]) -> None:
         if state.lock.acquire(blocking=False):  # else the running call does it
             state.worker.close()
             state.lock.release()
-        allocator.end(key)
+        allocator.adjust(has_jobs=bool(_jobs))
 
 
 async def _watch(host: Any, key: tuple[str, str], state: _Job, client: str) -> None:

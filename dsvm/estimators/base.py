@@ -105,11 +105,7 @@ class SupportVectorMachine(Private):
         X is any input that `fit` takes, and needs no labels. `compression_` says what was lost.
         """
         model = self._to_export().using(arguments.bytes_of(self.memory), threads_here())
-        if cubes.is_cube(X, feature_dim):
-            source = cubes.pixels(X, None, None, feature_dim, bool(model.parameters.missing), model)
-        else:
-            arguments.check_width(X, model, type(self).__name__)
-            source = self._open(X, labelled=False)
+        source = self._new_rows(X, None, None, feature_dim, labelled=False)
         small = copy(self)
         small.model_ = compress_on(model, vectors, source, self.client)
         return small
@@ -218,13 +214,17 @@ class SupportVectorMachine(Private):
             raise InputError("A score is measured against labels, and a target has only gaps.")
         return float(metric(np.ma.getdata(true), predicted, known, weights))
 
-    def _labelled(self, X: Any, y: Any, weight: Any, feature_dim: str | None) -> DataSource:
+    def _new_rows(
+        self, X: Any, y: Any, weight: Any, feature_dim: str | None, labelled: bool
+    ) -> DataSource:
         model = self._fitted()
         if cubes.is_cube(X, feature_dim):
-            source = cubes.pixels(X, y, weight, feature_dim, bool(model.parameters.missing), model)
-        else:
-            arguments.check_width(X, model, type(self).__name__)
-            source = self._open(X, y, weight)
+            return cubes.pixels(X, y, weight, feature_dim, bool(model.parameters.missing), model)
+        arguments.check_width(X, model, type(self).__name__)
+        return self._open(X, y, weight, labelled=labelled)
+
+    def _labelled(self, X: Any, y: Any, weight: Any, feature_dim: str | None) -> DataSource:
+        source = self._new_rows(X, y, weight, feature_dim, labelled=True)
         if not source.has_labels:
             raise InputError("This is measured against labels, and the data has none. Pass y.")
         return source
@@ -232,10 +232,8 @@ class SupportVectorMachine(Private):
     def _calibrated(self, source: DataSource, threshold: str | None, outlier: Any = None) -> Self:
         client = choose_client(self.client, source.lazy) if source.lazy else None
         model = self._to_export().using(arguments.bytes_of(self.memory), threads_here())
-        data, warn = (
-            partial(map_chunks, source=source, client=client),
-            partial(warnings.warn, stacklevel=4),
-        )
+        data = partial(map_chunks, source=source, client=client)
+        warn = partial(warnings.warn, stacklevel=4)
         twin = copy(self)
         twin.model_ = recalibrate(model, data, threshold, outlier, warn)
         return twin

@@ -109,6 +109,7 @@ class Splitting:
     def digest(self, fold: Fold) -> str:
         """Names the folds, whatever the chunks."""
         lots = fold(partial(_lot_sum, self.split), add)
+        # Stored ledgers name their folds by the simple form, so it must not change.
         simple = (self.test.sum(axis=1) == 1).all() and self.train.max() == 1
         tables = (self.train > 0, self.test.argmax(axis=1)) if simple else (self.train, self.test)
         return sha256(repr((lots, *(it.tolist() for it in tables))).encode()).hexdigest()

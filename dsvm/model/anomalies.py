@@ -31,7 +31,7 @@ def counted(_: object, chunk: Chunk) -> Counter[str]:
     assert chunk.y is not None
     check_targets(labels := chunk.y, ())
     texts, places = texts_of(labels)
-    counts = np.bincount(places[~unlabelled(labels)], minlength=len(texts))
+    counts = np.bincount(places[places >= 0], minlength=len(texts))
     return Counter(dict(zip(texts[:_MOST_LABELS], counts.tolist(), strict=False)))
 
 

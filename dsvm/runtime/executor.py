@@ -39,7 +39,7 @@ class WorkersLost(Exception):
         self.workers = set(workers)
 
 
-class Stopped(DsvmError):
+class MapEnded(DsvmError):
     """The map has ended without this item."""
 
 
@@ -84,7 +84,7 @@ def computed(item: Any) -> Any:
 
 def stop_if(ended: Any) -> None:
     if ended.is_set():
-        raise Stopped
+        raise MapEnded
 
 
 class ThreadExecutor:

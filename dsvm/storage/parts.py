@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from hashlib import sha256
 from typing import Any
 
@@ -30,7 +31,7 @@ class PartRecord:
         """The length of the first array."""
         return next((fields["shape"][0] for fields in self.arrays.values()), 0)
 
-    @property
+    @cached_property
     def digest(self) -> str:
         return sha256(metadata.to_json(self.arrays)).hexdigest()[:16]
 

@@ -71,20 +71,25 @@ class Data:
             )
         x_name, y_name = self.trained or ("X", "y")
         source = open_source(
-            *(self.paths[0], self.labels, self.weights),
+            self.paths[0],
+            self.labels,
+            self.weights,
             storage_options=secrets,
             x_name=self.x_name or x_name,
             y_name=self.y_name or y_name,
             aside=(*self.roles.aside, *self.beside),
         )
-        own = kind_at(Location(self.paths[0], secrets)) is not None
-        roles = self.roles if own else replace(self.roles, aside=())
-        if roles not in (Roles(), Roles(source.schema.target)):
+        harmless = Roles(), Roles(source.schema.target)
+        if self.roles in harmless:
+            return source
+        if kind_at(Location(self.paths[0], secrets)) is not None:
             raise InputError(
                 "The data is a store, so --target, --weight, --drop, --aside and --categorical "
                 "come too late. Pass them to `dsvm ingest`, or give the raw files here."
-                if own
-                else "The data is another program's store, whose arrays are read whole. Name them "
+            )
+        if replace(self.roles, aside=()) not in harmless:
+            raise InputError(
+                "The data is another program's store, whose arrays are read whole. Name them "
                 "with --x-name, --y-name and --weights, and leave out --target, --weight, --drop "
                 "and --categorical."
             )

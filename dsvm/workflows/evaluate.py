@@ -1,6 +1,5 @@
 """How well a model predicts labelled data, in one streamed pass."""
 
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -31,7 +30,7 @@ def evaluate(
     """Rows count by their weights. "unscored_rows" have no label, or the weight zero."""
     data, outlier = labelled_for(model, data, outlier, client)
     if model.parameters.task == "one-class" and outlier is None:
-        return _outliers(model, data, client)
+        return outliers_in(model, data, client)
     measure = partial(_measure, curve_points(model.budget), outlier)
     rows, total = 0, None
     for count, sums in data.map(measure, model, client, labelled=True):
@@ -56,9 +55,12 @@ def labelled_for(
         return data, None
     reader = replace(model, vectors=None)
     counts = [*data.map(anomalies.counted, reader, client, labelled=True, warn=False)]
-    with suppress(*[InputError] * (not asked)):
+    try:
         return data, anomalies.outlier_label(counts, outlier)
-    return data, None
+    except InputError:
+        if asked:
+            raise
+        return data, None
 
 
 def summary(model: Model, rows: int, total: Any, outlier: str | None = None) -> dict[str, Any]:
@@ -145,7 +147,8 @@ def _of_outliers(total: Confusion, label: str) -> dict[str, Any]:
     }
 
 
-def _outliers(model: Model, data: Data, client: "Client | None") -> dict[str, Any]:
+def outliers_in(model: Model, data: Data, client: "Client | None") -> dict[str, Any]:
+    """A one-class model's figures on rows without labels."""
     counts = sum(data.map(_count_outliers, model, client), np.zeros(2, int))
     rows, outliers = counts.tolist()
     if not rows:

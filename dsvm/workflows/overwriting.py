@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from dsvm.errors import InputError, StorageError
+from dsvm.model.fitted import Model
 from dsvm.storage import models
 from dsvm.storage.faults import Damaged
 from dsvm.storage.location import Location
@@ -29,7 +30,7 @@ def check_file(output: Location, what: str, is_own: IsOwn, overwrite: bool) -> N
 def check_model(
     output: Location, inputs: Iterable[Any], overwrite: bool, compressed: bool = False
 ) -> None:
-    """Raise now what saving would. With `overwrite`, call `make_way` before saving."""
+    """Raise now what `save_over` would, and refuse what it must not replace."""
     if overwrite and _is_in_the_way(output, models.KIND, inputs):
         return
     check_writable(output, models.KIND)
@@ -37,6 +38,14 @@ def check_model(
         attributes = (read_group(output) or {}).get("attributes", {})
         if ("compression" in attributes) != compressed:
             raise refusal(output, f"is {'an exact' if compressed else 'a compressed'} model")
+
+
+def save_over(model: Model, output: Location, inputs: Iterable[Any], overwrite: bool) -> Model:
+    """Save to an output that has passed `check_model`."""
+    if overwrite:
+        models.check_begun(model)
+        make_way(output, models.KIND, inputs)
+    return models.save_model(model, output)
 
 
 def make_way(output: Location, kind: str, inputs: Iterable[Any]) -> None:

@@ -25,6 +25,7 @@ def test_lines_are_kept_while_there_is_room_and_give_their_part_of_a_product(cal
     for share in 0.1, 0.4, 0.9, 0.9:
         lines.add(random.random(501) < share, write)
         expected = rbf_kernel(X) @ (step * lines.held)
-        np.testing.assert_allclose(lines.times(step, threads), expected, atol=4e-4)
+        atol = 4e-4 if dtype == np.uint16 else 1e-4
+        np.testing.assert_allclose(lines.times(step, threads), expected, atol=atol)
     assert len(written) == len(set(written)) == lines.held.sum() >= 300
     assert not lines.held.all()

@@ -15,7 +15,7 @@ from dsvm.model.fitted import Model
 from dsvm.model.overlap import Overlap, hashes_of
 from dsvm.runtime.source import Chunk
 from dsvm.workflows.data import Data
-from dsvm.workflows.evaluate import evaluate, labelled_for, summary
+from dsvm.workflows.evaluate import labelled_for, outliers_in, summary
 from dsvm.workflows.metrics import measured
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def held_out(
     if model.parameters.task == "one-class" and outlier is None:
         for hashes in data.map(hashes_of, model, client, warn=False):
             overlap.add(hashes)
-        return HeldOut(name, evaluate(model, data, client=client), shared=overlap.shared)
+        return HeldOut(name, outliers_in(model, data, client), shared=overlap.shared)
     total, gather = None, partial(_gather, curve_points(model.budget), outlier)
     for some, hashes in data.map(gather, model, client, labelled=True):
         total = some if total is None else total.merge(some)
@@ -82,9 +82,8 @@ def _gather(
         kept = scored[np.argsort(draws[scored])[:_DOTS]]
         draws, dots = draws[kept], np.stack([true[kept], rows.decisions[kept]], axis=1)
     bins = np.zeros((3, _BINS)) if model.sigmoids is None else _bins(model, rows)
-    return _Gathered(count, measured(model, rows, points), draws, dots, bins), hashes_of(
-        model, chunk
-    )
+    gathered = _Gathered(count, measured(model, rows, points), draws, dots, bins)
+    return gathered, hashes_of(model, chunk)
 
 
 def _bins(model: Model, rows: Decided) -> Array:
