@@ -13,14 +13,14 @@ from dsvm.cluster.connect import hosting_workers
 
 
 @contextmanager
-def start(workers, threads=1, memory_limit="4GB", dashboard=False, **options):
+def start(workers, threads=1, memory_limit="4GB", dashboard=False, host="127.0.0.1", **options):
     with (
         hosting_workers(),
         LocalCluster(
             n_workers=workers,
             threads_per_worker=threads,
             memory_limit=memory_limit,
-            host="127.0.0.1",
+            host=host,
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": dashboard},
             silence_logs=logging.CRITICAL,

@@ -50,7 +50,7 @@ def test_imports_point_downwards(layer):
     ("module", "heavy"),
     [
         ("dsvm.cli.main", {"numpy", "numba", "sklearn", "dask"}),
-        ("dsvm.cluster.remote", {"sklearn"}),
+        ("dsvm.cluster.worker_plugin", {"sklearn"}),
     ],
 )
 def test_help_and_workers_import_only_what_they_need(module, heavy):
@@ -58,6 +58,20 @@ def test_help_and_workers_import_only_what_they_need(module, heavy):
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert module in loaded
     assert not heavy & set(loaded)
+
+
+def test_one_file_imports_what_dask_does_not_document():
+    documented = {"dask.array", "dask.dataframe", "dask.delayed", "dask.highlevelgraph"}
+    documented |= {"dask.sizeof", "dask.system", "dask.task_spec", "dask.typing", "dask.utils"}
+    documented |= {"dask", "distributed", "distributed.metrics"}
+    found = {
+        ".".join(name[:-1] or name)
+        for layer in LAYERS
+        for name in imports(layer)
+        if name[0] in ("dask", "distributed")
+    }
+    assert "distributed" in found
+    assert found <= documented
 
 
 def test_the_public_names_all_exist():

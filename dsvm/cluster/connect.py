@@ -97,12 +97,12 @@ def _start(
     workers: int, threads: int, memory: int | str | None, dashboard: bool
 ) -> Iterator["Client"]:
     from distributed import Client, LocalCluster
-    from distributed.system import MEMORY_LIMIT
 
+    from dsvm.dask_internals import machine_memory
     from dsvm.runtime.budget import limit_for, memory_limits
     from dsvm.sizes import parse_bytes
 
-    total = min([MEMORY_LIMIT, *memory_limits()])  # Dask reads only the topmost cgroup
+    total = min([machine_memory(), *memory_limits()])  # Dask reads only the topmost cgroup
     limit = total // workers
     if memory is not None:
         limit = min(limit_for(parse_bytes(memory)), total)

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from dsvm import dask_internals as internals
 from dsvm.cluster.blas import one_blas_thread
+from dsvm.errors import InputError
 from dsvm.kernels.threads import usable_cores
 from dsvm.runtime.budget import budget_within, default_memory
 from dsvm.runtime.executor import Executor, ThreadExecutor
@@ -20,8 +22,17 @@ def choose_client(client: Any, lazy: bool) -> Any:
         return None
     if client is None and lazy and "distributed" in sys.modules:
         with suppress(ValueError):
-            return sys.modules["distributed"].default_client()
+            client = sys.modules["distributed"].default_client()
+    _refuse_event_loop(client)
     return client
+
+
+def _refuse_event_loop(client: Any) -> None:
+    if client is not None and client.asynchronous:
+        raise InputError(
+            "This runs on the event loop of an asynchronous Dask client, which could not send "
+            "anything while dsvm waits. Use a thread: await asyncio.to_thread(model.fit, X, y)."
+        )
 
 
 def budget_on(client: Any, memory: int | None) -> int | None:
@@ -41,11 +52,12 @@ def executor_on(
     if client is not None:
         from dsvm.cluster.executor import DaskExecutor
 
+        _refuse_event_loop(client)
         return DaskExecutor(client, memory, patience)
     if (worker := _own_worker()) is not None:  # a task has one thread, and its share of memory
-        limit = worker.memory_manager.memory_limit
+        limit = internals.memory_limit(worker)
         share = budget_within(limit) if limit else default_memory()
-        return ThreadExecutor(threads or 1, memory or share // worker.state.nthreads)
+        return ThreadExecutor(threads or 1, memory or share // internals.threads(worker))
     return ThreadExecutor(threads or usable_cores(), memory or default_memory())
 
 

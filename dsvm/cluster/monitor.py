@@ -13,12 +13,13 @@ from weakref import WeakSet
 
 from distributed import Client
 
-from dsvm.cluster.dashboard.fits import Heading
-from dsvm.cluster.dashboard.plugin import Monitor
+from dsvm import dask_internals as internals
+from dsvm.cluster.dashboard.fits import Heading, Work
+from dsvm.cluster.dashboard.plugin import NEWS, Monitor
 from dsvm.cluster.dashboard.searches import Table
 from dsvm.errors import DsvmError
 from dsvm.runtime.settings import Settings
-from dsvm.runtime.standing import Announce, Standing
+from dsvm.runtime.standing import Standing
 from dsvm.runtime.task import Task
 from dsvm.solver.records import Round
 
@@ -33,15 +34,15 @@ _refused: WeakSet[Client] = WeakSet()
 
 @contextmanager
 def watching(
-    client: Client, fit: str, job: str, task: Task, settings: Settings
-) -> Iterator[Announce]:
-    """Yields the function that is told how far the fit is. Workers' news name the `job`."""
+    client: Client, fit: str, task: Task, settings: Settings
+) -> Iterator[Callable[[Round | Standing | Work], None]]:
+    """Yields the function that is told how far the fit is."""
 
-    def announce(news: Round | Standing) -> None:
-        line.send("round" if isinstance(news, Round) else "standing", fit=fit, record=news)
+    def announce(news: Round | Standing | Work) -> None:
+        line.send(type(news).__name__.lower(), fit=fit, record=news)
 
     kernel, tol = task.kernel.name, settings.tol
-    heading = Heading(fit, client.id, kernel, task.width, tol, task.names, job, settings.title)
+    heading = Heading(fit, client.id, kernel, task.width, tol, task.names, settings.title)
     with _until_end(client, fit) as line:
         line.send("begin", heading=heading)
         yield announce
@@ -79,12 +80,6 @@ def _until_end(client: Client, name: str) -> Iterator["_Line"]:
         line.flush()
 
 
-def introduce(client: Client) -> None:
-    """Installs the plugin, which puts the workers' work on the task stream."""
-    if client not in _installed:
-        _Line(client).send("hello")
-
-
 def page_link(client: Client) -> str:
     """The address of the dsvm page, which exists by now; else that of Dask's dashboard."""
     line = _Line(client)
@@ -94,16 +89,11 @@ def page_link(client: Client) -> str:
     return urljoin(link, "dsvm") if client in _installed else link
 
 
-def ask_for_worker(client: Client) -> None:
-    """Makes an adaptive cluster without workers start one. Repeat it while waiting."""
-    _Line(client).send("want")
-
-
 class _Line:
     """Delivers messages in order, from the client's event loop. Sending never waits or raises."""
 
     def __init__(self, client: Client) -> None:
-        self._client: Any = client  # Dask types its loop and its scheduler as optional
+        self._client = client
         self._waiting: deque[dict[str, Any]] = deque(maxlen=_MOST_WAITING)
         self._turn = asyncio.Lock()
         self._last: Future[None] | None = None
@@ -112,11 +102,8 @@ class _Line:
         if self._client in _refused or self._client.status != "running":
             return
         self._waiting.append({"kind": kind, **content})
-        delivery = self._deliver()
-        try:
-            self._last = asyncio.run_coroutine_threadsafe(delivery, self._client.loop.asyncio_loop)
-        except RuntimeError:  # the client has just closed
-            delivery.close()
+        with suppress(RuntimeError):  # the client has just closed
+            self._last = internals.start(self._client, self._deliver)
 
     def flush(self, seconds: float = _FAREWELL_SECONDS) -> None:
         if self._last is not None:
@@ -128,7 +115,7 @@ class _Line:
                 if await _install(self._client):
                     while self._waiting:
                         message = json.dumps(self._waiting.popleft(), default=_plain)
-                        await self._client.scheduler.dsvm_news(message=message)
+                        await internals.ask_scheduler(self._client, NEWS, message=message)
 
 
 async def _install(client: Client) -> bool:

@@ -5,6 +5,7 @@ import uuid
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +14,6 @@ from weakref import WeakValueDictionary
 
 from dask import delayed
 from distributed import Client, Event, KilledWorker, get_client, get_worker
-from distributed.client import FutureCancelledError
 
 from dsvm.errors import ClusterError, DsvmError, Stopped, StorageError
 from dsvm.runtime.executor import Function, Watch, stop_if
@@ -57,7 +57,7 @@ def mapped(
                     yield job.oldest()
         while job.pending:
             yield job.oldest()
-    except (KilledWorker, FutureCancelledError) as error:
+    except (KilledWorker, CancelledError) as error:
         raise ClusterError(
             f"The cluster could not finish a task ({error}). Check that it is up, and that its "
             "workers have memory enough; then run the same command again."

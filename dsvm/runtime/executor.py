@@ -1,11 +1,7 @@
-"""The executor: one way to broadcast a request, map it over workers and reduce their results.
-
-The coordinator speaks to one worker, the root. Each worker passes the call on to a few others and
-merges their replies into its own, so what any process sends does not grow with the workers.
-"""
+"""The executor: one way to broadcast a request, map it over workers and reduce their results."""
 
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -14,16 +10,16 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from dsvm.errors import DsvmError
 from dsvm.kernels.threads import Threads
+from dsvm.runtime.messages import Call, Reply
 from dsvm.runtime.settings import Settings
 from dsvm.runtime.standing import Announce
 from dsvm.runtime.task import Task
-from dsvm.runtime.worker import Envelope, Post, Reply, Worker
+from dsvm.runtime.worker import Worker
 
 T = TypeVar("T")
 Watch = Callable[[], None]  # raises once the caller has lost interest
 Function = Callable[[Any, Any, Watch], T]  # of what all items share, an item, and a watch
 
-FAN_OUT = 4  # each peer costs its parent about 2 ms, and each level about 5
 _THIS_PROCESS = "this process"
 
 
@@ -33,10 +29,13 @@ class Capacity(NamedTuple):
 
 
 class WorkersLost(Exception):
-    """These workers are gone, with all that they held. The others may have done their part."""
+    """These workers are gone, with all that they held. The others may have done their part.
 
-    def __init__(self, workers: Iterable[str]) -> None:
-        self.workers = set(workers)
+    The `busy` ones have yet to begin, and are not offered again until they can.
+    """
+
+    def __init__(self, workers: Iterable[str], busy: Iterable[str] = ()) -> None:
+        self.workers, self.busy = set(workers), set(busy)
 
 
 class MapEnded(DsvmError):
@@ -46,15 +45,13 @@ class MapEnded(DsvmError):
 class Executor(Protocol):
     in_process: bool
     budget: int  # the coordinator's
-    # Bytes of the "coordinator" and between "peers"; "calls"; and on the critical path, "hops"
-    # there and back, and bytes "in a row".
-    traffic: Counter[str]
+    traffic: Counter[str]  # bytes of the "coordinator" and between "peers"; and "calls"
 
     def workers(self, watch: Watch) -> dict[str, Capacity]:
         """The workers that can take a call. Waits for one."""
 
-    def call(self, envelope: Envelope, posts: Sequence[Post], watch: Watch) -> Reply:
-        """The envelope for each post's worker, by way of the first. May raise `WorkersLost`."""
+    def call(self, call: Call, watch: Watch) -> Reply:
+        """A reply that has not failed. May raise `WorkersLost`."""
 
     def map(
         self, function: Function[T], items: Iterable[Any], shared: Any = None
@@ -72,10 +69,12 @@ class Executor(Protocol):
         """Marks one fit for those who watch, and gives the way to tell them how far it is."""
 
 
-def branches(posts: Sequence[T]) -> list[Sequence[T]]:
-    """The posts after the first, in even parts. The first of each part passes it on."""
-    others = posts[1:]
-    return [others[at::FAN_OUT] for at in range(min(FAN_OUT, len(others)))]
+def checked(reply: Reply) -> Reply:
+    if (error := reply.exception()) is not None:
+        raise error
+    if reply.failed:
+        raise WorkersLost(reply.lost, reply.busy)
+    return reply
 
 
 def computed(item: Any) -> Any:
@@ -100,11 +99,9 @@ class ThreadExecutor:
     def workers(self, watch: Watch) -> dict[str, Capacity]:
         return {_THIS_PROCESS: Capacity(self._threads, self.budget)}
 
-    def call(self, envelope: Envelope, posts: Sequence[Post], watch: Watch) -> Reply:
-        worker = self._worker
-        worker.threads.watch = watch
-        worker.open(envelope, posts[0])
-        return worker.merge(envelope, [worker.work(envelope, posts[0], None)], root=True)
+    def call(self, call: Call, watch: Watch) -> Reply:
+        self._worker.threads.watch = watch
+        return self._worker.answer(call)
 
     def map(
         self, function: Function[T], items: Iterable[Any], shared: Any = None

@@ -8,11 +8,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
-from dsvm.arrays import Array
 from dsvm.errors import ClusterError
 from dsvm.runtime.executor import Capacity, Executor, WorkersLost
+from dsvm.runtime.messages import Call, Sealed, Share
 from dsvm.runtime.placement import Placement
 from dsvm.runtime.plan import Plan, Resources, make_plan, reading_rows, useful_workers
 from dsvm.runtime.profile import profile
@@ -20,7 +20,7 @@ from dsvm.runtime.requests import Measure
 from dsvm.runtime.shard import Place
 from dsvm.runtime.source import Chunk, Source
 from dsvm.runtime.task import Task
-from dsvm.runtime.worker import Assignment, Envelope, Post, Request
+from dsvm.runtime.worker import Request
 from dsvm.solver.records import WorkerRecord
 
 T = TypeVar("T")
@@ -44,18 +44,10 @@ class PlanTooLarge(Exception):
     """Every worker that is left has less memory than the plan was made for."""
 
 
-class Stock(NamedTuple):
-    """What a call does to the pools first: see `Envelope` and `Post`."""
-
-    root_keeps: Array | None = None
-    others_keep: Array | None = None
-    publish: Array | None = None
-
-
 @dataclass
 class Member:
     capacity: Capacity
-    assigned: bool = False
+    state: str | None = None  # see `Share`
     resident: frozenset[int] = frozenset()
     memory: int = 0
     entries: int = 0
@@ -72,7 +64,7 @@ class Job:
         self.lost = 0
         self.epoch = 0  # rises whenever some worker may have missed a call
         self.placement = Placement(0, 1)
-        self._assignment: Assignment | None = None
+        self._setup: tuple[Task, Plan] | None = None
         self._most_workers = useful_workers(source.shape.rows, 1)
         self._losses = 0
 
@@ -119,15 +111,15 @@ class Job:
     def begin(self, task: Task, plan: Plan) -> None:
         """From now on, requests are about this task."""
         self.end()
-        self._assignment = Assignment(next(_SERIALS), task, plan)
+        self._setup = task, plan
         self._most_workers = useful_workers(plan.rows, len(task.batch))
         self.placement = Placement(plan.rows, plan.chunk_rows)
 
     def end(self) -> None:
-        if self._assignment is not None:
-            self._assignment = None
+        if self._setup is not None:
+            self._setup = None
             self.executor.release()
-            self.members = {name: Member(it.capacity) for name, it in self.members.items()}
+        self.members = {name: Member(it.capacity) for name, it in self.members.items()}
 
     def workers(self) -> tuple[WorkerRecord, ...]:
         return tuple(
@@ -151,42 +143,48 @@ class Job:
             except WorkersLost as error:
                 for name in error.workers:
                     self._lose(name)
-                self._losses += 1
+                for name in error.busy:
+                    self._remove(name)
+                self._losses += bool(error.workers)
                 if self._losses > _MOST_LOSSES * (1 + len(self.members)):
                     raise ClusterError(
                         f"{self._losses} workers in a row were lost before they finished a task. "
-                        "Look at their logs; if they ran out of memory, lower the budget. Workers "
-                        "must also be able to connect to each other."
+                        "Look at their logs; if they ran out of memory, lower the budget."
                     ) from None
             else:
                 self._losses = 0
                 return result
 
-    def call(self, request: Request, shares: Mapping[str, Any], stock: Stock | None = None) -> Any:
-        """The request on each worker that has a share. Only for use within `persist`."""
-        root_keeps, others_keep, publish = stock or Stock()
-        everyone = others_keep is not None or publish is not None
-        names = [it for it in self.members if everyone or it in shares or it == self.root]
-        given_up = self.placement.given_up
-        posts = [Post(name, shares.get(name), tuple(given_up[name])) for name in names]
-        posts[0] = posts[0]._replace(keep=root_keeps, publish=publish)
-        assigned = all(self.members[name].assigned for name in names)
-        envelope = Envelope(request, None if assigned else self._assignment, others_keep)
-        for name in names:
-            self.members[name].resident -= given_up[name]
+    def call(self, request: Request, work: Mapping[str, Any], **pools: Any) -> Any:
+        """The request on each worker that has work. Only for use within `persist`.
+
+        `pools` are `keep`, `root_keeps` and `publish`: see `Call`.
+        """
+        everyone = pools.get("keep") is not None or pools.get("publish") is not None
+        given_up, shares = self.placement.given_up, []
+        for name, member in self.members.items():
+            if everyone or name in work or name == self.root:
+                own = Sealed(work[name]) if name in work else None
+                shares.append(Share(name, member.state, own, tuple(given_up[name])))
+                member.resident -= given_up[name]
+        afresh = self._setup is not None and any(share.state is None for share in shares)
+        setup, serial = Sealed(self._setup) if afresh else None, next(_SERIALS)
+        call = Call(serial, request.name, request.long, Sealed(request), shares, setup, **pools)
         sent = self.executor.traffic["coordinator"]
-        reply = self.executor.call(envelope, posts, self.watch)
-        self.spent.update(reply.spent, bytes_sent=self.executor.traffic["coordinator"] - sent)
-        for name in names:
-            self.members[name].assigned = self._assignment is not None
+        reply = self.executor.call(call, self.watch)
+        self.spent["bytes_sent"] += self.executor.traffic["coordinator"] - sent
+        for name, state in reply.states.items():
+            self.members[name].state = state
             given_up[name].clear()
-        for name, status in reply.statuses.items():
+        for name, meter in reply.meters.items():
             member = self.members[name]
-            member.memory, member.last_seconds = status.memory, status.seconds
-            member.entries += status.entries
-            member.seconds += status.seconds
-            if status.resident is not None:
-                member.resident = frozenset(status.resident)
+            member.memory, member.last_seconds = meter.memory, meter.wall
+            member.entries += meter.entries
+            member.seconds += meter.wall
+            if meter.resident is not None:
+                member.resident = frozenset(meter.resident)
+            self.spent.update(tasks=1, entries=meter.entries, bytes_read=meter.bytes_read)
+            self.spent["worker_seconds"] += meter.cpu
         return reply.result
 
     def over_chunks(
@@ -247,7 +245,7 @@ class Job:
         present = self.executor.workers(self.watch)
         for name in self.members.keys() - present.keys():
             self._lose(name)
-        least = 0 if self._assignment is None else self._assignment.plan.resources.budget
+        least = 0 if self._setup is None else self._setup[1].resources.budget
         for name, capacity in present.items():
             wanted = len(self.members) < self._most_workers and capacity.budget >= least
             if wanted and name not in self.members:
@@ -258,8 +256,12 @@ class Job:
         self.placement.staff({name: it.capacity.threads for name, it in self.members.items()})
 
     def _lose(self, name: str) -> None:
-        self.epoch += 1
-        if self.members.pop(name, None):
+        if name in self.members:
             log.warning("Lost the worker %s. Its share of the work moves to the others.", name)
             self.lost += 1
-            self.placement.lose(name)
+        self._remove(name)
+
+    def _remove(self, name: str) -> None:
+        self.epoch += 1
+        self.members.pop(name, None)
+        self.placement.lose(name)

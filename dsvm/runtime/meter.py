@@ -1,4 +1,4 @@
-"""What a worker spent on a task."""
+"""What a worker spent on its share of a call."""
 
 import time
 from collections import Counter
@@ -12,6 +12,10 @@ class Meter:
     entries: int = 0  # kernel values computed
     bytes_read: int = 0
     seconds: Counter[str] = field(default_factory=Counter)  # "read", "kernel", "solve"
+    wall: float = 0.0  # seconds in all
+    cpu: float = 0.0
+    memory: int = 0  # of the process, afterwards
+    resident: tuple[int, ...] | None = None  # its chunks in memory, if that has changed
 
     @contextmanager
     def timing(self, activity: str) -> Iterator[None]:

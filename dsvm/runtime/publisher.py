@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from dsvm.arrays import Array
-from dsvm.runtime.job import Job, Member, Stock
+from dsvm.runtime.job import Job, Member
 from dsvm.runtime.plan import Plan
 from dsvm.runtime.report import Report
 from dsvm.runtime.requests import Fetch, Publish
@@ -30,7 +30,7 @@ class Publisher:
         self._held = NONE  # by the root
         self._published = NONE  # held by all
         self._offered = 0  # that the root had already
-        self._evicted = Stock()  # what the workers have yet to be told
+        self._evicted: dict[str, Array] = {}  # what the workers have yet to be told
         self._epoch = job.epoch
         self._root: Member | None = None
 
@@ -62,9 +62,9 @@ class Publisher:
         return self._call(request, shares, new)
 
     def _call(self, request: Request, shares: Mapping[str, Any], publish: Array = NONE) -> Any:
-        stock = self._evicted._replace(publish=publish if len(publish) else None)
-        result = self.job.call(request, shares, stock)
-        self._evicted = Stock()
+        rows = publish if len(publish) else None
+        result = self.job.call(request, shares, publish=rows, **self._evicted)
+        self._evicted = {}
         if len(publish):
             self._published = union([self._published, publish])
         if isinstance(result, Report) and len(result.stocked):
@@ -80,7 +80,7 @@ class Publisher:
         if self._epoch != self.job.epoch or self._root is not root:
             self._held, self._published = self._held if self._root is root else NONE, NONE
             if self._root is not None:
-                self._evicted = Stock(self._held, NONE)
+                self._evicted = {"root_keeps": self._held, "keep": NONE}
             self._epoch, self._root = self.job.epoch, root
 
     def _make_room(self, needs: Array, room: int) -> None:
@@ -94,7 +94,7 @@ class Publisher:
             keep = union([keep, ids[: max(0, capacity - missing - len(keep) - spare)]])
         if len(keep) < len(self._held):
             self._held, self._published = keep, self._published[among(self._published, keep)]
-            self._evicted = Stock(keep, self._published)
+            self._evicted = {"root_keeps": keep, "keep": self._published}
 
     def _hold(self, ids: Array) -> None:
         while len(missing := ids[~among(ids, self._held)]):

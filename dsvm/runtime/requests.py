@@ -31,7 +31,7 @@ class _Fold(Request):
 class Measure(_Fold):
     """A pass over raw chunks: see `source.Fold`."""
 
-    name = "measure"
+    name, long = "survey", True
 
     def run(self, worker: Worker, share: tuple[Place, ...]) -> Any:
         def load(place: Place) -> Any:

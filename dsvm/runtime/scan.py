@@ -63,6 +63,7 @@ class ScanShare(NamedTuple):
 
 @dataclass(frozen=True)
 class ScanChunks(Inquiring):
+    long = True
     change: Change
     inquiry: Inquiry | None  # None while more changes are to come
     scan: int  # the stamp after the last change

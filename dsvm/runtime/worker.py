@@ -1,16 +1,15 @@
-"""A worker's side of a job, and the messages that reach it. It knows nothing of how they travel."""
+"""A worker's side of a job. It knows nothing of how calls travel."""
 
 import time
-from collections import Counter
+import uuid
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import psutil
 
-from dsvm.arrays import Array
-from dsvm.kernels.rows import Rows
-from dsvm.kernels.threads import Threads
+from dsvm.kernels.threads import Cancelled, Threads
 from dsvm.runtime.matrix import Matrices
+from dsvm.runtime.messages import Call, Reply, Sealed, dumps
 from dsvm.runtime.meter import Meter
 from dsvm.runtime.plan import Plan
 from dsvm.runtime.pool import Pool
@@ -23,6 +22,7 @@ class Request:
     """Work that each worker does on its own share. Running it twice does no harm."""
 
     name: str  # for the dashboard
+    long = False  # a pass over chunks. On Dask it has tasks of its own.
 
     def run(self, worker: "Worker", share: Any) -> Any:
         raise NotImplementedError
@@ -36,48 +36,9 @@ class Request:
         return result
 
 
-class Assignment(NamedTuple):
-    serial: int
-    task: Task
-    plan: Plan
-
-
-class Envelope(NamedTuple):
-    """What all workers of a call get."""
-
-    request: Request
-    assignment: Assignment | None = None  # if any of them lacks it
-    keep: Array | None = None  # if given, all other rows leave the pools, but for the root's
-
-
-class Post(NamedTuple):
-    """What one worker gets."""
-
-    worker: str
-    share: Any = None  # None: it only takes the rows, and passes the call on
-    dropped: tuple[int, ...] = ()  # chunks that are no longer its own
-    keep: Array | None = None  # for the root: see `Envelope`
-    publish: Array | None = None  # for the root: the rows that it sends along to all others
-
-
-class Status(NamedTuple):
-    """Of one worker, after its share."""
-
-    seconds: float
-    entries: int
-    memory: int
-    resident: tuple[int, ...] | None  # its chunks in memory, if that has changed
-
-
-class Reply(NamedTuple):
-    """Of some workers together."""
-
-    result: Any  # None if none had a share
-    statuses: dict[str, Status]
-    spent: Counter[str]  # the figures of `Round` that are summed over tasks
-
-
 class Worker:
+    """Its methods raise `Cancelled` for a call that is overtaken, or is meant for another state."""
+
     shard: Shard
     pool: Pool  # rows of any shard: the published ones, and on the root all that it was offered
     working_set: WorkingSet
@@ -86,60 +47,78 @@ class Worker:
     def __init__(self, threads: Threads, scratch: str | None = None) -> None:
         self.threads, self.scratch = threads, scratch
         self.meter = Meter()
-        self._serial: int | None = None
+        self._state: str | None = None
+        self._serial = -1
+        self._is_set_up = False
         self._process = psutil.Process()
 
-    def open(self, envelope: Envelope, post: Post, root: bool = True) -> Rows | None:
-        """Learn what comes before the request. The root returns the rows to publish."""
-        self.threads.check()
-        if envelope.assignment is not None and envelope.assignment.serial != self._serial:
-            self._set_up(envelope.assignment)
-        if self._serial is not None:
-            self.shard.drop(post.dropped)
-        if (keep := post.keep if root else envelope.keep) is not None:
-            self.pool.retain(keep)
-        return None if post.publish is None else self.pool.get(post.publish)
+    def answer(self, call: Call) -> Reply:
+        """To a call for this worker alone."""
+        return self.merge(call, [self.work(call)])
 
-    def work(self, envelope: Envelope, post: Post, published: Rows | None) -> Reply:
+    def published(self, call: Call) -> Sealed:
+        """On the root: the rows that go along with the call."""
+        assert call.publish is not None
+        self._open(call)
+        return Sealed(pickled=dumps(self.pool.get(call.publish)))
+
+    def work(self, call: Call) -> Reply:
+        self._open(call)
+        assert self._state is not None
+        name, _, work, _ = call.shares[0]
         start, cpu_start = time.perf_counter(), time.process_time()
         meter = self.meter = Meter()
-        if published is not None:
-            self.pool.add(published)
-        if post.share is None:
-            return Reply(None, {}, Counter())
-        result = envelope.request.run(self, post.share)
-        resident = tuple(self.shard.resident) if self._serial is not None else ()
-        status = Status(
-            time.perf_counter() - start,
-            meter.entries,
-            self._process.memory_info().rss,
-            resident if meter.bytes_read else None,
-        )
-        spent: Any = Counter(tasks=1, entries=meter.entries, bytes_read=meter.bytes_read)
-        spent["worker_seconds"] = time.process_time() - cpu_start
-        return Reply(result, {post.worker: status}, spent)
+        if call.rows is not None:
+            self.pool.add(call.rows.open())
+        if work is None:
+            return Reply(states={name: self._state})
+        result = call.request.open().run(self, work.open())
+        meter.wall, meter.cpu = time.perf_counter() - start, time.process_time() - cpu_start
+        meter.memory = self._process.memory_info().rss
+        if meter.bytes_read and self._is_set_up:
+            meter.resident = tuple(self.shard.resident)
+        return Reply(result, {name: self._state}, {name: meter})
 
-    def merge(self, envelope: Envelope, replies: Sequence[Reply], root: bool) -> Reply:
-        results = [reply.result for reply in replies if reply.statuses]
+    def merge(self, call: Call, replies: Sequence[Reply]) -> Reply:
+        """The first reply is this worker's own."""
+        if call.serial != self._serial or self._state not in replies[0].states.values():
+            raise Cancelled
+        results = [reply.result for reply in replies if reply.meters]
         result = results[0] if results else None
         if len(results) > 1:
-            result = envelope.request.merge(self, results)
-        if root and results:
-            result = envelope.request.finish(self, result)
-        statuses = {name: it for reply in replies for name, it in reply.statuses.items()}
-        return Reply(result, statuses, sum((reply.spent for reply in replies), Counter()))
+            result = call.request.open().merge(self, results)
+        if call.root and results:
+            result = call.request.open().finish(self, result)
+        states = {name: it for reply in replies for name, it in reply.states.items()}
+        meters = {name: it for reply in replies for name, it in reply.meters.items()}
+        return Reply(result, states, meters)
 
     def close(self) -> None:
-        if self._serial is not None:
+        if self._is_set_up:
             self.shard.close()
             self.working_set.close()
             del self.shard, self.pool, self.working_set, self.matrices
-            self._serial = None
+        self._state, self._is_set_up = None, False
 
-    def _set_up(self, assignment: Assignment) -> None:
-        self.close()
-        _, task, plan = assignment
+    def _open(self, call: Call) -> None:
+        """Learn what comes before the request."""
+        self.threads.check()
+        share = call.shares[0]
+        if call.serial < self._serial or share.state not in (None, self._state):
+            raise Cancelled
+        if share.state is None and (call.serial > self._serial or self._state is None):
+            self.close()
+            if call.setup is not None:
+                self._set_up(*call.setup.open())
+            self._state = uuid.uuid4().hex[:12]
+        self._serial = call.serial
+        if self._is_set_up:
+            self.shard.drop(share.dropped)
+        if (keep := call.root_keeps if call.root else call.keep) is not None:
+            self.pool.retain(keep)
+
+    def _set_up(self, task: Task, plan: Plan) -> None:
         self.shard, self.pool = Shard(task, plan, self.scratch), Pool(plan.pool_rows)
         self.working_set = WorkingSet(plan, self.scratch)
         self.matrices = Matrices(task.kernel, plan, self.threads)
-        self._serial = assignment.serial
+        self._is_set_up = True

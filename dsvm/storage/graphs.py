@@ -14,7 +14,6 @@ from typing import Any
 
 import dask
 import numpy as np
-from dask._task_spec import convert_legacy_graph
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.sizeof import sizeof
@@ -23,6 +22,7 @@ from dask.typing import Key
 from scipy import sparse
 
 from dsvm.arrays import Block
+from dsvm.dask_internals import as_tasks
 from dsvm.errors import InputError
 from dsvm.model.hashes import digest
 from dsvm.model.labels import joined_labels
@@ -184,7 +184,7 @@ class _Graph:
         graph = {} if collection is None else dict(collection.__dask_graph__())
         self._persisted = Persisted.of(graph)
         remote = set(self._persisted.keys if self._persisted else ())
-        self._tasks = convert_legacy_graph(
+        self._tasks = as_tasks(
             {key: task for key, task in graph.items() if key not in remote}, {*graph, *remote}
         )
 

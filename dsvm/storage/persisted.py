@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 from dask.task_spec import TaskRef
 from dask.typing import Key
 
+from dsvm import dask_internals as internals
 from dsvm.errors import ClusterError
 
 PATIENCE = 120.0  # seconds for Dask to compute a block again after its worker is lost
@@ -64,15 +65,15 @@ class Persisted:
 
     def fetch(self) -> dict[Key, Any]:
         from distributed import worker_client
-        from distributed.worker import thread_state
 
-        in_task = hasattr(thread_state, "execution_state")
         gather = self._route()
         blocks = gather()
         if len(blocks) == len(self.keys):
             return blocks
         with ExitStack() as stack:
-            if in_task:  # give up the thread: the lost block may need it to be computed again
+            if (
+                internals.in_task()
+            ):  # give up the thread: the lost block may need it to be computed again
                 stack.enter_context(worker_client())
             deadline = time.monotonic() + PATIENCE
             while len(blocks) < len(self.keys) and time.monotonic() < deadline:
@@ -87,26 +88,11 @@ class Persisted:
 
     def _route(self) -> Callable[[], dict[Key, Any]]:
         """Over connections that this process has. `get_worker` knows none in a helper thread."""
-        from distributed import Worker, get_client
-        from distributed.utils import sync
-        from distributed.worker import WORKER_ANY_RUNNING
+        from distributed import get_client
 
         client = self.client
         if client is None or client.status != "running":
-            for worker in list(Worker._instances):
-                if worker.status in WORKER_ANY_RUNNING:
-                    return partial(sync, worker.loop, self._from_workers, worker)
+            if (worker := internals.running_worker()) is not None:
+                return partial(internals.blocks_from_workers, worker, self.keys)
             client = get_client(self.scheduler)
-        return partial(client.sync, self._through_scheduler, client)
-
-    async def _from_workers(self, worker: Any) -> dict[Key, Any]:
-        from distributed.utils_comm import gather_from_workers
-
-        holders = await worker.scheduler.who_has(keys=self.keys)
-        return (await gather_from_workers(holders, worker.rpc))[0]
-
-    async def _through_scheduler(self, client: Any) -> dict[Key, Any]:
-        """Behind a gateway, a client reaches no worker."""
-        holders = await client.scheduler.who_has(keys=self.keys)
-        held = [key for key in self.keys if holders.get(key)]
-        return (await client.scheduler.gather(keys=held)).get("data", {})
+        return partial(internals.blocks_through_scheduler, client, self.keys)

@@ -14,6 +14,7 @@ import numpy as np
 from dask.typing import Key
 from dask.utils import key_split
 
+from dsvm.dask_internals import frame_of
 from dsvm.errors import InputError
 
 log = logging.getLogger("dsvm")
@@ -68,15 +69,13 @@ def _persist_parts(inputs: Sequence[Any], wanted: Callable[[Any], bool]) -> list
     frames = {at: it.expr for at, it in enumerate(inputs) if _is_frame(it)}
     if not frames:
         return list(inputs)
-    from dask.dataframe.dask_expr import new_collection
-
     parts = {part._name: part for expr in frames.values() for part in _outermost(expr, wanted)}
     # The largest first, since it may contain another.
     for part in sorted(parts.values(), key=lambda part: -len(list(part.walk()))):
-        if _tasks(collection := new_collection(part)):
+        if _tasks(collection := frame_of(part)):
             held = collection.persist().expr
             frames = {at: expr.substitute(part, held) for at, expr in frames.items()}
-    return [new_collection(frames[at]) if at in frames else it for at, it in enumerate(inputs)]
+    return [frame_of(frames[at]) if at in frames else it for at, it in enumerate(inputs)]
 
 
 def _outermost(expr: Any, wanted: Callable[[Any], bool]) -> Iterator[Any]:

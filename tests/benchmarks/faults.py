@@ -1,11 +1,13 @@
 """Many fits with a real fault each, and what checkpoints cost.
 
-DSVM_DATA=... python -m tests.benchmarks.faults [kills] [checkpoints]
+DSVM_DATA=... python -m tests.benchmarks.faults [kills] [hosts] [simulated] [checkpoints]
 """
 
+import subprocess
+import sys
 import tempfile
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 from unittest import mock
 
@@ -14,8 +16,9 @@ from tests import clusters
 from tests.benchmarks.cluster import estimator, running, stored, warm_up
 from tests.benchmarks.watch import header, row, run_parts
 from tests.cluster import faults
+from tests.runtime import simulation
 
-FITS = 52
+FITS, HOST_FITS, SCHEDULES = 52, 30, 1000
 
 
 def kills():
@@ -29,6 +32,17 @@ def kills():
     header("Fault", "Fits", "Worst gap")
     for fault, found in gaps.items():
         row(fault, len(found), f"{max(found):.5f}")
+
+
+def hosts():
+    """Needs root."""
+    subprocess.run([sys.executable, "-m", "tests.cluster.host_faults", str(HOST_FITS)], check=True)
+
+
+def simulated():
+    counts = sum((simulation.run(seed).faults for seed in range(SCHEDULES)), Counter())
+    header("Certified fits", *simulation.FAULTS)
+    row(SCHEDULES, *(counts[it] for it in simulation.FAULTS))
 
 
 def checkpoints():
@@ -52,4 +66,4 @@ def checkpoints():
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, kills, checkpoints)
+    run_parts(__doc__, kills, hosts, simulated, checkpoints)

@@ -17,6 +17,7 @@ import time
 import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import dask
@@ -25,12 +26,12 @@ from distributed import Client
 
 import dsvm
 from dsvm.sizes import parse_bytes
-from tests import clusters, problems
+from tests import clusters, hosts, problems
 from tests.benchmarks.clock import critical_path
 from tests.benchmarks.watch import hardware, header, row
 
 PROBLEMS = "flights100k", "delay100k", "flights100k-nu", "flights", "covtype", "shifted150k"
-LATENCY, BANDWIDTH = 1e-3, 125e6  # of the modelled network: each way, and bytes a second
+SHAPING = "tbf rate 1gbit burst 128kb latency 200ms"  # of each worker's link, both ways
 # An idle worker's own housekeeping takes 4% of a core, which 32 of them on two cores would feel.
 _CALM = {
     "distributed.worker.profile.enabled": False,
@@ -79,7 +80,7 @@ def fit(address, params, store, warm_store, limited):
     }
 
 
-def measure(names, counts, results, file, limit):
+def measure(names, counts, results, file, limit, shaped):
     with tempfile.TemporaryDirectory() as folder:
         limited = {
             "memory": int(0.7 * (limit or 0)),
@@ -90,10 +91,8 @@ def measure(names, counts, results, file, limit):
             problem = problems.load(name)
             dsvm.ingest(problem.X, f"{folder}/{name}", target=problem.y)
         for count in counts:
-            with (
-                dask.config.set(_CALM),
-                clusters.start(count, memory_limit=limit or "4GB") as client,
-            ):
+            start = partial(hosts.cluster, shaping=SHAPING) if shaped else clusters.start
+            with dask.config.set(_CALM), start(count, memory_limit=limit or "4GB") as client:
                 for name in names:
                     problem, warm = problems.load(name), f"{folder}/warm"
                     few = problem.first(max(13_000, _WARM_ROWS * count))
@@ -102,30 +101,25 @@ def measure(names, counts, results, file, limit):
                     os.environ.pop("MALLOC_TRIM_THRESHOLD_", None)  # the nannies' leftover
                     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
                         found = pool.submit(fit, *arguments, limited if limit else {}).result()
-                    results.setdefault(name, {})[str(count)] = found
+                    results.setdefault(name + ", 1 Gbit/s" * shaped, {})[str(count)] = found
                     file.write_text(json.dumps(results, indent=1))
 
 
-def on_network(run):
-    """Computed: no message overlaps any work, and each worker's peers share its one link."""
-    return run["seconds"] + 2 * LATENCY * run["hops"] + run["in a row"] / BANDWIDTH
-
-
 def table(results):
-    times = "Seconds", "Speed-up", "On the network", "Objective", "Scans"
-    counts = "Calls", "Round trips", "Coordinator, MB", "Its peak, MB", "Between workers, MB"
+    times = "Seconds", "Speed-up", "Objective", "Scans"
+    counts = "Calls", "Coordinator, MB", "Its peak, MB", "Between workers, MB"
     header("Problem", "Workers", *times, *counts)
     for name, runs in results.items():
         for count in sorted(runs, key=int):
-            run, one = runs[count], runs.get("1", runs[count])
+            run, one = runs[count], results.get(name.partition(",")[0], runs).get("1", runs[count])
             assert abs(run["objective"] / one["objective"] - 1) < 1e-5
             row(
                 name,
                 count,
                 f"{run['seconds']:.1f}",
-                *(f"{one['seconds'] / it:.1f}" for it in (run["seconds"], on_network(run))),
+                f"{one['seconds'] / run['seconds']:.1f}",
                 f"{run['objective']:.7g}",
-                *(run[it] for it in ("scans", "calls", "hops")),
+                *(run[it] for it in ("scans", "calls")),
                 *(f"{run.get(it, 0) / 1e6:.0f}" for it in ("coordinator", "peak", "peers")),
             )
 
@@ -155,12 +149,15 @@ def main():
     parser.add_argument("--limit", type=parse_bytes, help="Of each worker; it adds checkpoints.")
     parser.add_argument("--results", type=Path, default=Path("build/scaling.json"))
     parser.add_argument("--plot", type=Path, default=Path("build/scaling.png"))
+    parser.add_argument("--shaped", action="store_true", help="On links of 1 Gbit/s; needs root.")
     given = parser.parse_args()
+    if given.shaped:
+        hosts.enter()
     given.results.parent.mkdir(exist_ok=True)
     results = json.loads(given.results.read_text()) if given.results.exists() else {}
     print(hardware())
     if given.workers:
-        measure(given.problems, given.workers, results, given.results, given.limit)
+        measure(given.problems, given.workers, results, given.results, given.limit, given.shaped)
     table(results)
     plot(results, given.plot)
 

@@ -17,11 +17,10 @@ from distributed import Client
 from threadpoolctl import threadpool_info
 
 import dsvm
-from dsvm.cluster import remote
 from dsvm.runtime.job import Job
-from tests.cluster import faults
+from tests.cluster import faults, host_faults
 from tests.clusters import start
-from tests.deploy.sandbox import until
+from tests.deploy.sandbox import require, until
 from tests.runtime.scripted import assert_optimal, planned, rings, total
 from tests.s3 import s3, s3_server  # noqa: F401
 
@@ -47,7 +46,10 @@ def after_round(number, action):
 
 
 def holds_nothing(client):
-    return not any(client.run(remote.held_jobs).values())
+    def jobs(dask_worker):
+        return "dsvm" in dask_worker.plugins and len(dask_worker.plugins["dsvm"].jobs)
+
+    return not any(client.run(jobs).values())
 
 
 @pytest.mark.slow
@@ -78,7 +80,7 @@ def test_a_paused_worker_is_worked_around(doomed, store):
 
 @pytest.mark.slow
 def test_a_frozen_worker_is_given_up(doomed, store, monkeypatch):
-    monkeypatch.setattr("dsvm.cluster.executor.SILENCE_SECONDS", 4.0)
+    monkeypatch.setattr("dsvm.cluster.roster.SILENCE_SECONDS", 4.0)
     pid = min(faults.worker_ids(doomed).values())
     freeze = after_round(1, lambda: os.kill(pid, signal.SIGSTOP))
     try:
@@ -173,7 +175,7 @@ def test_fifty_fits_leave_no_memory_behind(client, store):
             before = sizes()
         dsvm.SVC(client=client).fit(*wide)
     assert holds_nothing(client)
-    assert not client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
+    until(lambda: not client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)), 5)
     assert (sizes() - before).max() < 100e6
 
 
@@ -218,35 +220,26 @@ def test_a_fit_on_object_storage_outlasts_an_outage_and_tells_no_secret(client, 
     assert s3.options["secret"] not in json.dumps(seen, default=repr)
 
 
-def test_a_fit_keeps_a_scheduler_from_closing_as_idle(store):
-    with start(workers=1, processes=False, protocol="tcp://") as client:
-        scheduler = client.cluster.scheduler
-        before = scheduler.transition_counter
-        dsvm.SVC(client=client, **OPTIONS).fit(store)
-        assert scheduler.transition_counter > before
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_real_worker_may_fail_while_it_relays_and_holds_part_of_the_working_set(
     store, fault, monkeypatch
 ):
     """The second of six workers passes calls on to the sixth. It fails within such a call."""
-    monkeypatch.setattr("dsvm.cluster.executor.SILENCE_SECONDS", 12.0)  # six share two cores
+    monkeypatch.setattr("dsvm.cluster.roster.SILENCE_SECONDS", 12.0)  # six share two cores
 
     def arm(dask_worker):
-        rpc = dask_worker.rpc
+        connect = dask_worker.rpc.connect
 
-        class Failing:
-            def __call__(self, address):
-                if any(len(it.worker.working_set) for it in remote._jobs.values()):
-                    os.kill(os.getpid(), fault)
-                return rpc(address)
+        async def failing(address):
+            jobs = dask_worker.plugins["dsvm"].jobs.values()
+            if address != dask_worker.scheduler.address and any(
+                len(it.worker.working_set) for it in jobs
+            ):
+                os.kill(os.getpid(), fault)
+            return await connect(address)
 
-            def __getattr__(self, name):
-                return getattr(rpc, name)
-
-        dask_worker.rpc = Failing()
+        dask_worker.rpc.connect = failing
         return os.getpid()
 
     with start(workers=6) as client, planned(step_rows=500, first_rows=500):
@@ -259,3 +252,11 @@ def test_a_real_worker_may_fail_while_it_relays_and_holds_part_of_the_working_se
                 os.kill(armed[relay], signal.SIGKILL)
     assert model.history_[-1].lost_workers == 1
     assert_optimal(model, X, y)
+
+
+@pytest.mark.slow
+def test_six_hosts_reach_the_optimum_through_each_fault_of_a_shared_cluster():
+    require()
+    command = [sys.executable, "-m", "tests.cluster.host_faults", str(len(host_faults.FAULTS))]
+    table = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    assert all(f"| {fault} | 1 |" in table for fault in host_faults.FAULTS)

@@ -119,7 +119,7 @@ def test_tasks_span_and_fine_metrics_are_named(foreign, tmp_path):
     with get_task_stream(foreign) as stream:
         SVC(client=foreign).fit(tmp_path / "train.zarr").predict(tmp_path / "train.zarr")
     names = {key_split(it["key"]) for it in stream.data}
-    assert {"measure", "scan", "optimise", "certify", "dsvm-predict"} <= names
+    assert {f"dsvm-{it}" for it in ("survey", "scan", "round", "certify", "predict")} <= names
 
     def activities(dask_scheduler):
         span = dask_scheduler.extensions["spans"].spans_search_by_name["dsvm fit",][-1]
@@ -128,7 +128,11 @@ def test_tasks_span_and_fine_metrics_are_named(foreign, tmp_path):
     def seen():  # they come with heartbeats
         pairs = set(foreign.run_on_scheduler(activities))
         tasks, kinds = {task for task, _ in pairs}, {kind for _, kind in pairs}
-        return tasks >= {"scan", "optimise", "certify"} and kinds >= {"read", "kernel", "solve"}
+        return tasks >= {"dsvm-scan", "dsvm-round", "dsvm-certify"} and kinds >= {
+            "read",
+            "kernel",
+            "solve",
+        }
 
     until(seen, 10)
 
@@ -185,7 +189,7 @@ def test_a_long_task_is_shown_while_no_round_ends(foreign, tmp_path):
         from distributed.utils import thread_state
 
         task = getattr(thread_state, "key", "")
-        while task.startswith("optimise") and not gate.exists():
+        while task and task[0].startswith("dsvm-round") and not gate.exists():
             time.sleep(0.05)
         return A @ B.T
 
@@ -280,7 +284,7 @@ def test_autoscalers_that_ask_by_method_or_by_http_see_a_fits_demand():
         assert targets() == (0, 0)
         fit = thread.submit(SVC(client=client).fit, X[:300], Y[:300])
         try:
-            until(lambda: targets() == (1, 1))  # there is no task yet for Dask to judge by
+            until(lambda: targets() == (1, 1))
         finally:
             client.cluster.scale(1)
         assert fit.result().converged_

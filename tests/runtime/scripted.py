@@ -3,27 +3,29 @@
 The workers are real `Worker`s in this process. All that they get and give is pickled.
 """
 
+import asyncio
 import pickle
+import weakref
 from collections import Counter
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from unittest import mock
 
-import cloudpickle
 import numpy as np
 
 from dsvm.cluster import jobs
 from dsvm.cluster.jobs import open_job
 from dsvm.estimators.setup import check_source, set_up
 from dsvm.kernels.threads import Threads
-from dsvm.runtime import job, profile
-from dsvm.runtime.executor import Capacity, WorkersLost, branches
+from dsvm.runtime import job, profile, relay
+from dsvm.runtime.executor import Capacity, checked
+from dsvm.runtime.messages import Reply, dumps
 from dsvm.runtime.worker import Worker
 from tests import oracle
 
 
 class Scripted:
-    """`before(executor, worker, envelope, post, rows)` sees each message that reaches a worker."""
+    """`before(executor, worker, call)` sees each call that reaches a worker."""
 
     in_process, budget = False, 2_000_000_000
 
@@ -31,6 +33,8 @@ class Scripted:
         self.alive = {str(number): Worker(Threads()) for number in range(workers)}
         self.before, self.repeats = before, repeats
         self.budgets, self.handled, self.replies, self.traffic = {}, [], [], Counter()
+        self.loop = asyncio.new_event_loop()
+        weakref.finalize(self, self.loop.close)
 
     def add(self, name):
         self.alive[name] = Worker(Threads())
@@ -38,32 +42,29 @@ class Scripted:
     def workers(self, watch):
         return {name: Capacity(1, self.budgets.get(name, self.budget)) for name in self.alive}
 
-    def call(self, envelope, posts, watch):
+    def call(self, call, watch):
         for _ in range(self.repeats):
-            lost = []
-            reply = self.relay(self.sent((envelope, posts, None), "coordinator"), lost, root=True)
-            if lost:
-                raise WorkersLost(lost)
-        return self.sent(reply, "coordinator")
+            reply = checked(self.loop.run_until_complete(self.send(call)))
+        return reply
 
-    def relay(self, message, lost, root=False):
-        envelope, posts, rows = message
-        name = posts[0].worker
-        self.before(self, name, envelope, posts[0], rows)
+    async def send(self, call):
+        link = "coordinator" if call.root else "peers"
+        call, name = self.sent(call, link), call.shares[0].worker
+        self.before(self, name, call)
         if (worker := self.alive.get(name)) is None:
-            return lost.append(name)
-        published = worker.open(envelope, posts[0], root)
-        onward = [self.sent((envelope, it, published or rows)) for it in branches(posts)]
-        own = worker.work(envelope, posts[0], rows)
-        self.handled.append((name, envelope.request.name))
-        below = [self.sent(self.relay(it, lost)) for it in onward]
-        if name not in self.alive:  # it died while it waited for its peers
-            lost.append(name)
-        self.replies += below
-        return None if lost else worker.merge(envelope, [own, *below], root)
+            return Reply(lost=(name,))
+        reply = await relay.answer(worker, call, self.compute, self.send)
+        self.handled.append((name, call.name))
+        if self.alive.get(name) is not worker:  # it died while it waited for its peers
+            return Reply(lost=(name,))
+        self.replies += [] if call.root else [reply]
+        return self.sent(reply, link)
 
-    def sent(self, message, link="peers"):
-        pickled = cloudpickle.dumps(message)
+    async def compute(self, function, own):
+        return function()
+
+    def sent(self, message, link):
+        pickled = dumps(message)
         self.traffic[link] += len(pickled)
         return pickle.loads(pickled)
 
@@ -86,6 +87,11 @@ def planned(executor=None, **fields):
         else nullcontext(),
     ):
         yield
+
+
+def in_groups(rows):
+    """Fields of a plan with which groups always seem the quicker way."""
+    return {"group_rows": rows, "draw_seconds": -np.inf}
 
 
 @contextmanager

@@ -12,18 +12,21 @@ from scipy import optimize, sparse
 import dsvm
 from tests import oracle
 from tests.estimators.helpers import blobs, data_for, dense, gram, objective, values
-from tests.runtime.scripted import Scripted, as_local, assert_optimal, planned, rings, total
+from tests.runtime.scripted import (
+    Scripted,
+    as_local,
+    assert_optimal,
+    in_groups,
+    planned,
+    rings,
+    total,
+)
 
 pytestmark = pytest.mark.usefixtures("many_rounds")
 
 SEEDED = settings(
     derandomize=True, deadline=None, database=None, max_examples=8, phases=["generate"]
 )
-
-
-def in_groups(rows):
-    """Fields of a plan with which groups always seem the quicker way."""
-    return {"group_rows": rows, "draw_seconds": -np.inf}
 
 
 @pytest.mark.parametrize("kernel", ["linear", "poly", "rbf"])

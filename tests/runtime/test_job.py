@@ -24,14 +24,14 @@ def fit(executor, way=IN_STEPS, **options):
 
 @pytest.mark.parametrize("victims", ["one", pytest.param("root", marks=pytest.mark.slow), "all"])
 @pytest.mark.parametrize(
-    "task", ["measure", "scan", "select", "partition", "optimise", "groups", "certify"]
+    "task", ["survey", "scan", "select", "partition", "optimise", "groups", "certify"]
 )
 def test_workers_lost_during_any_task_leave_the_optimum(task, victims):
     seen = Counter()
 
-    def strike(executor, worker, envelope, post, rows):
-        seen[envelope.request.name] += 1
-        if envelope.request.name == task and seen[task] == (9 if task in ("scan", "select") else 2):
+    def strike(executor, worker, call):
+        seen[call.name] += 1
+        if call.name == task and seen[task] == (9 if task in ("scan", "select") else 2):
             for name in {"one": [worker], "root": ["0"], "all": [*executor.alive]}[victims]:
                 del executor.alive[name]
             executor.add("newcomer")
@@ -44,7 +44,7 @@ def test_workers_lost_during_any_task_leave_the_optimum(task, victims):
 
 
 def test_a_worker_that_dies_with_its_groups_costs_no_round_and_no_progress():
-    def strike(executor, worker, envelope, post, rows):
+    def strike(executor, worker, call):
         if executor.handled.count(("2", "groups")) == 3:
             executor.alive.pop("2", None)
 
@@ -60,8 +60,8 @@ def test_a_worker_lost_while_it_relays_rows_leaves_the_optimum(moment):
     """Of eight workers, "1" passes calls on to "5", which gets the rows or does not."""
     selects = Counter()
 
-    def strike(executor, worker, envelope, post, rows):
-        selects[worker] += envelope.request.name == "select" and rows is not None
+    def strike(executor, worker, call):
+        selects[worker] += call.name == "select" and call.rows is not None
         if selects["1" if moment == "before" else "5"] == 2:
             executor.alive.pop("1", None)
 
@@ -81,7 +81,7 @@ def test_tasks_that_run_twice_do_no_harm(kernel, way):
 
 def test_no_message_holds_more_rows_than_a_parcel():
     down = []
-    executor = Scripted(3, lambda *message: down.append(len(message[-1] or ())))
+    executor = Scripted(3, lambda _, __, call: call.rows and down.append(len(call.rows.open())))
     model = fit(executor, IN_STEPS | {"parcel_rows": 150, "resident_bytes": 0})
     reports = (it.result for it in executor.replies if isinstance(it.result, Report))
     up = [sum(map(len, report.rows)) for report in reports]
@@ -91,7 +91,7 @@ def test_no_message_holds_more_rows_than_a_parcel():
 
 
 def test_a_worker_lost_between_two_parcels_leaves_the_optimum():
-    def strike(executor, worker, envelope, post, rows):
+    def strike(executor, worker, call):
         if executor.handled.count(("1", "stock")) == 1:
             executor.alive.pop("1", None)
             executor.alive.get("newcomer") or executor.add("newcomer")
@@ -128,9 +128,9 @@ def test_a_smaller_late_worker_is_never_given_the_larger_plan(alone):
             executor.add("small")
             alone and executor.alive.pop("0")
 
-    def note(executor, worker, envelope, post, rows):
-        if worker == "small" and envelope.assignment:
-            budgets.add(envelope.assignment.plan.resources.budget)
+    def note(executor, worker, call):
+        if worker == "small" and call.setup:
+            budgets.add(call.setup.open()[1].resources.budget)
 
     executor, budgets = Scripted(1, note), set()
     assert_optimal(fit(executor, callback=arrive), X, y)

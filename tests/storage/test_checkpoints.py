@@ -77,8 +77,8 @@ def test_a_fit_finishes_though_no_job_lasts_one_scan(tmp_path, monkeypatch):
     monkeypatch.setattr("dsvm.runtime.job.TASK_SECONDS", 0)  # a task for each of the 6 chunks
     tasks = Counter()
 
-    def stop(executor, worker, envelope, post, rows):
-        tasks["scans"] += envelope.request.name in ("scan", "certify")
+    def stop(executor, worker, call):
+        tasks["scans"] += call.name in ("scan", "certify")
         if tasks["scans"] > 4:
             tasks["scans"], tasks["jobs"] = 0, tasks["jobs"] + 1
             raise KeyboardInterrupt

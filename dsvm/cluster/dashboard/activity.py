@@ -1,11 +1,11 @@
-"""What a fit's workers are doing just now, by their own news: slow, or stuck?"""
+"""What a fit's workers are doing just now: slow, or stuck?"""
 
 import time
 from dataclasses import dataclass
 
 from distributed import Scheduler
-from distributed.scheduler import heartbeat_interval
 
+from dsvm import dask_internals as internals
 from dsvm.cluster.dashboard.fits import Fit
 from dsvm.cluster.dashboard.markup import span
 from dsvm.solver.records import WorkerRecord
@@ -40,7 +40,7 @@ def stations(scheduler: Scheduler, fit: Fit) -> list[Station]:
     records = {record.name: record for record in fit.last.workers} if fit.last else {}
     if not fit.running:
         return [Station(name, record, record.memory) for name, record in records.items()]
-    found, patience = [], _MISSED_BEATS * heartbeat_interval(len(scheduler.workers))
+    found, patience = [], _MISSED_BEATS * internals.heartbeat_seconds(scheduler)
     for name, worker in scheduler.workers.items():
         doing, seconds = "idle", None
         if name in fit.doing:

@@ -23,8 +23,17 @@ class Heading:
     width: int
     tol: float
     names: Sequence[str]  # of the problems, if there are several
-    job: str = ""  # as the workers name it
     title: str = ""  # the candidate, in a search
+
+
+@dataclass
+class Work:
+    """The workers' shares of calls, since the last such news. The page calls each a task."""
+
+    crew: list[str] = field(default_factory=list)
+    finished: int = 0
+    seconds: float = 0.0  # that those took together
+    doing: dict[str, tuple[str, float]] = field(default_factory=dict)  # what, and for how long
 
 
 @dataclass
@@ -102,10 +111,13 @@ class Fit:
         if worker in self.crew:
             self.losses[worker] = time.time()
 
-    def count_task(self, seconds: float) -> None:
-        self.round_tasks += 1
-        self.busy_seconds += seconds
-        self.task_ended = time.time()
+    def work(self, news: Work) -> None:
+        self.crew.update(news.crew)
+        self.doing = {it: (name, time.time() - age) for it, (name, age) in news.doing.items()}
+        self.round_tasks += news.finished
+        self.busy_seconds += news.seconds
+        if news.finished:
+            self.task_ended = time.time()
 
     def end(self, state: str, reason: str = "") -> None:
         if state == "ended" and (last := self.last) is not None:
@@ -141,6 +153,10 @@ class Board:
     def stand(self, fit: str, record: dict[str, Any]) -> None:
         if fit in self.fits:
             self.fits[fit].stand(Standing(**record))
+
+    def work(self, fit: str, record: dict[str, Any]) -> None:
+        if fit in self.fits:
+            self.fits[fit].work(Work(**record))
 
     def tabulate(self, client: str, table: dict[str, Any]) -> None:
         new = Table(**{**table, "entries": tuple(Entry(**it) for it in table["entries"])})

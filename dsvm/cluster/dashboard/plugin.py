@@ -2,19 +2,18 @@
 
 import json
 import logging
-import uuid
 from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
-from distributed.diagnostics.task_stream import TaskStreamPlugin
 
+from dsvm import dask_internals as internals
 from dsvm.cluster.dashboard.audience import Audience
 from dsvm.cluster.dashboard.fits import Board
 from dsvm.cluster.dashboard.scaling import Demand
 
 log = logging.getLogger("dsvm")
 
-TOPIC = "dsvm-work"  # of the events in which workers say what they do
+NEWS = "dsvm_news"  # the handler
 
 
 class Monitor(SchedulerPlugin):
@@ -25,11 +24,8 @@ class Monitor(SchedulerPlugin):
         # Not a coroutine, so that two clients cannot both find it missing and install it twice.
         self.scheduler, self.board, self.audience = scheduler, Board(), Audience()
         self.demand = Demand(scheduler, self.board)
-        scheduler.handlers["dsvm_news"] = self.hear
-        # Dask's clusters ask the handler. Dask Gateway calls the method, and so does the HTTP
-        # route that the Kubernetes operator asks.
-        scheduler.handlers["adaptive_target"] = self.demand.target
-        scheduler.adaptive_target = self.demand.target  # type: ignore[method-assign]
+        internals.handle(scheduler, NEWS, self.hear)
+        internals.set_adaptive_target(scheduler, self.demand.target)
         try:
             from dsvm.cluster.dashboard import metrics, routes
 
@@ -61,26 +57,8 @@ class Monitor(SchedulerPlugin):
                     self.board.abandon(content["client"])
             case "end":
                 self.board.end(**content)
-            case "want":
-                self.demand.want_one()
-
-    def log_event(self, topic: str, msg: Any) -> None:
-        """Workers tell of their calls, which are no tasks to the scheduler."""
-        if topic != TOPIC:
-            return
-        worker, stream = msg["worker"], self.scheduler.plugins.get(TaskStreamPlugin.name)
-        for name, start, stop in msg["done"] if stream else ():
-            startstops = [{"action": "compute", "start": start, "stop": stop}]
-            details = {"worker": worker, "thread": 0, "status": "OK", "startstops": startstops}
-            stream.transition(f"{name}-{uuid.uuid4().hex}", "processing", "memory", **details)  # type: ignore[union-attr]
-        for fit in self.board.running():
-            if fit.heading.job == msg["job"].partition(".")[0]:
-                fit.crew.add(worker)
-                fit.doing.pop(worker, None)
-                if msg["doing"]:
-                    fit.doing[worker] = msg["doing"]
-                for _, start, stop in msg["done"]:
-                    fit.count_task(stop - start)
+            case "work":
+                self.board.work(**content)
 
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
         self.board.abandon(client)
@@ -88,7 +66,3 @@ class Monitor(SchedulerPlugin):
     def remove_worker(self, scheduler: Scheduler, worker: str, **_: Any) -> None:
         for fit in self.board.running():
             fit.lose(worker)
-
-    def valid_workers_downscaling(self, scheduler: Scheduler, workers: list[Any]) -> list[Any]:
-        """A fit gives every worker a shard, and to Dask they all look idle between two tasks."""
-        return [] if self.board.running() else workers

@@ -1,12 +1,10 @@
-"""Adds /dsvm to a running scheduler. All that relies on the dashboard's internals is here."""
-
-import sys
-from typing import Any
+"""Adds /dsvm to a running scheduler."""
 
 from distributed import Scheduler
-from jinja2 import ChoiceLoader, PackageLoader
+from jinja2 import ChoiceLoader
 from tornado import web
 
+from dsvm import dask_internals as internals
 from dsvm.cluster.dashboard import page
 from dsvm.cluster.dashboard.audience import Audience
 from dsvm.cluster.dashboard.fits import Board
@@ -14,16 +12,9 @@ from dsvm.cluster.dashboard.markup import environment
 
 
 def add_page(scheduler: Scheduler, board: Board, audience: Audience) -> None:
-    menu: dict[str, Any] = {"pages": ["dsvm"]}
-    # Importing it would load Bokeh into a scheduler that was started without a dashboard.
-    if dashboard := sys.modules.get("distributed.dashboard.scheduler"):
-        menu = dashboard.template_variables(scheduler)
-        menu["pages"].append("dsvm")  # every page of Dask's holds this very list
-    frame = PackageLoader("distributed.http")
+    menu, prefix = internals.add_to_menu(scheduler, "dsvm"), internals.dashboard_prefix(scheduler)
     own = environment()
-    templates = own.overlay(loader=ChoiceLoader([own.loader, frame]))  # type: ignore[list-item]
-    applications = scheduler.http_application.applications  # only Bokeh's knows the prefix
-    prefix = next((it.prefix for it in applications if hasattr(it, "prefix")), "")
+    templates = own.overlay(loader=ChoiceLoader([own.loader, internals.page_frames()]))  # type: ignore[list-item]
 
     class Page(web.RequestHandler):
         async def get(self) -> None:
@@ -38,4 +29,4 @@ def add_page(scheduler: Scheduler, board: Board, audience: Audience) -> None:
             self.write(templates.get_template(name).render(menu | content, closed=audience.closing))
 
     # Under any --dashboard-prefix. Dask's routes come first.
-    scheduler.http_application.add_application(web.Application([(r"(?:/.*)?/dsvm", Page)]))
+    internals.add_routes(scheduler, web.Application([(r"(?:/.*)?/dsvm", Page)]))

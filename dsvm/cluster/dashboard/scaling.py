@@ -1,9 +1,11 @@
 """How many workers an adaptive cluster should have while fits run.
 
-Dask judges by the tasks that wait, and a fit never has more than one for each worker.
+Dask keeps a fit's workers by itself. But it asks for more only while tasks wait, and a fit cuts its
+work for the workers that it has.
 """
 
 import time
+from collections.abc import Callable
 
 import dask
 from dask.utils import parse_timedelta
@@ -12,7 +14,6 @@ from distributed import Scheduler
 from dsvm.cluster.dashboard.fits import Board
 
 _BUSY_SHARE = 0.6  # below it, workers mostly wait for the coordinator, and more would not help
-_WISH_SECONDS = 10.0
 
 
 class Demand:
@@ -20,21 +21,17 @@ class Demand:
 
     def __init__(self, scheduler: Scheduler, board: Board) -> None:
         self._scheduler, self._board = scheduler, board
-        self._dask_target = scheduler.handlers["adaptive_target"]
+        self._dask_target: Callable[..., int] = scheduler.adaptive_target
         self._wanted = 0
-        self._wish_ends = 0.0
         self._looked = time.monotonic()
         self._busy: dict[str, float] = {}  # each fit's seconds, at the last look
-
-    def want_one(self) -> None:
-        self._wish_ends = time.monotonic() + _WISH_SECONDS
 
     def target(self, target_duration: float | str | None = None) -> int:
         now, workers = time.monotonic(), len(self._scheduler.workers)
         busy = {fit.heading.id: fit.busy_seconds for fit in self._board.running()}
         window = target_duration or dask.config.get("distributed.adaptive.target-duration")
         if not busy:
-            self._wanted, self._looked = int(now < self._wish_ends), now
+            self._wanted, self._looked = 0, now
         else:
             # Never less than before: that would cancel the jobs that wait in a batch queue.
             self._wanted = max(self._wanted, workers, 1)

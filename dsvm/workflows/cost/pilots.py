@@ -16,7 +16,7 @@ from dsvm.estimators.setup import Setup
 from dsvm.estimators.training import Run
 from dsvm.runtime.executor import ThreadExecutor, Watch
 from dsvm.runtime.fit import solve
-from dsvm.runtime.job import Job, OutOfTime, Stock
+from dsvm.runtime.job import Job, OutOfTime
 from dsvm.runtime.plan import Resources
 from dsvm.runtime.requests import Visit
 from dsvm.runtime.scan import ScanChunks, Select
@@ -120,9 +120,9 @@ class _TimedJob(Job):
         if self.deadline is not None and self.clock() > self._until:
             raise OutOfTime
 
-    def call(self, request: Request, shares: Mapping[str, Any], stock: Stock | None = None) -> Any:
+    def call(self, request: Request, work: Mapping[str, Any], **pools: Any) -> Any:
         began = self.clock()
-        result = super().call(request, shares, stock)
+        result = super().call(request, work, **pools)
         if isinstance(request, ScanChunks | Select | Visit):
             self.scanning += self.clock() - began
         if isinstance(request, ScanChunks) and request.change.exact:
