@@ -1,5 +1,5 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t dsvm:local .
-FROM python:3.11-slim
+FROM python:3.13-slim
 
 WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
