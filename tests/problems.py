@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.datasets import load_svmlight_file, make_classification
+from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.preprocessing import minmax_scale, normalize, scale
 
 DATA = Path(os.environ.get("DSVM_DATA", "/nonexistent"))
@@ -99,6 +100,48 @@ def noise(rows):
     return Problem(X, y, X[:10_000], y[:10_000], dict(C=10, gamma=1 / 30))
 
 
+def mixed(rows, seed=0, counts=False):
+    """Sums of two of news20's articles, and the first one's class."""
+    X, y = libsvm("news20.xz", 62061, dense=False)
+    X = X if counts else TfidfTransformer(sublinear_tf=True).fit_transform(X)
+    a, b = np.random.RandomState(seed).randint(len(y), size=(2, rows))
+    X = X[a] + X[b] if counts else normalize(X[a] + 0.8 * X[b])
+    return X.astype(np.float32), y[a]
+
+
+def hashed(X, columns=2**20):
+    places = np.random.RandomState(0).randint(columns, size=X.shape[1]).astype(np.int32)
+    X = sparse.csr_matrix(
+        (X.data.copy(), places[X.indices], X.indptr.copy()), (X.shape[0], columns)
+    )
+    X.sum_duplicates()
+    return X
+
+
+def linear(X, y, C=1):
+    return Problem(X, y, X[:10_000], y[:10_000], dict(kernel="linear", C=C))
+
+
+def embeddings(rows, width=768):
+    """Unit rows around a common direction, with a falling spectrum and a noisy linear border."""
+    random = np.random.default_rng(0)
+    latent = random.standard_normal((rows, width), np.float32) / np.sqrt(
+        np.arange(1, width + 1, dtype=np.float32)
+    )
+    score = latent @ random.normal(size=width)
+    turn = np.linalg.qr(random.normal(size=(width, width)))[0].astype(np.float32)
+    X = normalize(latent @ turn + random.normal(size=width).astype(np.float32) / 10)
+    return X, np.where(score + 0.3 * score.std() * random.normal(size=rows) > 0, 1, -1)
+
+
+def small_classes(classes, rows, width=64):
+    """So many rows around each of so many centres, for training and again for the test."""
+    random, y = np.random.default_rng(0), np.tile(np.arange(classes), rows)
+    centres = 0.6 * random.normal(size=(classes, width))
+    X, X_test = (centres[y] + random.normal(size=(len(y), width)) for _ in range(2))
+    return Problem(X, y, X_test[:2000], y[:2000], dict(C=10, gamma=0.01, multiclass="ovo"))
+
+
 @cache
 def load(name):
     match name:
@@ -176,4 +219,15 @@ def load(name):
             return Problem(X, y, X[:2000], y[:2000], dict(C=10, gamma=1 / 240))
         case "noise12k-nu":
             return replace(load("noise12k"), params=dict(nu=0.3, gamma=1 / 240))
+        case "mixed120k" | "mixed120k-C100" | "mixed120k-counts" | "mixed120k-hashed":
+            X, y = mixed(120_000, counts="counts" in name)
+            X = hashed(X) if "hashed" in name else X
+            return linear(X, np.where(y > 10, 1, -1), 100 if "C100" in name else 1)
+        case "mixed120k-rare":  # a fifth of one class: 1% of the rows
+            X, y = mixed(120_000)
+            return linear(X, np.where((y == 11) & (np.arange(len(y)) % 5 == 0), 1, -1))
+        case "embeddings200k":
+            return linear(*embeddings(200_000))
+        case "classes90x8" | "classes100x20" | "classes100x200":
+            return small_classes(*map(int, name.removeprefix("classes").split("x")))
     raise KeyError(name)

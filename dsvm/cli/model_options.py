@@ -29,7 +29,9 @@ def _seconds(text: str) -> float:
 
 
 _Task = Literal["classify", "regress", "nu-classify", "nu-regress", "one-class"]
-_Kernel = Literal["linear", "poly", "rbf", "sigmoid", "laplacian", "precomputed"]
+_Kernel = Literal[
+    "linear", "poly", "rbf", "sigmoid", "laplacian", "chi2", "tanimoto", "precomputed"
+]
 
 # By the names of the fields of Parameters, whose defaults the help repeats.
 SEARCHED = {

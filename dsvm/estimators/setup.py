@@ -177,9 +177,10 @@ def set_up(
         screening(parameters, fold),
         scale=parameters.scale,
         missing=parameters.missing,
-        sparse=source.shape.sparse,
+        sparse=source.shape.sparse or parameters.of_counts,
     )
     unscaled = parameters.scale is None and parameters.kernel != "precomputed"
+    unscaled &= not parameters.of_counts  # counts share one unit
     wanted = _needs_spread(parameters), advise is not None and unscaled, fingerprint
     survey = fold(Surveyor(parameters, preparation, *wanted), Survey.merge)
     if survey.rows == 0:
@@ -212,7 +213,7 @@ def set_up(
 
 
 def _needs_spread(parameters: Parameters) -> bool:
-    has_gamma = parameters.kernel in ("poly", "rbf", "sigmoid", "laplacian")
+    has_gamma = parameters.kernel in ("poly", "rbf", "sigmoid", "laplacian", "chi2")
     return has_gamma and parameters.gamma == "scale" and parameters.sigma is None
 
 
@@ -223,6 +224,8 @@ def _gamma(parameters: Parameters, width: int, survey: Survey) -> float:
         return float(parameters.gamma)
     if survey.distances is not None:
         spread = survey.distances.mean
+    elif survey.moments is not None and parameters.kernel == "chi2":
+        spread = width * float(survey.moments.mean[0])  # a row's sum, which bounds its distances
     elif survey.moments is not None:
         spread = width * float(survey.moments.deviation[0] ** 2)
     else:

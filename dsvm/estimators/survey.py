@@ -13,6 +13,7 @@ from dsvm.errors import InputError
 from dsvm.estimators.distances import Distances
 from dsvm.estimators.fingerprint import MODULUS, fingerprint
 from dsvm.model.classes import UNKNOWN, codes_of
+from dsvm.model.gaps import refuse_negative
 from dsvm.model.hashes import mixed
 from dsvm.model.labels import as_numbers, unlabelled
 from dsvm.model.learning import Ranges
@@ -86,6 +87,10 @@ class Surveyor:
 
     def __call__(self, stored: Chunk) -> Survey:
         chunk = screened(self.parameters, stored)
+        if self.parameters.of_counts:
+            refuse_negative(
+                chunk.X, chunk.start, self.preparation.schema, self.parameters.kernel_name
+            )
         if self.spread or self.parameters.missing == "drop":
             chunk = self.preparation.apply(chunk)
         weight = np.ones(chunk.X.shape[0]) if chunk.weight is None else chunk.weight

@@ -13,7 +13,9 @@ from dsvm.errors import InputError
 from dsvm.kernels import amx
 from dsvm.kernels.rows import Rows
 
-COMPILED = ("linear", "poly", "rbf", "sigmoid", "laplacian")
+COMPILED = ("linear", "poly", "rbf", "sigmoid", "laplacian", "chi2", "tanimoto")
+TERMWISE = ("laplacian", "chi2", "tanimoto")  # they sum something other than products x_k z_k
+OF_COUNTS = ("chi2", "tanimoto")  # they take no negative values
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Kernel:
 
     linear x.z | poly (gamma x.z + coef0)^degree | rbf exp(-gamma |x - z|^2)
     sigmoid tanh(gamma x.z + coef0) | laplacian exp(-gamma |x - z|_1)
+    chi2 exp(-gamma sum (x - z)^2 / (x + z)) | tanimoto sum min(x, z) / sum max(x, z); 0 / 0 is 1
     precomputed x[number of z] | callable function(block of x, block of z)
     """
 
@@ -35,8 +38,7 @@ class Kernel:
         shown = {
             "poly": f" (gamma={self.gamma:g}, coef0={self.coef0:g}, degree={self.degree})",
             "sigmoid": f" (gamma={self.gamma:g}, coef0={self.coef0:g})",
-            "rbf": f" (gamma={self.gamma:g})",
-            "laplacian": f" (gamma={self.gamma:g})",
+            **dict.fromkeys(("rbf", "laplacian", "chi2"), f" (gamma={self.gamma:g})"),
         }
         return self.name + shown.get(self.name, "")
 
@@ -97,7 +99,7 @@ def traits(kernel: Kernel, rows: Rows) -> Traits:
         if kernel.radial and not (rows.sparse and block.shape[1] > BOXED_WIDTH):
             block = block.toarray() if rows.sparse else block
             block = block - block.mean(axis=0)
-        size = np.asarray((abs(block) if kernel.name == "laplacian" else block * block).sum(axis=1))
+        size = np.asarray((abs(block) if kernel.name in TERMWISE else block * block).sum(axis=1))
         typical = float(np.sqrt(np.mean(size**2)))
         local = False
         if kernel.name == "rbf" and rows.width <= BOXED_WIDTH:
@@ -105,6 +107,8 @@ def traits(kernel: Kernel, rows: Rows) -> Traits:
             local = bool(np.mean(kernel.gamma * distances > _FAR) > 0.4)
         if kernel.name == "linear":
             scale = typical
+        elif kernel.name == "tanimoto":
+            scale = 2.0
         elif kernel.name == "poly":
             scale = np.float64(kernel.gamma * typical + abs(kernel.coef0)) ** kernel.degree
         else:

@@ -7,7 +7,7 @@ import numpy as np
 
 from dsvm.arrays import Array
 from dsvm.kernels import amx, tiles
-from dsvm.kernels.functions import COMPILED, Kernel
+from dsvm.kernels.functions import COMPILED, TERMWISE, Kernel
 from dsvm.kernels.rows import Rows
 from dsvm.kernels.simd import aligned, lanes_of
 from dsvm.kernels.tiles import BAND, TILE_ROWS, Packed, Scratch
@@ -59,15 +59,13 @@ def boxes_of(rows: Rows, size: int = TILE_ROWS) -> Array:
 def pack(kernel: Kernel, rows: Rows, frame: Frame, dtype: Any, reach: float = math.inf) -> Packed:
     gamma = kernel.gamma * math.log2(math.e)
     factor, bias = {
-        "linear": (1.0, 0.0),
         "poly": (kernel.gamma, kernel.coef0),
         "rbf": (2 * gamma, 0.0),
         "sigmoid": (2 * gamma, 2 * math.log2(math.e) * kernel.coef0),
-        "laplacian": (1.0, 0.0),
-    }[kernel.name]
-    if kernel.name == "laplacian":  # only the sparse loop knows the L1 distance
+    }.get(kernel.name, (1.0, 0.0))
+    if kernel.name in TERMWISE:  # only the sparse loop knows those
         rows = rows.as_form(is_sparse=True)
-    scale, norm_factor = 1.0, -gamma
+    scale, norm_factor = 1.0, 1.0 if kernel.name == "tanimoto" else -gamma
     if kernel.name == "rbf" and dtype == np.float32:  # both sides share the factor: see `Frame`
         scale, factor, norm_factor = math.sqrt(factor), 1.0, -0.5
     centre, centred = frame.centre, np.flatnonzero(frame.centre)

@@ -8,7 +8,18 @@ from dsvm.arrays import Array
 from dsvm.kernels.jit import inner, jit
 from dsvm.kernels.rows import Flat, add_row, span
 from dsvm.kernels.simd import lanes, load, store
-from dsvm.kernels.tiles import BAND, LAPLACIAN, RBF, Packed, Terms, _function, u64
+from dsvm.kernels.tiles import (
+    BAND,
+    CHI2,
+    LAPLACIAN,
+    RBF,
+    TANIMOTO,
+    TINY,
+    Packed,
+    Terms,
+    _function,
+    u64,
+)
 
 
 class _Zeros(threading.local):
@@ -31,10 +42,11 @@ def add_values(block: Flat, row: int, right: Packed, terms: Terms, sums: Array) 
 def _add_values(block: Flat, row: int, right: Packed, terms: Terms, x: Array, sums: Array) -> None:
     """x is a zero for each column, before and after. For a sparse row no loop passes over all."""
     band = np.zeros(BAND + lanes(x))  # its last vector may reach beyond BAND
+    biases = np.zeros_like(band)
     add_row(block, row, 1.0, x)
     for column in right.centred:
         x[column] -= right.centre[column]
-    norm = _norm(block, row, right, x) if right.kind == RBF or right.kind == LAPLACIAN else 0.0
+    norm = _norm(block, row, right, x) if right.kind == RBF or right.kind >= LAPLACIAN else 0.0
     for first in range(0, len(right.bias), BAND):
         if len(right.boxes) and _distance(x, right, first // BAND) > right.reach:
             continue
@@ -44,9 +56,12 @@ def _add_values(block: Flat, row: int, right: Packed, terms: Terms, x: Array, su
         else:
             _dense_dots(x, right.values, first, count, band)
         for j in range(u64(count)):
-            band[j] += right.bias[u64(first) + j] + right.norm_factor * norm
+            biases[j] = right.bias[u64(first) + j] + right.norm_factor * norm
         for at in range(0, count, lanes(band)):
-            store(band, at, _function(load(band, at), right.kind, right.degree, band))
+            dots = load(band, at)
+            store(
+                band, at, _function(dots, dots + load(biases, at), right.kind, right.degree, band)
+            )
         for j in range(u64(first), u64(first + count)):
             for k in range(u64(terms.starts[j]), u64(terms.starts[j + u64(1)])):
                 sums[u64(terms.sums[k])] += band[j - u64(first)] * terms.weights[k]
@@ -59,7 +74,7 @@ def _add_values(block: Flat, row: int, right: Packed, terms: Terms, x: Array, su
 
 @inner
 def _norm(block: Flat, row: int, right: Packed, x: Array) -> float:
-    """|x|^2 of the centred row, or |x|_1 for the Laplacian kernel."""
+    """|x|^2 of the centred row, or |x|_1 for a termwise kernel."""
     total, (start, stop) = 0.0, span(block, row)
     for column in right.centred:
         total += x[column] ** 2 if right.kind == RBF else abs(x[column])
@@ -98,7 +113,7 @@ def _dense_dots(x: Array, z: Array, first: int, count: int, band: Array) -> None
 
 @inner
 def _sparse_dots(x: Array, right: Packed, first: int, count: int, band: Array) -> None:
-    """For the L1 distance, each of a right row's values adds |x - z| - |x|."""
+    """As in `tiles`."""
     for j in range(count):
         total = 0.0
         entries = range(u64(right.starts[u64(first + j)]), u64(right.starts[u64(first + j + 1)]))
@@ -106,6 +121,13 @@ def _sparse_dots(x: Array, right: Packed, first: int, count: int, band: Array) -
             for k in entries:
                 own = x[np.uint32(right.columns[k])]
                 total += (abs(own - right.values[k]) - abs(own)) * right.norm_factor
+        elif right.kind == CHI2:
+            for k in entries:
+                own, z = x[np.uint32(right.columns[k])], right.values[k]
+                total -= 4 * right.norm_factor * z * own / max(own + z, TINY)
+        elif right.kind == TANIMOTO:
+            for k in entries:
+                total -= min(x[np.uint32(right.columns[k])], right.values[k])
         else:
             for k in entries:
                 total += x[np.uint32(right.columns[k])] * right.values[k]

@@ -30,7 +30,9 @@ from dsvm.kernels.simd import (
     transpose_square,
 )
 
-LINEAR, POLY, RBF, SIGMOID, LAPLACIAN = range(5)  # in the order of functions.COMPILED
+# In the order of functions.COMPILED. Those from LAPLACIAN on are its TERMWISE.
+LINEAR, POLY, RBF, SIGMOID, LAPLACIAN, CHI2, TANIMOTO = range(7)
+TINY = 1e-20  # keeps 0 / 0 from a quotient
 BAND = 24  # the least, and the rows in a bounding box
 _STRETCH = 128  # columns
 _AHEAD = 8  # lines of a matrix. They lie pages apart, and fetching them early saves a third.
@@ -109,9 +111,9 @@ def pack(block: Flat, index: Array, factor: float, slot: Array, out: Packed) -> 
             out.starts[i + 1] = at
         norm = 0.0
         for k in range(first, at):
-            norm += np.float64(out.values[k]) ** 2
+            norm += np.float64(out.values[k]) ** 2 if out.kind == RBF else out.values[k]
             out.values[k] *= factor
-        if out.kind == RBF:
+        if out.kind == RBF or out.kind >= CHI2:
             out.bias[i] = out.norm_factor * norm
 
 
@@ -185,7 +187,7 @@ def _transpose(block: Flat, index: Array, right: Packed, scratch: Scratch) -> No
     # In float64, as in `pack`: a row's bias must round alike on both sides.
     for half in range(0, 2 * n, lanes(right.centre)):
         norm = fill(right.centre, 0)
-        if right.kind == RBF or right.kind == LAPLACIAN:
+        if right.kind == RBF or right.kind >= LAPLACIAN:
             for column in range(used):
                 x = load_double(panel, column * 2 * n + half)
                 norm = fma(x, x, norm) if right.kind == RBF else norm + absolute(x)
@@ -230,7 +232,7 @@ def _add(tile: Array, at: int, value: Any, begun: int) -> None:
 
 @inner
 def _sparse_dots(scratch: Scratch, right: Packed, first: int, count: int) -> None:
-    """Only a right row's own values cost. For the L1 distance, each adds |x - z| - |x|."""
+    """Only a right row's own values cost. The rest of a sum over all columns is in the biases."""
     panel, place, n = scratch.panel, scratch.place, lanes(scratch.panel)
     for j in range(count):
         a = b = fill(panel, 0)
@@ -241,6 +243,12 @@ def _sparse_dots(scratch: Scratch, right: Packed, first: int, count: int) -> Non
             if right.kind == LAPLACIAN:
                 a = fma(absolute(x - z) - absolute(x), right.norm_factor, a)
                 b = fma(absolute(y - z) - absolute(y), right.norm_factor, b)
+            elif right.kind == CHI2:  # (x - z)^2 / (x + z) = x + z - 4 x z / (x + z)
+                factor = -4 * right.norm_factor * z
+                a = fma(x / maximum(x + z, TINY), factor, a)
+                b = fma(y / maximum(y + z, TINY), factor, b)
+            elif right.kind == TANIMOTO:  # max(x, z) = x + z - min(x, z)
+                a, b = a - minimum(x, z), b - minimum(y, z)
             else:
                 a, b = fma(x, z, a), fma(y, z, b)
         store(scratch.tile, j * 2 * n, a)
@@ -248,10 +256,12 @@ def _sparse_dots(scratch: Scratch, right: Packed, first: int, count: int) -> Non
 
 
 @inner
-def _function(x: Any, kind: int, degree: int, like: Array) -> Any:
-    """The kernel's value from its argument."""
-    if kind == RBF or kind == LAPLACIAN:  # noqa: SIM109  (`in` would compile to a loop)
+def _function(dots: Any, x: Any, kind: int, degree: int, like: Array) -> Any:
+    """The kernel's value from its argument x, which is `dots` and the biases."""
+    if kind == RBF or kind == LAPLACIAN or kind == CHI2:  # noqa: SIM109  (`in` would compile to a loop)
         return exp2(minimum(0.01, x))  # rounding errs both ways: a cut at 0 would bias K_ii
+    if kind == TANIMOTO:
+        return (TINY - dots) / maximum(x, TINY)
     if kind == POLY:
         power = fill(like, 1)
         for _ in range(degree):
@@ -321,8 +331,9 @@ def run_tiles(
                 _dense_dots(panel, right, first, count, tile)
             for j in range(first, first + count):
                 for half in range(0, 2 * n, n):
-                    x = load(tile, (j - first) * 2 * n + half) + load(scratch.bias, half)
-                    x = _function(x + right.bias[u64(j)], right.kind, right.degree, panel)
+                    dots = load(tile, (j - first) * 2 * n + half)
+                    x = dots + load(scratch.bias, half) + right.bias[u64(j)]
+                    x = _function(dots, x, right.kind, right.degree, panel)
                     if len(terms.starts):
                         for k in range(u64(terms.starts[u64(j)]), u64(terms.starts[u64(j + 1)])):
                             to = terms.sums[k] * 2 * n + half

@@ -18,10 +18,15 @@ _FEW_VECTORS = 1024  # with fewer, ordering the rows costs more than skipping ti
 
 
 class Expansions:
-    """The functions f_p(x) = sum_j beta[p, j] K(x, vectors[j])."""
+    """The functions f_p(x) = sum_j beta[p, j] K(x, vectors[j]).
 
-    def __init__(self, kernel: Kernel, vectors: Vectors, beta: Any, memory: int) -> None:
-        self._kernel, self._vectors = kernel, vectors
+    x has `zeros` more columns than the vectors, which are zero there.
+    """
+
+    def __init__(
+        self, kernel: Kernel, vectors: Vectors, beta: Any, memory: int, zeros: int = 0
+    ) -> None:
+        self._kernel, self._vectors, self._zeros = kernel, vectors, zeros
         self._coefficients = sparse.csr_array(beta.T)
         self._resident = list(self._segments()) if vectors.fit(memory) else None
 
@@ -42,6 +47,10 @@ class Expansions:
     def _segments(self) -> Iterator[tuple[Evaluator, bool]]:
         """Each segment made ready, and whether it skips far tiles."""
         for which, block in self._vectors.segments():
+            if self._zeros:
+                block = sparse.hstack(
+                    [block, sparse.csr_array((block.shape[0], self._zeros))], "csr"
+                )
             rows = Rows.of(block)
             if self._kernel.compiled:
                 values = block.nnz if rows.sparse else np.count_nonzero(block)

@@ -18,6 +18,7 @@ from dsvm.kernels.threads import Threads, usable_cores
 from dsvm.model.classes import problem_names
 from dsvm.model.compression.record import Compression
 from dsvm.model.expansions import Expansions
+from dsvm.model.gaps import refuse_negative
 from dsvm.model.parameters import Parameters, check_number
 from dsvm.model.preparation import Preparation
 from dsvm.model.unseen import unseen_rows
@@ -214,6 +215,11 @@ class Model:
 
     def decide(self, chunk: Chunk) -> Array:
         """Rows x problems, for unprepared rows that have the training data's columns."""
+        if self.parameters.of_counts:
+            schema, name = self.preparation.schema, self.kernel.name
+            refuse_negative(chunk.X, chunk.start, schema, name)
+            if chunk.beyond is not None:
+                refuse_negative(chunk.beyond, chunk.start, replace(schema, columns=None), name)
         X = self.preparation.apply(chunk, predicting=True).X
         if chunk.beyond is None or self.preparation.factor is not None:  # svm-scale drops them
             decisions = self.decide_prepared(X)
@@ -236,8 +242,11 @@ class Model:
             length = np.sqrt(np.where(inside + outside > 0, inside + outside, 1))
             X = sparse.diags_array(np.sqrt(inside) / length) @ X
             beyond = sparse.diags_array(1 / length) @ beyond
+        if self.kernel.name == "tanimoto":  # together they count as one more column
+            X = sparse.hstack([X, sparse.csr_array(beyond.sum(axis=1)[:, None])], "csr")
+            return (self._widened(X, self._threads).T + self.offsets) / self.divisors
         decisions = self.decide_prepared(X)
-        if not self.kernel.radial:
+        if not self.kernel.radial and self.kernel.name != "chi2":
             return decisions
         distance = beyond.power(2 if self.kernel.name == "rbf" else 1).sum(axis=1)
         fading = np.expm1(-self.kernel.gamma * distance)[:, None]
@@ -269,6 +278,11 @@ class Model:
     def _expansions(self) -> Expansions:
         assert self.vectors is not None
         return Expansions(self.kernel, self.vectors, self.solution.beta, self.budget)
+
+    @cached_property
+    def _widened(self) -> Expansions:
+        assert self.vectors is not None
+        return Expansions(self.kernel, self.vectors, self.solution.beta, self.budget, zeros=1)
 
     @cached_property
     def _threads(self) -> Threads:

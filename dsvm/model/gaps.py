@@ -1,4 +1,4 @@
-"""Finding gaps and infinite values in a chunk."""
+"""Finding gaps and values that cannot be used in a chunk."""
 
 import numpy as np
 from scipy import sparse
@@ -52,3 +52,17 @@ def rows_with_gaps(X: Block, start: int, schema: Schema, allowed: bool) -> Array
     gaps = np.zeros(X.shape[0], bool)
     gaps[np.searchsorted(X.indptr, np.flatnonzero(np.isnan(values)), side="right") - 1] = True
     return gaps
+
+
+def refuse_negative(X: Block, start: int, schema: Schema, kernel: str) -> None:
+    if not (marks := values_of(X) < 0).any():
+        return
+    coded = [at for at, it in enumerate(schema.columns or ()) if it.kind == "category"]
+    marks &= ~np.isin(X.indices if sparse.issparse(X) else np.arange(X.shape[1]), coded)
+    if marks.any():
+        row, column = first_marked(X, marks)
+        raise InputError(
+            f"row {start + row}, column {column_name(schema, column)}: {X[row, column]:g} is "
+            f"negative, and the {kernel} kernel takes only counts, shares or bits. Correct the "
+            "value, or choose another kernel, such as laplacian."
+        )

@@ -8,6 +8,8 @@ from scipy import sparse
 
 from dsvm.arrays import Array
 from dsvm.errors import InputError
+from dsvm.kernels.jit import jit
+from dsvm.kernels.rows import Flat, Rows
 from dsvm.model.gaps import column_name, rows_with_gaps
 from dsvm.model.schema import Schema
 from dsvm.model.statistics import ColumnStatistics, Moments, Sample, occupied, united
@@ -126,14 +128,17 @@ class Ranges:
 
     @classmethod
     def of(cls, chunk: Chunk) -> "Ranges":
-        columns, X = occupied(chunk.X)
+        X, columns = chunk.X, np.arange(chunk.X.shape[1])
         if not sparse.issparse(X):
-            low, high = np.fmin.reduce(X, initial=np.inf), np.fmax.reduce(X, initial=-np.inf)
-            return cls(columns, low, high)
+            return cls(
+                columns, np.fmin.reduce(X, initial=np.inf), np.fmax.reduce(X, initial=-np.inf)
+            )
+        if X.shape[1] > X.nnz:
+            columns, X = occupied(X)
         low, high = np.zeros((2, X.shape[1]), X.dtype)
-        np.fmin.at(low, X.indices, X.data)
-        np.fmax.at(high, X.indices, X.data)
-        return cls(columns, low, high)
+        _widen(Rows.of(X).flat, low, high)
+        used = low < high
+        return cls(columns[used], low[used], high[used])
 
     def merge(self, other: "Ranges") -> "Ranges":
         columns, ours, theirs = united(self.columns, other.columns)
@@ -142,6 +147,14 @@ class Ranges:
         low[theirs] = np.minimum(low[theirs], other.low)
         high[theirs] = np.maximum(high[theirs], other.high)
         return Ranges(columns, low, high)
+
+
+@jit
+def _widen(block: Flat, low: Array, high: Array) -> None:
+    for at in range(np.uint64(block.starts[-1])):
+        column, value = np.uint32(block.columns[at]), block.values[at]
+        low[column] = value if value < low[column] else low[column]
+        high[column] = value if value > high[column] else high[column]
 
 
 def scale_warning(schema: Schema, ranges: Ranges) -> str | None:

@@ -10,10 +10,11 @@ import numpy as np
 
 from dsvm.arrays import Array, Block
 from dsvm.errors import InputError
+from dsvm.kernels.functions import COMPILED, OF_COUNTS
 from dsvm.model.preparation import MISSING, SCALES
 
 TASKS = ("classify", "regress", "nu-classify", "nu-regress", "one-class")
-KERNELS = ("linear", "poly", "rbf", "sigmoid", "laplacian", "precomputed")
+KERNELS = (*COMPILED, "precomputed")
 CALLABLE = "callable"  # the name of a kernel that is a Python function
 
 KernelFunction = Callable[[Block, Block], Array]
@@ -102,6 +103,11 @@ class Parameters:
     @property
     def regresses(self) -> bool:
         return self.task in ("regress", "nu-regress")
+
+    @property
+    def of_counts(self) -> bool:
+        """Whether the kernel takes no negative values. Scaling then shifts no column."""
+        return self.kernel_name in OF_COUNTS
 
     @property
     def kernel_name(self) -> str:

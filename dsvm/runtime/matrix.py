@@ -57,6 +57,14 @@ class Matrices:
         finally:
             self._idle.append(at)
 
+    def whole(self, rows: Rows, room: Array) -> Array:
+        """The rows' kernel matrix in float64, with padded lines."""
+        out = room[: len(rows) * padded(len(rows))].reshape(len(rows), -1)
+        matrix(self.kernel, rows, rows, np.float64, self.threads, out)
+        if not np.abs(out[:, : len(rows)].diagonal()).max() < 1e150:
+            raise self.kernel.overflow()
+        return out
+
     def for_draw(self, serial: int, draw: Draw | None, groups: list[int]) -> HeldDraw | None:
         if self._held is None or self._held[0] != (serial, groups):
             if draw is None:

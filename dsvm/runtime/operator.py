@@ -25,6 +25,7 @@ from dsvm.runtime.scan import Change, Inquiry, ScanChunks, ScanShare, Select
 from dsvm.runtime.snapshots import Pass
 from dsvm.runtime.task import Task
 from dsvm.runtime.worker import Request
+from dsvm.solver.bundles import Bundle, Solved
 from dsvm.solver.group import GroupOrder, GroupStep
 from dsvm.solver.ids import NONE, Table, union
 from dsvm.solver.operator import Draw, Scan, Scope
@@ -56,6 +57,7 @@ class ShardedOperator:
         self._selected: Sequence[Progress] = ()
         self._scan_stamp = self._set_stamp = 0
         self._asked: list[int] = []
+        self._shuffled = NONE  # the chunks, for `look`
         self._found: dict[int, Findings] = {}
         self._drawn: tuple[Draw, int, Array] | None = None  # the last, its serial and sorted ids
 
@@ -87,6 +89,22 @@ class ShardedOperator:
             updates, carried = [], None
         return Scan(scan.findings, exact, scan.complete)
 
+    def look(
+        self, problems: Sequence[Progress], questions: Mapping[int, Question], part: int, parts: int
+    ) -> dict[int, Findings]:
+        if not part:
+            seed = next(iter(questions.values())).seed
+            self._shuffled = np.random.default_rng(seed).permutation(self.plan.chunks)
+        self._scanned = self._selected = tuple(problems)
+        stamp, asked = next(self._stamps), list(questions)
+        scan = Pass({at: Findings(it.quotas) for at, it in questions.items()}, self._exact)
+        request = ScanChunks(self._rebuild(stamp)[0], None, stamp, asked, None)
+        chunks, self._found = set(self._shuffled[part::parts].tolist()), scan.findings
+        self._apply(
+            request, chunks, scan, dict(questions), multipliers([problems[at] for at in asked])
+        )
+        return scan.findings
+
     def _apply(
         self,
         request: ScanChunks,
@@ -104,7 +122,7 @@ class ShardedOperator:
                 shares = {name: ScanShare(own, []) for name, own in places.items()}
                 return self._publisher.call(request, shares, change.table.ids)
             floors = {at: findings.floors for at, findings in scan.findings.items()}
-            share = 1 / min(len(self.job.members), self.plan.chunks)
+            share = 1 / min(len(self.job.members), len(chunks))
             inquiry = Inquiry(questions, share, self._publisher.wants_offers(), floors)
             bounds = self.job.placement.bounds
             shares = {
@@ -169,6 +187,11 @@ class ShardedOperator:
         outcomes = self._spread(requests.Optimise(), orders, sizes, needs)
         return [outcomes[at] for at in range(len(orders))]
 
+    def solve(self, bundles: Sequence[Bundle]) -> list[Solved]:
+        needs, sizes = union(it.ids for it in bundles), [it.beta.size for it in bundles]
+        solved = self._spread(requests.SolveBundles(), bundles, sizes, needs)
+        return [solved[at] for at in range(len(bundles))]
+
     def arrange(self, ids: Array, cell: int, seed: int) -> Array:
         request = requests.OnRoot("partition", partial(cell_order, cell=cell, seed=seed))
         return self._on_root(request, ids)
@@ -217,6 +240,8 @@ class ShardedOperator:
         blocks = [
             self._on_root(request, ids[at : at + size], ids) for at in range(0, len(ids), size)
         ]
+        if len(blocks) == 1:
+            return blocks[0]
         return (
             sparse.vstack(blocks, "csr") if sparse.issparse(blocks[0]) else np.concatenate(blocks)
         )

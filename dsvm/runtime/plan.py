@@ -11,6 +11,7 @@ from dsvm.kernels.functions import Traits
 from dsvm.kernels.products import STRIP_VALUES
 from dsvm.runtime.budget import format_bytes, usable
 from dsvm.runtime.source import Shape
+from dsvm.solver import descent
 from dsvm.solver.grouping import most_anchors
 from dsvm.solver.operator import Scope
 from dsvm.solver.smo import MOST_ROWS
@@ -26,6 +27,7 @@ _MEMBER_BYTES, _MEMBER_PROBLEM_BYTES = 200, 48  # for each row of the working se
 _READING, _STORED_CHUNK = 0.2, 0.25  # the larger, if a chunk is then one of the store's own
 _CORES = 0.15
 _WORKING = 0.55, 0.4, 0.25  # for sub-problems: the first, unless another spares reading
+_DESCENT = 0.62  # for those of coordinate descent, whose sweeps over the rows they make fewer
 _ENTRIES = 0.25  # at most, within the working share
 _MODEL = 0.1  # for support vectors that stay in memory after the fit
 # Of the working share: rows on their way between workers, and rows packed for tiles.
@@ -69,6 +71,7 @@ class Profile:
     packed_bytes: float  # of a row that is packed for tiles in float64
     traits: Traits
     target_bytes: int = 0  # of a row's kinds, values and weights, beyond its first target's
+    by_descent: bool = False  # large sub-problems then need no kernel values
 
 
 @dataclass(frozen=True)
@@ -132,13 +135,16 @@ class Plan:
             width=self.profile.width,
             traits=self.profile.traits,
             linear=linear,
+            by_descent=self.profile.by_descent,
             resident=self.resident_share == 1,
             value_work=self.profile.length * (3 if self.profile.sparse else 1) + 24,
             cache_rows=self.cache_rows,
             kept_values=len(threads) * self.draw_bytes // 4,
             draw_seconds=self.draw_seconds,
+            chunks=self.chunks,
             shards=shards,
             threads=sum(threads),
+            pool_rows=self.pool_rows,
             sub_problem_rows=self.working_rows,
             core_rows=self.core_rows,
             working_set_rows=shards * self.shard_rows(self.problems, self.set_on_disk),
@@ -176,7 +182,7 @@ class Plan:
                 "residuals",
                 self.residual_bytes,
                 "all in memory"
-                if residuals <= self.residual_bytes
+                if residuals <= self.residual_bytes or self.profile.by_descent
                 else "the rest in scratch files",
             ),
             ("resident chunks", self.resident_bytes, f"{self.resident_share:.0%} of the rows"),
@@ -257,6 +263,8 @@ def make_plan(shape: Shape, profile: Profile, problems: int, resources: Resource
 
 def _plan(shape: Shape, profile: Profile, problems: int, resources: Resources) -> Plan | None:
     """Too small a sub-problem costs many scans, and streaming only makes each one slower."""
+    if profile.by_descent and (plan := _spend(shape, profile, problems, resources, _DESCENT)):
+        return plan
     plans = [_spend(shape, profile, problems, resources, share) for share in _WORKING]
     if plans[0] is None:
         return None
@@ -293,6 +301,8 @@ def _working(
     packed = profile.packed_bytes
     strips = resources.threads * max(1, STRIP_VALUES / profile.length)
     packed_rows = int(max(strips, _PACKED * space / packed))
+    if profile.by_descent:
+        packed_rows = min(packed_rows, resources.threads * descent.LEAST_ROWS)
     space -= in_parcels
     pool = max(space - packed_rows * packed, 0) / (row + _ENTRY_BYTES)
     pool_rows = max(0, min(rows, int(max(pool, space / (row + _ENTRY_BYTES + packed)))))
@@ -319,7 +329,8 @@ def _spend(
         return None
 
     working = _working(rows, profile, problems, resources, room, share)
-    core_rows = _core_rows(_CORES * room, rows, threads)
+    largest = min(rows, descent.LEAST_ROWS) if profile.by_descent else rows  # of a core
+    core_rows = _core_rows(_CORES * room, largest, threads)
     in_flight = read_ahead * (shape.row_bytes + profile.label_bytes + profile.row_bytes)
     in_flight += profile.row_bytes + 3 * _residual_row_bytes(working.problems) + 300
     in_flight += (3 * read_ahead + 2) * profile.target_bytes
@@ -336,6 +347,7 @@ def _spend(
     cores = _core_bytes(core_rows, threads)
     left = int(usable(budget) - reading - threads * panel - cores - working.working_bytes) - 1
     residuals = min(shard * _residual_row_bytes(working.problems), int(0.7 * left))
+    residuals *= not profile.by_descent  # they are computed from w
     left -= residuals
     resident = int(1.2 * shard * resident_row_bytes(profile))
     spare = left - 1.1 * rows / workers * resident_row_bytes(profile)
@@ -346,7 +358,7 @@ def _spend(
     resident = min(resident, left - members)
     left -= members + resident
     if not profile.traits.dear:  # larger cores come before kept values
-        core_rows = max(core_rows, _core_rows(cores + left, rows, threads))
+        core_rows = max(core_rows, _core_rows(cores + left, largest, threads))
     left += cores - _core_bytes(core_rows, threads)
     return Plan(
         resources=resources,
@@ -366,7 +378,7 @@ def _spend(
         resident_bytes=resident,
         shard_set_bytes=members,
         set_on_disk=on_disk,
-        gram_bytes=max(0, min(left, 8 * rows**2)),
+        gram_bytes=max(0, min(left, 8 * largest**2)),
         **working._asdict(),
     )
 

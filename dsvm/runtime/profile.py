@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from dsvm.kernels.functions import traits
+from dsvm.kernels.functions import TERMWISE, traits
 from dsvm.kernels.rows import Rows, prefers_sparse
 from dsvm.runtime.plan import Profile
 from dsvm.runtime.source import Source
 from dsvm.runtime.task import Task
+from dsvm.solver import descent
 
 _STRETCH = 64  # rows read at each of a few places: data is often sorted
 _DENSE_WIDTH = 1 << 16  # wider sparse rows never become dense
@@ -28,8 +29,11 @@ def profile(source: Source, task: Task) -> Profile:
     if rows.sparse and shape.sparse:  # the whole set's mean is known, and rows vary widely
         length = max(length, shape.row_bytes / (size + 4) - 1)
     row_bytes = length * (size + 4) + 8 if rows.sparse else length * size
-    # Dense rows reach the Laplacian kernel's tiles by way of a sparse copy.
-    packed = length * (12 if rows.sparse else 44 if task.kernel.name == "laplacian" else 8)
+    # Dense rows reach a termwise kernel's tiles by way of a sparse copy.
+    packed = length * (12 if rows.sparse else 44 if task.kernel.name in TERMWISE else 8)
     found = traits(task.kernel, rows)
     targets = 0 if task.batch.line is None else 24 * int(task.batch.line.max())
-    return Profile(rows.width, rows.sparse, length, row_bytes, prepared, packed, found, targets)
+    by_descent = task.kernel.name == "linear" and descent.suits(task.batch, shape.rows, rows.width)
+    return Profile(
+        rows.width, rows.sparse, length, row_bytes, prepared, packed, found, targets, by_descent
+    )

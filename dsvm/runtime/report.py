@@ -34,8 +34,9 @@ class Report:
         for rows in self.rows:
             parts.append((rows[among(rows.ids, wanted)] if self.findings else rows)[:most])
             most -= len(parts[-1])
-        parts = [rows for rows in parts if len(rows)]
-        self.rows = [Rows.join(parts)] if parts else []
+        if sum(map(len, parts)) < sum(map(len, self.rows)):  # a view would keep the others alive
+            parts = [rows for rows in parts if len(rows)]
+            self.rows = [Rows.join(parts)] if parts else []
 
 
 class Reporting(Request):

@@ -12,6 +12,8 @@ from dsvm.runtime.matrix import SubMatrix
 from dsvm.runtime.report import Report, Reporting
 from dsvm.runtime.shard import Place, read, read_ahead
 from dsvm.runtime.worker import Request, Worker
+from dsvm.solver import bundles, descent
+from dsvm.solver.bundles import Bundle, Solved
 from dsvm.solver.decomposition import optimise
 from dsvm.solver.ids import Table, union
 from dsvm.solver.operator import Draw
@@ -115,9 +117,31 @@ class Optimise(Request):
                 meter.entries += matrices.cache.cover(ids, worker.pool, worker.threads)
 
         def solve(order: Order) -> Outcome:
+            rows = worker.pool.get(order.rows.ids)
+            if order.by_descent:
+                with meter.timing("solve"):
+                    return descent.optimise(order, rows, worker.threads)
             with matrices.core() as room:
-                matrix = SubMatrix(matrices, worker.pool.get(order.rows.ids), order, meter, room)
+                matrix = SubMatrix(matrices, rows, order, meter, room)
                 return optimise(order, matrix, worker.threads, partial(meter.timing, "solve"))
+
+        return dict(zip(share, worker.threads.map(solve, share.values()), strict=True))
+
+
+class SolveBundles(Request):
+    name = "optimise"
+
+    def run(self, worker: Worker, share: dict[int, Bundle]) -> dict[int, Solved]:
+        matrices, meter = worker.matrices, worker.meter
+        matrices.for_cores()
+
+        def solve(bundle: Bundle) -> Solved:
+            with matrices.core() as room:
+                with meter.timing("kernel"):
+                    gram = matrices.whole(worker.pool.get(bundle.ids), room)
+                meter.entries += len(gram) ** 2
+                with meter.timing("solve"):
+                    return bundles.solve(bundle, worker.shard.task.batch, gram)
 
         return dict(zip(share, worker.threads.map(solve, share.values()), strict=True))
 

@@ -18,7 +18,7 @@ from dsvm.solver.problem import Batch, LabelledRows, Labels
 from dsvm.solver.progress import Progress
 from dsvm.solver.starts import Sparse, gathered, mended
 
-_MOST_COLUMNS = 400  # a pass costs columns^2 for each row on the ramp
+MOST_COLUMNS = 400  # a pass costs columns^2 for each row on the ramp
 _MOST_PASSES = 300
 _NARROWING = 5.0
 # Lengths of a step. With few rows on the ramp and unscaled columns, 1e-7 of it can be too much.
@@ -30,7 +30,7 @@ def suits(operator: Operator) -> bool:
     batch, scope = operator.batch, operator.scope
     return (
         scope.linear
-        and scope.width <= _MOST_COLUMNS
+        and scope.width <= MOST_COLUMNS
         and not (batch.hard or batch.finds_epsilon or batch.fill is not None)
         and scope.resident
         and (scope.rows > 2000 or scope.traits.rounding * batch.high.max() > 1e-2)

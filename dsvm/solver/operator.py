@@ -8,6 +8,7 @@ import numpy as np
 
 from dsvm.arrays import Array
 from dsvm.kernels.functions import Traits
+from dsvm.solver.bundles import Bundle, Solved
 from dsvm.solver.group import GroupOrder, GroupStep
 from dsvm.solver.problem import Batch, LabelledRows
 from dsvm.solver.progress import Progress
@@ -25,13 +26,16 @@ class Scope:
     width: int
     traits: Traits
     linear: bool
+    by_descent: bool  # see `descent.suits`
     resident: bool  # a pass over all rows reads nothing
     value_work: float  # multiply-adds that take as long as one kernel value
     cache_rows: int  # whose kernel matrix a shard keeps; it also serves the scans
     kept_values: int  # that all shards can keep for the steps of a draw
     draw_seconds: float  # that a draw takes, however small
+    chunks: int  # the most parts that the rows can be read in
     shards: int  # that share a product
     threads: int  # of all workers
+    pool_rows: int  # in all sub-problems together
     sub_problem_rows: int
     core_rows: int  # in one kernel matrix
     working_set_rows: int  # over all shards
@@ -99,8 +103,18 @@ class Operator(Protocol):
         With `afresh`, its residuals are computed anew in float64, and later scans build on those.
         """
 
+    def look(
+        self, problems: Sequence[Progress], questions: Mapping[int, Question], part: int, parts: int
+    ) -> dict[int, Findings]:
+        """For the linear kernel: `scan` over one of so many parts of the rows, drawn by the seed of
+        part 0. Nothing is known of the other rows afterwards.
+        """
+
     def optimise(self, orders: Sequence[Order]) -> list[Outcome]:
         """`decomposition.optimise` for each order, side by side. It changes no residual."""
+
+    def solve(self, bundles: Sequence[Bundle]) -> list[Solved]:
+        """`bundles.solve` for each, side by side. It changes no residual."""
 
     def arrange(self, ids: Array, cell: int, seed: int) -> Array:
         """A permutation of these sorted rows that lists them in cells of nearby ones."""

@@ -6,17 +6,27 @@ The problems of a batch advance together, so that one read and one tile serve th
 import math
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
 from dsvm.errors import InputError
-from dsvm.solver import certificate, grouping, newton, precision, selection, starts
+from dsvm.solver import (
+    bundles,
+    certificate,
+    descent,
+    grouping,
+    newton,
+    precision,
+    selection,
+    starts,
+)
 from dsvm.solver.kkt import Rule
 from dsvm.solver.operator import Operator, Scope
 from dsvm.solver.parallel_step import ParallelSteps
 from dsvm.solver.progress import Progress
 from dsvm.solver.subproblem import Order, SubProblem
-from dsvm.solver.violators import ROWS, Findings, Question
+from dsvm.solver.violators import EXTREMES, ROWS, Findings, Question
 
 _WHOLE_GAP = 0.1  # a working set that is one sub-problem is solved to this share of the gap
 _ROUND_GAP = 0.2  # one that is solved in steps, to this share of its widest
@@ -26,6 +36,10 @@ _MOST_STEPS = 50  # in a round
 _LEAST_STEPS = 3  # rows that fill no more sub-problems than this are not worth steps
 # Parallel steps before other rows are looked at; fewer, with so many violators for each row.
 _PARALLEL_STEPS, _CROWDED_STEPS, _CROWDED = 18, 6, 0.1
+# A sweep's parts have room for this many times their violators, and are solved to this share of the
+# gap. With 0.1, a million rows of text took 12 rounds to the objective of 9.
+_PART_ROOM, _PART_GAP = 1.2, 0.02
+_BUNDLES = 32  # for each thread, in one call
 _NEAR = 30  # times tol: what remains to be done from there adds next to no error
 _NOISY = 0.3  # of the gap: float32 serves until its rounding is this large
 
@@ -72,16 +86,15 @@ class Rounds:
         From `near` the optimum few multipliers move. So scans are in float64 from the first, and
         each has only to add their changes.
         """
-        unproven = [
-            at
-            for at, it in enumerate(self.problems)
-            if not certificate.is_proven(it, self._tol[at])
-        ]
+        unproven, done = self._unproven(), 0
+        if most and unproven and (effort := (yield from self._solve_small(unproven))):
+            yield effort
+            unproven, done = self._unproven(), 1
         if not unproven:
             return
-        scope, going, done = self.scope, unproven, 0
+        scope, going = self.scope, unproven
         single = math.isfinite(scope.traits.rounding) and not scope.linear
-        single = single and scope.rows > selection.SMALL and most > 0
+        single = single and scope.rows > selection.SMALL and most > done
         exact = self._scan(going, exact=near or not single)
         if most and self._drop_bad_starts(going):
             self._scan(going, exact)
@@ -97,6 +110,23 @@ class Rounds:
             yield effort
         if not done:
             yield Effort()
+
+    def _unproven(self) -> list[int]:
+        pairs = enumerate(zip(self.problems, self._tol, strict=True))
+        return [at for at, pair in pairs if not certificate.is_proven(*pair)]
+
+    def _solve_small(self, asked: list[int]) -> Generator[None, None, Effort | None]:
+        """A round of their own for many small problems, if there are such."""
+        waiting = bundles.among(self.operator, self.problems, asked, self._tol)
+        traits, held = self.scope.traits, 0
+        while some := list(islice(waiting, _BUNDLES * self.scope.threads)):
+            for bundle, solved in zip(some, self.operator.solve(some), strict=True):
+                for line, (at, moved) in enumerate(solved.multipliers(bundle)):
+                    rule, found = moved.rule(self.operator.batch, at), solved.findings(line)
+                    self.problems[at] = certificate.scanned(moved, found, rule, traits, True, True)
+                    held += self.problems[at].rows
+            yield
+        return Effort(held, held) if held else None
 
     def _scan(self, asked: list[int], exact: bool) -> bool:
         """Returns whether the scan was exact: one that was under way may have been."""
@@ -147,6 +177,9 @@ class Rounds:
 
     def _optimise(self, going: list[int], effort: Effort) -> Generator[None, None, bool]:
         """Solve each working set to a share of its gap. Returns whether each held all rows."""
+        if (parts := self._parts(going)) > 1:
+            yield from self._sweep(going, parts, effort)
+            return False
         first_rows = self.scope.first_rows
         targets = {at: max(_ROUND_GAP * self._gaps[at], _LAST_GAP * self._tol[at]) for at in going}
         sizes = {at: max(len(self.problems[at].ids), 2 * first_rows) for at in going}
@@ -178,12 +211,46 @@ class Rounds:
                 break
         return False
 
+    def _parts(self, going: list[int]) -> int:
+        """In how many parts the rows are swept, so that each one's violators fit a sub-problem."""
+        scope, problems = self.scope, [self.problems[at] for at in going]
+        if not scope.by_descent or any(it.idle_rounds for it in problems):
+            return 1
+        waiting = max(it.violators + it.free for it in problems)
+        parts = min(math.ceil(_PART_ROOM * waiting / scope.sub_problem_rows), scope.chunks)
+        return parts if parts >= _LEAST_STEPS and scope.sub_problem_rows < scope.rows else 1
+
+    def _sweep(self, going: list[int], parts: int, effort: Effort) -> Iterator[None]:
+        """The linear kernel keeps no residuals, so a part of the rows can be inspected alone."""
+        half, before = (self.scope.sub_problem_rows - EXTREMES) // 2, list(self.problems)
+        gaps = {at: self._gaps[at] for at in going}
+        for part in range(parts):
+            questions = {
+                at: it._replace(quotas=(0, half, half), reach=selection.SLACK * gaps[at])
+                for at, it in self._questions(gaps).items()
+            }
+            self._findings = self.operator.look(self.problems, questions, part, parts)
+            orders = {at: self._order(at) for at in going}
+            for at, order in orders.items():
+                target = _PART_GAP * min(gaps[at], order.rows.standing().gap)
+                orders[at] = replace(order, target=max(target, _LAST_GAP * self._tol[at]))
+            held = sum(len(it.rows) for it in orders.values())
+            effort.swapped, effort.working_set = (
+                effort.swapped + held,
+                max(effort.working_set, held),
+            )
+            yield from self._solve({at: it for at, it in orders.items() if len(it.rows)}, effort)
+        for at in going:  # a part that cannot move, as with one class in it, is no idle round
+            idle = self.problems[at].objective <= before[at].objective
+            self.problems[at] = replace(self.problems[at], idle_rounds=int(idle))
+
     def _order(self, at: int) -> Order:
         progress = self.problems[at]
         rows = selection.swap(progress, self._findings[at], self._rule(at), self.scope)
         share = _STEP_GAP if self._in_steps else _WHOLE_GAP
         target = share * self._gaps[at] if len(rows) < progress.rows else 0.0
-        return Order(rows, max(target, _LAST_GAP * self._tol[at]), self._seed)
+        by_descent = self.scope.by_descent and len(rows) > descent.LEAST_ROWS
+        return Order(rows, max(target, _LAST_GAP * self._tol[at]), self._seed, by_descent)
 
     def _solve(self, orders: dict[int, Order], effort: Effort) -> Generator[None, None, bool]:
         """Each sub-problem in one process, side by side; or in groups, one after another.
@@ -214,6 +281,8 @@ class Rounds:
     def _in_groups(self, at: int, rows: int, free: int, problems: int) -> bool:
         """For a sub-problem of this size, if there are so many to solve."""
         progress, scope = self.problems[at], self.scope
+        if scope.by_descent:
+            return False
         crowded = self._in_steps and progress.violators > scope.step_rows
         intake = crowded * min(1.0, free / max(1, len(progress.ids)))
         return self._parallel.serves(at) and grouping.pays(scope, rows, free, problems, intake)
@@ -256,7 +325,9 @@ class Rounds:
             progress = self.problems[at]
             rows = progress.free + scope.step_rows
             entering = selection.entering(progress, scope, self._in_steps)
-            if progress.free and self._in_groups(at, rows, progress.free, len(gaps)):
+            if scope.by_descent:  # it shrinks rows by itself
+                entering = 2 * scope.sub_problem_rows
+            elif progress.free and self._in_groups(at, rows, progress.free, len(gaps)):
                 entering = grouping.entering(scope, progress.free)
             questions[at] = selection.question(
                 progress, self._rule(at), scope, self._in_steps, entering, gap, self._seed

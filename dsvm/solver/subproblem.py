@@ -64,6 +64,7 @@ class Order:
     rows: SubProblem
     target: float
     seed: int
+    by_descent: bool = False  # in place of SMO
 
 
 class Outcome(NamedTuple):

@@ -53,7 +53,7 @@ class Marks(NamedTuple):
         return Marks(np.zeros(count, bool), np.zeros(count, np.float32))
 
 
-class _Tallies(NamedTuple):
+class Tallies(NamedTuple):
     totals: Array
     worst: Array
     floors: Array
@@ -77,7 +77,9 @@ def _note(out: Array, at: int, category: int, key: float, row: tuple[float, ...]
 
 
 @jit
-def _inspect(rows: Residuals, question: Question, found: _Tallies, marks: Marks, out: Array) -> int:
+def inspect_rows(
+    rows: Residuals, question: Question, found: Tallies, marks: Marks, out: Array
+) -> int:
     """Add to `found`, write the candidates to `out`, and return their count."""
     worst, totals, labels, table = found.worst, found.totals, rows.labels, rows.table
     turns, count = question.quotas[FREE] == 0, 0
@@ -166,8 +168,8 @@ class Findings:
 
     def inspect(self, rows: Residuals, question: Question, marks: Marks, scratch: Array) -> None:
         """Add these rows. `scratch` is at least rows x FIELDS."""
-        found = _Tallies(self.totals, self.worst, self.floors)
-        count = _inspect(rows, question, found, marks, scratch)
+        found = Tallies(self.totals, self.worst, self.floors)
+        count = inspect_rows(rows, question, found, marks, scratch)
         if count > sum(self.quotas):
             self.tables.append(scratch[:count])
             self.prune()

@@ -1,6 +1,6 @@
 """Generated data far larger than memory, on two workers that Dask limits to 1 GB each.
 
-    python -m tests.benchmarks.memory [large] [hard] [free_rows] [embeddings]
+    python -m tests.benchmarks.memory [large] [hard] [free_rows] [embeddings] [text]
 
 The coordinator is `dsvm train`, by default with no --memory. Resident memory is sampled from
 outside, every 20 ms. The stores take up to 10 GB under TMPDIR.
@@ -19,7 +19,7 @@ import numpy as np
 import zarr
 
 import dsvm
-from tests import clusters
+from tests import clusters, problems
 from tests.benchmarks.watch import header, peaks, row, run_parts
 
 LIMIT = 10**9
@@ -134,5 +134,26 @@ def embeddings(rows=400_000, columns=768, classes=50):
         train(f"{name}, linear", X.nbytes, store, f"--labels={labels}", "--kernel=linear")
 
 
+def text(parts=16, rows=250_000):
+    """Mixed articles of news20, hashed to 2^20 columns. It needs DSVM_DATA, and 20 GB of memory."""
+    header(*COLUMNS)
+    with tempfile.TemporaryDirectory() as folder:
+        store, size = f"{folder}/data.zarr", 0
+        for seed in range(parts):
+            X, y = problems.mixed(rows, seed)
+            X = problems.hashed(X)
+            dsvm.ingest(X, store, target=y > 10, append=seed > 0)
+            size += X.data.nbytes + X.indices.nbytes
+        del X
+        options = "--kernel=linear", "-C0.1"
+        found = train(f"{parts * rows:,} sparse rows", size, store, *options)
+        assert size >= 5 * LIMIT
+        assert found["support_vectors"] / (parts * rows) * size > LIMIT
+        ample = train(
+            "... with ample memory", size, store, *options, "--memory=15GB", limit=22 * LIMIT
+        )
+        assert abs(found["objective"] / ample["objective"] - 1) < 1e-5
+
+
 if __name__ == "__main__":
-    run_parts(__doc__, large, hard, free_rows, embeddings)
+    run_parts(__doc__, large, hard, free_rows, embeddings, text)

@@ -61,6 +61,8 @@ SWITCHES = {  # what switches it off, and its case
     "own-pairs": (setting("runtime.updating._KIND_ROWS", math.inf), "letter:ovo"),
     "sparse": (never("runtime.profile.prefers_sparse"), "w8a"),
     "newton": (never("solver.newton.suits"), "covtype:linear"),
+    "descent": (never("solver.descent.suits"), "mixed120k"),
+    "bundles": (setting("solver.bundles._LEAST_PROBLEMS", math.inf), "classes100x20"),
     "lines-on-demand": (setting("solver.decomposition._WHOLE", 0), "cadata"),
     "steps": (plan(shard_set_bytes=0), "flights100k"),
     "groups": (never("solver.grouping.pays"), "covtype100k"),

@@ -24,12 +24,14 @@ from scipy import sparse
 from tests import oracle, problems
 from tests.benchmarks.watch import hardware, header, peaks, row
 
-TOOLS = ("dsvm", "intelex64", "intelex32", "sklearn")
+TOOLS = ("dsvm", "intelex64", "intelex32", "sklearn", "liblinear")
 CASES = (
     *("ijcnn1", "a9a", "cadata", "w8a", "shirt20k", "noise50k", "letter", "fashion20k"),
     *("letter:ovo", "fashion20k:ovo", "ijcnn1:poly", "a9a:poly", "ijcnn1:linear", "a9a:linear"),
     *("w8a:csr", "news20:ovo", "news20:ovo:1GB", "covtype10k", "covtype100k"),
     *("shirt20k-rotated", "noise12k", "noise12k:40MB", "noise12k-nu", "noise12k-nu:40MB"),
+    *("classes90x8", "classes100x20", "classes100x200", "news20:linear", "embeddings200k"),
+    *(f"mixed120k{it}" for it in ("", "-hashed", "-rare", "-C100", "-counts")),
 )
 TOO_SLOW = {("covtype100k", "sklearn")}  # unless asked for by name
 _GEMM_BLOCK = 2048
@@ -41,6 +43,7 @@ class Result:
     prediction: float
     score: float
     scans: int | None
+    primal: float | None  # of a linear model
     model: SimpleNamespace  # what the oracle reads
     peak: int = 0
 
@@ -63,6 +66,10 @@ def load(case):
 
 def estimator(tool, problem):
     params = dict(problem.params)
+    if tool == "liblinear":
+        from sklearn.svm import LinearSVC
+
+        return LinearSVC(loss="hinge", tol=1e-3, C=params["C"], random_state=0)
     if tool == "dsvm":
         import dsvm as library
     else:
@@ -86,9 +93,26 @@ def repeated(action, seconds):
     return times, result
 
 
+def primal(model, problem):
+    """|w|^2 / 2 + C sum(hinge), summed over the problems of one-vs-rest."""
+    if problem.params.get("kernel") != "linear" or problem.regression:
+        return None
+    w = model.coef_.toarray() if sparse.issparse(model.coef_) else model.coef_
+    signs = np.where(problem.y[:, None] == model.classes_[-len(w) :], 1, -1)
+    slack = np.maximum(0, 1 - signs * (problem.X @ w.T + model.intercept_))
+    return np.square(w).sum() / 2 + problem.params["C"] * slack.sum()
+
+
+def peers(problem):
+    """On wide linear problems the kernel solvers would take hours."""
+    if problem.params.get("kernel") == "linear" and problem.X.shape[1] > 400:
+        return "dsvm", "liblinear"
+    return TOOLS[:-1]
+
+
 def measure(tool, problem, seconds):
-    warnings.simplefilter("ignore", FutureWarning)
-    dtype = np.float32 if tool == "intelex32" else np.float64
+    warnings.simplefilter("ignore")  # LIBLINEAR's too, that it has not converged
+    dtype = np.float32 if tool == "intelex32" else problem.X.dtype
     X, X_test = problem.X.astype(dtype, copy=False), problem.X_test.astype(dtype, copy=False)
     step = max(1, len(problem.y) // (5000 if tool == "dsvm" else 1000))
     estimator(tool, problem).fit(X[::step], problem.y[::step]).predict(X_test[:5000:10])
@@ -99,7 +123,9 @@ def measure(tool, problem, seconds):
     if "nu" in problem.params:  # its answer is that of the SVC whose C is its largest coefficient
         kept.C = np.abs(kept.dual_coef_).max()
     scans = model.n_iter_ + 1 if tool == "dsvm" else None
-    return Result(fits, median(predictions), problem.score(predicted), scans, kept)
+    return Result(
+        fits, median(predictions), problem.score(predicted), scans, primal(model, problem), kept
+    )
 
 
 def in_fresh_process(function, *arguments):
@@ -122,7 +148,8 @@ def report(case, tool, problem, result, ours):
     model, fit = result.model, median(result.fits)
     objective = gap = limit = ""
     classes = len(getattr(model, "classes_", ()))
-    if classes <= 2 or (tool == "dsvm" and "multiclass" not in problem.params):
+    dual = tool != "liblinear"  # which gives no multipliers
+    if dual and (classes <= 2 or (tool == "dsvm" and "multiclass" not in problem.params)):
         found = oracle.certificate(model, problem.X, problem.y)
         objective, gap = f"{found.objective:.2f}", f"{found.gap:.4f}"
     if tool == "dsvm" and model.kernel != "linear" and not sparse.issparse(problem.X):
@@ -136,6 +163,7 @@ def report(case, tool, problem, result, ours):
         f"{result.peak / 1e6:.0f}",
         objective,
         gap,
+        "" if result.primal is None else f"{result.primal:.2f}",
         f"{result.score:.4f}",
         f"{result.prediction:.3f}",
         result.scans or "",
@@ -151,11 +179,11 @@ def main():
     given = parser.parse_args()
     print(hardware())
     times = "Fit, s: median (range, runs)", "x dsvm"
-    answer = "Objective", "Gap", "Score"
+    answer = "Objective", "Gap", "Primal", "Score"
     header("Case", "Tool", *times, "Peak MB", *answer, "Predict, s", "Scans", "x limit")
     for case in given.cases:
         problem, ours = load(case), None
-        for tool in given.tools or [it for it in TOOLS if (case, it) not in TOO_SLOW]:
+        for tool in given.tools or [it for it in peers(problem) if (case, it) not in TOO_SLOW]:
             result, peak = in_fresh_process(measure, tool, problem, given.seconds)
             ours = result if tool == "dsvm" else ours
             report(case, tool, problem, replace(result, peak=peak), ours)

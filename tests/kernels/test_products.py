@@ -10,7 +10,7 @@ from sklearn.metrics.pairwise import pairwise_kernels
 from dsvm.kernels import amx
 from dsvm.kernels.cache import KernelCache
 from dsvm.kernels.cells import cell_order
-from dsvm.kernels.functions import COMPILED, Kernel
+from dsvm.kernels.functions import COMPILED, OF_COUNTS, Kernel
 from dsvm.kernels.packing import Frame, frame_of
 from dsvm.kernels.products import SKIPPED, Evaluator, Expansion, linear_values, matrix
 from dsvm.kernels.rows import Rows
@@ -34,7 +34,7 @@ def block(rows, columns, density=0.5, seed=0):
 @pytest.mark.parametrize("dtype", TOLERANCE)
 @pytest.mark.parametrize("left_form", [np.array, sparse.csr_array])
 @pytest.mark.parametrize("right_form", [np.array, sparse.csr_array])
-@pytest.mark.parametrize("name", COMPILED)
+@pytest.mark.parametrize("name", [it for it in COMPILED if it not in OF_COUNTS])
 def test_matrices_and_sums_are_scikit_learns(name, left_form, right_form, dtype):
     kernel = Kernel(name, gamma=0.1, degree=3, coef0=0.5)
     for lefts, rights, columns in (1, 1, 1), (131, 25, 7), (300, 197, 40):

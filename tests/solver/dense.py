@@ -54,8 +54,8 @@ class DenseOperator:
         whole = dict.fromkeys(["sub_problem_rows", "core_rows", "working_set_rows"], count)
         whole |= dict.fromkeys(["first_rows", "step_rows", "group_rows"], count)
         whole |= {"value_work": 26, "cache_rows": 0, "kept_values": 0, "draw_seconds": 1}
-        whole |= {"shards": 1, "threads": 1}
-        self.scope = Scope(count, 2, Traits(2.0**-24, local), False, True, **whole | sizes)
+        whole |= {"shards": 1, "threads": 1, "chunks": 1, "pool_rows": count}
+        self.scope = Scope(count, 2, Traits(2.0**-24, local), False, False, True, **whole | sizes)
 
     def inspect(self, problems, questions, ids):
         found, marks = {}, Marks.blank(len(ids))

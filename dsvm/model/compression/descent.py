@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import LinAlgError
 
 from dsvm.arrays import Array
-from dsvm.kernels.functions import Kernel
+from dsvm.kernels.functions import OF_COUNTS, Kernel
 from dsvm.kernels.jit import jit
 from dsvm.kernels.rows import Rows
 from dsvm.model.compression.least_squares import Examples, ridge_solution
@@ -25,7 +25,8 @@ _DENSE_WIDTH = 512  # a moved vector is dense, which would defeat the purpose fo
 
 
 def can_move(kernel: Kernel, vectors: Rows) -> bool:
-    sloped = kernel.compiled and (kernel.name != "poly" or kernel.degree > 0)
+    sloped = kernel.compiled and kernel.name not in OF_COUNTS  # a step may leave their domain
+    sloped = sloped and (kernel.name != "poly" or kernel.degree > 0)
     return sloped and kernel.gamma > 0 and (not vectors.sparse or vectors.width <= _DENSE_WIDTH)
 
 

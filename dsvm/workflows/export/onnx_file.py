@@ -15,7 +15,8 @@ from scipy import sparse
 
 from dsvm.arrays import Array, Block
 from dsvm.errors import InputError
-from dsvm.kernels.functions import Kernel
+from dsvm.kernels.functions import TERMWISE, Kernel
+from dsvm.kernels.tiles import TINY
 from dsvm.model.classes import pairs, signs
 from dsvm.model.fitted import Model
 from dsvm.model.parameters import CALLABLE
@@ -31,6 +32,7 @@ except ModuleNotFoundError as error:
     raise InputError(f"The ONNX export needs {error.name}: pip install 'dsvm[onnx]'.") from error
 
 _MOST_BYTES = 2 * 10**9  # of numbers; a protocol buffer ends at 2 GiB
+_NEGATIVE = "a value is negative, and this kernel takes only counts, shares or bits"
 _OVERFLOW = "dsvm: the kernel overflows on a row that lies far outside the training data"
 
 
@@ -120,7 +122,9 @@ def _sums(model: Model, x: Tensor) -> Tensor:
     if model.vectors is None:
         return x.take(solution.support.astype(np.int64), axis=1) @ beta
     vectors = _dense(model.vectors.whole())
-    row_values = vectors.size if model.kernel.name == "laplacian" else len(vectors)
+    row_values = vectors.size if model.kernel.name in TERMWISE else len(vectors)
+    if model.parameters.of_counts:
+        x = x + x.graph.finite(x.op("Sqrt"), _NEGATIVE) * 0.0
     kernel = _kernel(model.kernel, vectors)
     return x.graph.by_blocks(lambda rows: kernel(rows) @ beta, x, row_values, model.problems)
 
@@ -142,11 +146,19 @@ def _kernel(kernel: Kernel, vectors: Array) -> Callable[[Tensor], Tensor]:
     def laplacian(x: Tensor) -> Tensor:
         return ((x.expand(1) - vectors).op("Abs").sum(axis=2, keep=False) * -gamma).op("Exp")
 
+    def chi2(x: Tensor) -> Tensor:
+        apart, together = x.expand(1) - vectors, (x.expand(1) + vectors).op("Max", TINY)
+        return ((apart * apart / together).sum(axis=2, keep=False) * -gamma).op("Exp")
+
+    def tanimoto(x: Tensor) -> Tensor:
+        shared = x.expand(1).op("Min", vectors).sum(axis=2, keep=False)
+        return (shared + TINY) / (x.sum(axis=1) + vectors.sum(axis=1) - shared).op("Max", TINY)
+
     def of_dots(x: Tensor) -> Tensor:
         dots = x @ (gamma * vectors.T) + float(kernel.coef0)
         return dots.op("Pow", float(kernel.degree)) if kernel.name == "poly" else dots.op("Tanh")
 
-    return {"rbf": rbf, "laplacian": laplacian}.get(kernel.name, of_dots)
+    return {it.__name__: it for it in (rbf, laplacian, chi2, tanimoto)}.get(kernel.name, of_dots)
 
 
 def _winners(model: Model, decisions: Tensor, classes: int) -> Tensor:

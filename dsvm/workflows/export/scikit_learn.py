@@ -17,7 +17,7 @@ from sklearn import svm
 from sklearn.calibration import _CalibratedClassifier, _SigmoidCalibration
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
-from sklearn.metrics.pairwise import laplacian_kernel
+from sklearn.metrics.pairwise import chi2_kernel, laplacian_kernel
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
@@ -49,6 +49,7 @@ _CLASSES = {
     "nu-regress": svm.NuSVR,
     "one-class": svm.OneClassSVM,
 }
+_FUNCTIONS = {"laplacian": laplacian_kernel, "chi2": chi2_kernel}
 _CARRIED = ("C", "nu", "epsilon", "tol", "class_weight", "decision_function_shape", "break_ties")
 
 
@@ -62,6 +63,8 @@ def write(model: Model, location: Location) -> list[Location]:
 
 def convert(model: Model) -> Any:
     model.require_one_target("the export to scikit-learn")
+    if model.kernel.name == "tanimoto":
+        raise InputError("scikit-learn has no tanimoto kernel. Export the model to ONNX.")
     model, (steps, order) = model.shifted(), _preparing(model.preparation)
     if model.parameters.task == "one-class" and category_counts(model.preparation.schema):
         log.warning("Unlike the model, the export may take a row with a new category for normal.")
@@ -109,8 +112,8 @@ def _machine(model: Model, order: Array) -> Any:
     """One of scikit-learn's SVMs, for the prepared columns in this order."""
     layout, kernel = layout_of(model, for_libsvm=True), model.kernel
     function = kernel.function
-    if kernel.name == "laplacian":
-        function = partial(laplacian_kernel, gamma=kernel.gamma)
+    if kernel.name in _FUNCTIONS:
+        function = partial(_FUNCTIONS[kernel.name], gamma=kernel.gamma)
     is_sparse = model.sparse and function is None
     count = 2 if model.classes is None else len(model.classes)
     rows = (sparse.csr_matrix if is_sparse else np.array)(np.arange(2.0 * count)[:, None])

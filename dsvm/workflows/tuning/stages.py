@@ -41,7 +41,7 @@ class Stage:
                 _OverLots(screening(parameters, fold), splitting.split, lots),
                 scale=parameters.scale,
                 missing=parameters.missing,
-                sparse=source.shape.sparse,
+                sparse=source.shape.sparse or parameters.of_counts,
             )
             for lots in (splitting.train if learns else ())
         )
