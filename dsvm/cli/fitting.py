@@ -33,7 +33,7 @@ def fitting(
     try:
         from dsvm.estimators.samples import sampled
         from dsvm.estimators.setup import check_source
-        from dsvm.estimators.training import CHECKPOINT_SECONDS, Run
+        from dsvm.estimators.training import CHECKPOINT_SECONDS, Run, title_of
         from dsvm.workflows.overwriting import check_model
         from dsvm.workflows.whole import beside
 
@@ -56,6 +56,7 @@ def fitting(
                     checkpoint_seconds=CHECKPOINT_SECONDS if every is None else every,
                     callback=printer,
                     watcher=printer.watch,
+                    title=title_of(given["data"][0], given["model"]),
                     advise=lambda advice: say(f"Warning: {advice}"),
                 )
                 chosen = model_options.with_typed_labels(chosen, source)

@@ -119,7 +119,9 @@ def _start(
             scheduler_kwargs={"dashboard": dashboard},
             silence_logs=logging.CRITICAL,  # a task's failure reaches the user as an exception
         )
-    with cluster, Client(cluster) as client:
+    with cluster, Client(cluster) as client, warnings.catch_warnings():
+        # A tab of an earlier run reconnects to this port, and sends Bokeh the old run's plots.
+        warnings.filterwarnings("ignore", "reference already known")
         yield client
 
 

@@ -17,16 +17,15 @@ from distributed import Client, span
 import dsvm
 from dsvm import dask_internals as internals
 from dsvm.cluster import tasks, worker_plugin
-from dsvm.cluster.dashboard.fits import Work
+from dsvm.cluster.dashboard.watched import Work
 from dsvm.cluster.job_tasks import JobTasks
-from dsvm.cluster.monitor import watching
+from dsvm.cluster.monitor import SEARCH, watching
 from dsvm.cluster.roster import POLL_SECONDS, Roster, begin, wait_for
 from dsvm.errors import ClusterError, Stopped
 from dsvm.runtime.executor import Capacity, Function, Watch, WorkersLost, checked
 from dsvm.runtime.messages import Call, Reply, dumps
-from dsvm.runtime.settings import Settings
-from dsvm.runtime.standing import Announce
-from dsvm.runtime.task import Task
+from dsvm.runtime.standing import Announce, Subject
+from dsvm.solver.records import Round
 
 T = TypeVar("T")
 
@@ -48,7 +47,7 @@ class DaskExecutor:
         self._equipped: set[str] = set()  # with the plugin
         self._busy: dict[str, Future[Any]] = {}  # each is done once the round task has started
         self._detours: set[tuple[str, str]] = set()
-        self._news = _News(lambda work: None)
+        self._news = _News(SEARCH.get())
 
     def workers(self, watch: Watch) -> dict[str, Capacity]:
         say_at, demand = time.monotonic() + _PATIENCE_SECONDS, None
@@ -117,11 +116,12 @@ class DaskExecutor:
         self._busy.clear()
 
     @contextmanager
-    def fit(self, task: Task, settings: Settings) -> Iterator[Announce]:
-        with span("dsvm fit") as name, watching(self.client, name, task, settings) as tell:
+    def fit(self, subject: Subject) -> Iterator[Announce]:
+        with span("dsvm fit") as name, watching(self.client, name, subject) as tell:
 
             def announce(news: Any) -> None:
-                self._news.send()
+                if isinstance(news, Round):  # it begins a new count of tasks
+                    self._news.send()
                 tell(news)
 
             self._tasks.regroup()
@@ -129,7 +129,7 @@ class DaskExecutor:
             try:
                 yield announce
             finally:
-                self._news = _News(lambda work: None)
+                self._news = _News(SEARCH.get())
                 log.debug("Traffic so far: %s", self.traffic)
 
     def _ready(self, watch: Watch) -> dict[str, Capacity]:
@@ -207,6 +207,7 @@ class _News:
         self._work.seconds += sum(meter.wall for meter in reply.meters.values())
         self._add_crew(call)
         if time.monotonic() > self._told + POLL_SECONDS:
+            self._work.recent = dict.fromkeys(reply.meters, call.name)
             self.send()
 
     def send(self) -> None:

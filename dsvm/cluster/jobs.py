@@ -18,7 +18,7 @@ from dsvm.signals import terminable
 
 def choose_client(client: Any, lazy: bool) -> Any:
     """The client to run on, or None. Inside a task, waiting for others could deadlock."""
-    if _own_worker() is not None:
+    if own_worker() is not None:
         return None
     if client is None and lazy and "distributed" in sys.modules:
         with suppress(ValueError):
@@ -54,7 +54,7 @@ def executor_on(
 
         _refuse_event_loop(client)
         return DaskExecutor(client, memory, patience)
-    if (worker := _own_worker()) is not None:  # a task has one thread, and its share of memory
+    if (worker := own_worker()) is not None:  # a task has one thread, and its share of memory
         limit = internals.memory_limit(worker)
         share = budget_within(limit) if limit else default_memory()
         return ThreadExecutor(threads or 1, memory or share // internals.threads(worker))
@@ -73,7 +73,7 @@ def open_job(
         executor.release()
 
 
-def _own_worker() -> Any:
+def own_worker() -> Any:
     if "distributed" in sys.modules:
         with suppress(ValueError):
             return sys.modules["distributed"].get_worker()

@@ -1,4 +1,4 @@
-"""Tells the scheduler about a fit, for those who watch. Training never depends on it."""
+"""Tells the scheduler about a job, for those who watch. Training never depends on it."""
 
 import asyncio
 import json
@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 from urllib.parse import urljoin
 from weakref import WeakSet
@@ -14,14 +15,9 @@ from weakref import WeakSet
 from distributed import Client
 
 from dsvm import dask_internals as internals
-from dsvm.cluster.dashboard.fits import Heading, Work
 from dsvm.cluster.dashboard.plugin import NEWS, Monitor
 from dsvm.cluster.dashboard.searches import Table
 from dsvm.errors import DsvmError
-from dsvm.runtime.settings import Settings
-from dsvm.runtime.standing import Standing
-from dsvm.runtime.task import Task
-from dsvm.solver.records import Round
 
 log = logging.getLogger("dsvm")
 
@@ -32,41 +28,35 @@ _installed: WeakSet[Client] = WeakSet()
 _refused: WeakSet[Client] = WeakSet()
 
 
-@contextmanager
-def watching(
-    client: Client, fit: str, task: Task, settings: Settings
-) -> Iterator[Callable[[Round | Standing | Work], None]]:
-    """Yields the function that is told how far the fit is."""
-
-    def announce(news: Round | Standing | Work) -> None:
-        line.send(type(news).__name__.lower(), fit=fit, record=news)
-
-    kernel, tol = task.kernel.name, settings.tol
-    heading = Heading(fit, client.id, kernel, task.width, tol, task.names, settings.title)
-    with _until_end(client, fit) as line:
-        line.send("begin", heading=heading)
-        yield announce
+Tell = Callable[[Any], None]  # of one of the records that `Board.hear` knows
+# Calls outside any fit, such as those of a search's survey, count as the search's.
+SEARCH: ContextVar[Tell] = ContextVar("search", default=lambda news: None)
 
 
 @contextmanager
-def watching_search(client: Client, table: Table) -> Iterator[Callable[[Table], None]]:
-    """Yields the function that is told of each later table. Fits within belong to the search."""
-
-    def tell(table: Table) -> None:
-        line.send("search", client=client.id, table=table)
-
-    with _until_end(client, table.id) as line:
-        tell(table)
-        line.flush()  # its fits have lines of their own, which must not overtake this one
-        yield tell
+def watching_search(client: Client, table: Table) -> Iterator[Tell]:
+    """Fits within belong to the search."""
+    with watching(client, table.id, table, at_once=True) as tell:  # or its fits might overtake it
+        token = SEARCH.set(tell)
+        try:
+            yield tell
+        finally:
+            SEARCH.reset(token)
 
 
 @contextmanager
-def _until_end(client: Client, name: str) -> Iterator["_Line"]:
-    """The last message says how the fit or the search has ended."""
+def watching(client: Client, job: str, first: Any, at_once: bool = False) -> Iterator[Tell]:
+    """The last message says how the job has ended. `at_once` waits for the first to arrive."""
     line, state, reason = _Line(client), "ended", ""
+
+    def tell(news: Any) -> None:
+        line.send(type(news).__name__.lower(), job, news)
+
+    tell(first)
+    if at_once:
+        line.flush()
     try:
-        yield line
+        yield tell
     except KeyboardInterrupt:
         state = "interrupted"
         raise
@@ -76,7 +66,7 @@ def _until_end(client: Client, name: str) -> Iterator["_Line"]:
         reason = str(error) if isinstance(error, DsvmError) else type(error).__name__
         raise
     finally:
-        line.send("end", fit=name, state=state, reason=reason)
+        line.send("end", job, {"state": state, "reason": reason})
         line.flush()
 
 
@@ -98,10 +88,12 @@ class _Line:
         self._turn = asyncio.Lock()
         self._last: Future[None] | None = None
 
-    def send(self, kind: str, **content: Any) -> None:
+    def send(self, kind: str, job: str = "", record: Any = None) -> None:
         if self._client in _refused or self._client.status != "running":
             return
-        self._waiting.append({"kind": kind, **content})
+        self._waiting.append(
+            {"kind": kind, "job": job, "client": self._client.id, "record": record}
+        )
         with suppress(RuntimeError):  # the client has just closed
             self._last = internals.start(self._client, self._deliver)
 

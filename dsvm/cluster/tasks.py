@@ -145,7 +145,8 @@ class _Map:
         key = f"dsvm-{kind}-{uuid.uuid4().hex}"
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self._client.submit(function, *inputs, key=key, **where)
+            # In the order given: against a deadline, a search's likeliest candidate comes first.
+            return self._client.submit(function, *inputs, key=key, fifo_timeout=0, **where)
 
 
 def _keep(job: str, shared: _Shared) -> _Shared:

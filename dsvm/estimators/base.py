@@ -22,7 +22,7 @@ from dsvm.estimators.compression import compress_on
 from dsvm.estimators.credentials import SECRET, Private, bare_url, hidden
 from dsvm.estimators.partitions import warning_by_partition
 from dsvm.estimators.recalibration import recalibrate
-from dsvm.estimators.training import CHECKPOINT_SECONDS, caution, shortfall, train
+from dsvm.estimators.training import CHECKPOINT_SECONDS, caution, shortfall, title_of, train
 from dsvm.model import outputs
 from dsvm.model.compression.record import Compression
 from dsvm.model.fitted import Model
@@ -80,7 +80,7 @@ class SupportVectorMachine(Private):
         parameters, run = self._parameters(), arguments.run_of(self)
         y = None if self._task == "one-class" else y
         source = self._training_source(X, y, sample_weight, feature_dim)
-        run = replace(run, client=choose_client(self.client, source.lazy))
+        run = replace(run, client=choose_client(self.client, source.lazy), title=title_of(X, self))
         previous = vars(self).get("model_") if self.warm_start else None
         self._keep(train(source, parameters, run, previous))
         if message := shortfall(self.model_):

@@ -4,6 +4,7 @@ The values are never gathered. Each problem's are summed in narrow bins, and its
 to the bins' means.
 """
 
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
@@ -22,15 +23,17 @@ from dsvm.model.fitted import Model
 from dsvm.model.outputs import sides_of
 from dsvm.model.probabilities import fit_sigmoid
 from dsvm.runtime.source import Fold
-from dsvm.runtime.task import Task
 from dsvm.solver.records import Solution
 
+log = logging.getLogger("dsvm")
+
 FOLDS = 5  # as in LIBSVM
+FOLD_COST = 0.5  # of the model's time, for the time left: 0.3 on a9a, and 0.6 on letter
 _BIN_WIDTH = 1 / 32  # of asinh(value): equal steps near the margins, relative ones far out
 _BINS = 512  # for each side; the outermost take all beyond +-1,400
 _TABLE_CELLS = 2**22  # of one batch's tables; folds that would make more are solved apart
 
-Solve = Callable[[Task, Any, str], Solution]  # task, start, and the name of this stage
+Solve = Callable[..., Solution]  # task, start, the name of this stage, and fields of `Settings`
 
 
 def calibrate(
@@ -47,14 +50,19 @@ def calibrate(
     folds = folds or Splitting.stratified(fold, setup.labeller, FOLDS, seed)
     labeller = setup.labeller.in_lots(folds.split, folds.train.shape[1])
     totals, count = labeller.totals(fold), model.problems
-    reason = model.solution.reason
+    reason, history = model.solution.reason, model.solution.history
+    seconds = history[-1].seconds if history else 0.0
+    log.info("Calibrating the probabilities on %d folds.", len(folds.train))
     together = max(1, _TABLE_CELLS // (count * totals.size))
     histogram = sparse.csr_array((count, 2 * _BINS), dtype=complex)
     for first in range(0, len(folds.train), together):
         keep, tests = (it[first : first + together] for it in (folds.train, folds.test))
         task = setup.task(formulate(setup.parameters, totals, keep), labeller)
         start = sparse.vstack([over_rows(model, model.rows)] * len(keep), "csr")
-        solution = solve(task, start, f"folds from {first + 1} with {name}")
+        later = (len(folds.train) - first - len(keep)) / len(keep)
+        pace = {"afterwards": later, "expected": FOLD_COST * len(keep) * seconds}
+        stage = f"folds from {first + 1} with {name}"
+        solution = solve(task, start, stage, calibrates=True, **pace)
         if solution.reason == "max_time":
             return replace(model, solution=replace(model.solution, reason="max_time"))
         reason = solution.reason if reason == "converged" else reason

@@ -1,15 +1,18 @@
 """From a source and parameters to a fitted model. Nothing here imports scikit-learn."""
 
 import json
+import os
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from hashlib import sha256
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from dsvm.cluster.jobs import budget_on, open_job
-from dsvm.estimators.calibration import calibrate
+from dsvm.estimators.calibration import FOLD_COST, FOLDS, calibrate
 from dsvm.estimators.setup import Setup, check_source, set_up
 from dsvm.estimators.splits import Splitting
 from dsvm.estimators.warm_starts import parts_of, warm_start
@@ -20,7 +23,7 @@ from dsvm.runtime.budget import default_memory
 from dsvm.runtime.fit import solve
 from dsvm.runtime.job import Job
 from dsvm.runtime.settings import Settings
-from dsvm.runtime.standing import Standing
+from dsvm.runtime.standing import Standing, Subject
 from dsvm.runtime.task import Task
 from dsvm.solver.records import Round, Solution
 from dsvm.storage.location import Location
@@ -49,6 +52,7 @@ class Run:
     callback: Callable[[Round], object] | None = None
     advise: Callable[[str], object] | None = None  # is told of units that will spoil the model
     watcher: Callable[[Standing], object] | None = None
+    title: str = ""  # for the dashboard: see `title_of`
 
     @property
     def budget(self) -> int:
@@ -56,6 +60,17 @@ class Run:
 
     def job(self, source: DataSource) -> AbstractContextManager[Job]:
         return open_job(source, self.client, self.memory, self.max_seconds)
+
+
+def title_of(data: Any, model: Any) -> str:
+    """Each is a path, or is named by its type. A path's folders and credentials are left out."""
+
+    def name(thing: Any) -> str:
+        if isinstance(thing, str | os.PathLike):
+            return PurePosixPath(urlsplit(os.fspath(thing)).path).name or "a store"
+        return type(thing).__name__
+
+    return f"{name(data)} → {name(model)}"
 
 
 def train(
@@ -71,22 +86,24 @@ def train(
     """
     check_source(source, parameters, run.budget)
     deadline = None if run.max_seconds is None else time.monotonic() + run.max_seconds
-    with run.job(source) as job:
+    shape, calibrates = source.shape, bool(parameters.probability)
+    subject = Subject(run.title, parameters.kernel_name, shape.rows, shape.columns, calibrates)
+    with run.job(source) as job, job.shown(subject):
         unnamed = run.checkpoint is not None and source.identity is None
         setup = set_up(source, job.fold, parameters, fingerprint=unnamed, advise=run.advise)
         settings = Settings(setup.tol, run.max_rounds, deadline, run.callback, watcher=run.watcher)
 
-        def solve_stage(task: Task, start: Any, stage: str, near: bool = False) -> Solution:
-            if run.checkpoint is None:
-                return solve(job, task, replace(settings, near=near), start)
-            from dsvm.storage.checkpoints import Checkpoints
+        def solve_stage(task: Task, start: Any, stage: str, **more: Any) -> Solution:
+            if run.checkpoint is not None:
+                from dsvm.storage.checkpoints import Checkpoints
 
-            key = {**checkpoint_key(setup), "stage": stage}
-            checkpointer = Checkpoints(run.checkpoint, key, run.checkpoint_seconds)
-            return solve(job, task, replace(settings, checkpointer=checkpointer, near=near), start)
+                key = {**checkpoint_key(setup), "stage": stage}
+                more["checkpointer"] = Checkpoints(run.checkpoint, key, run.checkpoint_seconds)
+            return solve(job, task, replace(settings, **more), start)
 
         start, near = (None, False) if previous is None else warm_start(previous, setup)
-        solution = solve_stage(setup.task(), start, "model", near)
+        afterwards = calibrates * FOLD_COST * (FOLDS if folds is None else len(folds.train))
+        solution = solve_stage(setup.task(), start, "model", near=near, afterwards=afterwards)
         model = replace(setup.model(solution, run.memory), parts=parts_of(source))
         if run.advise and (advice := _flatness(setup, model)):
             run.advise(advice)

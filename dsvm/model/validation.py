@@ -16,3 +16,4 @@ class Validation:
     candidates: int  # those with a score
     untried: int
     of_first: bool = False  # the first of two classes counted as the positive one
+    shortfall: str | None = None  # what its time limit left undone

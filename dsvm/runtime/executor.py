@@ -11,9 +11,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from dsvm.errors import DsvmError
 from dsvm.kernels.threads import Threads
 from dsvm.runtime.messages import Call, Reply
-from dsvm.runtime.settings import Settings
-from dsvm.runtime.standing import Announce
-from dsvm.runtime.task import Task
+from dsvm.runtime.standing import Announce, Subject
 from dsvm.runtime.worker import Worker
 
 T = TypeVar("T")
@@ -65,7 +63,7 @@ class Executor(Protocol):
     def release(self) -> None:
         """Stop all calls, and free all that the workers hold for them."""
 
-    def fit(self, task: Task, settings: Settings) -> AbstractContextManager[Announce]:
+    def fit(self, subject: Subject) -> AbstractContextManager[Announce]:
         """Marks one fit for those who watch, and gives the way to tell them how far it is."""
 
 
@@ -126,5 +124,5 @@ class ThreadExecutor:
         self._worker.close()
         self._worker = Worker(Threads(self._threads))
 
-    def fit(self, task: Task, settings: Settings) -> AbstractContextManager[Announce]:
+    def fit(self, subject: Subject) -> AbstractContextManager[Announce]:
         return nullcontext(lambda record: None)

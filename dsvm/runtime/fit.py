@@ -14,6 +14,7 @@ from dsvm.runtime.journal import Journal
 from dsvm.runtime.operator import ShardedOperator
 from dsvm.runtime.plan import Plan
 from dsvm.runtime.settings import Settings
+from dsvm.runtime.standing import Subject
 from dsvm.runtime.task import Task
 from dsvm.solver import certificate, rounds, starts
 from dsvm.solver.progress import Progress, multipliers
@@ -34,10 +35,13 @@ def certify(job: Job, task: Task, beta: Any, tol: float) -> Solution:
 
 
 def _fit(job: Job, task: Task, journal: Journal, guess: list[Progress] | None) -> Solution:
-    plan = job.plan(task)
+    shape = job.source.shape
     try:
-        with job.executor.fit(task, journal.settings) as journal.announce:
-            journal.tell()
+        with job.shown(
+            Subject(journal.settings.title, task.kernel.name, shape.rows, shape.columns)
+        ):
+            plan = job.plan(task)
+            journal.begin(task)
             try:
                 while True:
                     try:

@@ -6,6 +6,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any, TypeVar
@@ -19,6 +20,7 @@ from dsvm.runtime.profile import profile
 from dsvm.runtime.requests import Measure
 from dsvm.runtime.shard import Place
 from dsvm.runtime.source import Chunk, Source
+from dsvm.runtime.standing import Announce, Loss, Subject
 from dsvm.runtime.task import Task
 from dsvm.runtime.worker import Request
 from dsvm.solver.records import WorkerRecord
@@ -67,6 +69,23 @@ class Job:
         self._setup: tuple[Task, Plan] | None = None
         self._most_workers = useful_workers(source.shape.rows, 1)
         self._losses = 0
+        self._announce: Announce | None = None
+
+    @contextmanager
+    def shown(self, subject: Subject) -> Iterator[None]:
+        """All within is one fit to those who watch, unless an outer one has begun."""
+        if self._announce is not None:
+            yield
+            return
+        try:
+            with self.executor.fit(subject) as self._announce:
+                yield
+        finally:
+            self._announce = None
+
+    def announce(self, news: Any) -> None:
+        if self._announce is not None:
+            self._announce(news)
 
     @property
     def root(self) -> str:
@@ -259,6 +278,7 @@ class Job:
         if name in self.members:
             log.warning("Lost the worker %s. Its share of the work moves to the others.", name)
             self.lost += 1
+            self.announce(Loss(name))
         self._remove(name)
 
     def _remove(self, name: str) -> None:

@@ -9,7 +9,8 @@ from dsvm.runtime import snapshots, time_left
 from dsvm.runtime.job import Job
 from dsvm.runtime.settings import Settings
 from dsvm.runtime.snapshots import Pass, State
-from dsvm.runtime.standing import Announce, Standing
+from dsvm.runtime.standing import LEAST_LEFT, Stage, Standing
+from dsvm.runtime.task import Task
 from dsvm.solver.ids import union
 from dsvm.solver.progress import Progress
 from dsvm.solver.records import Round
@@ -24,7 +25,6 @@ _NEWS_SECONDS = 1.0  # at least, between two estimates within a round
 class Journal:
     def __init__(self, job: Job, settings: Settings, problems: int) -> None:
         self.job, self.settings = job, settings
-        self.announce: Announce = lambda news: None
         snapshot = settings.checkpointer.load() if settings.checkpointer else None
         self.state = State([None] * problems)
         self._standing = Standing()
@@ -39,6 +39,12 @@ class Journal:
         self._live: list[Progress] = []
         self._cut = 0, 0, 0  # see `State`
         self._resumed = self.state.scan  # until a scan takes it up
+
+    def begin(self, task: Task) -> None:
+        settings, history = self.settings, self.state.history
+        earlier = [*(replace(it, gaps=(), workers=()) for it in history[:-1]), *history[-1:]]
+        self.job.announce(Stage(settings.tol, task.width, task.names, settings.calibrates, earlier))
+        self.tell()
 
     def follow(self, problems: list[Progress], first: int, chunk_rows: int) -> None:
         """The solver moves these problems in place from now on."""
@@ -103,7 +109,7 @@ class Journal:
         job.spent.clear()
         state.history.append(record)
         self._round_began = record.seconds
-        self.announce(record)
+        self.job.announce(record)
         self.tell()
         if self.settings.callback is not None:
             self.settings.callback(record)
@@ -114,10 +120,14 @@ class Journal:
         seconds = time.monotonic() - self._began
         waited, share = seconds - self._round_began, self._share_scanned(rows)
         left = time_left.estimate(history, rows, self.settings.tol, waited, share)
+        if left is None and self.settings.expected is not None:
+            left = max(self.settings.expected - seconds, LEAST_LEFT * seconds)
+        if left is not None:
+            left += self.settings.afterwards * (seconds + left)
         if left is not None and self.settings.deadline is not None:
             left = min(left, max(0.0, self.settings.deadline - time.monotonic()))
         self._standing = replace(self._standing, seconds=seconds, left=left, tol=self.settings.tol)
-        self.announce(self._standing)
+        self.job.announce(self._standing)
         if self.settings.watcher is not None:
             self.settings.watcher(self._standing)
 

@@ -38,3 +38,7 @@ class Settings:
     watcher: Callable[[Standing], object] | None = None  # is told before each callback, too
     title: str = ""  # for the dashboard: the candidate, in a search
     near: bool = False  # the start is near the optimum
+    calibrates: bool = False  # its problems are folds, for probabilities
+    # For the time left: the work that follows this, as a multiple of it; and a first guess.
+    afterwards: float = 0.0
+    expected: float | None = None

@@ -1,11 +1,38 @@
-"""Where a fit stands, for those who watch. It is told between the rounds' records too."""
+"""What those who watch a fit are told, beside the rounds' records."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from dsvm.solver.records import Round
 
 LEAST_LEFT = 0.2  # of the time waited: what is late seldom ends the next moment
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What is known of a fit before its data is read."""
+
+    title: str = ""  # its data and model; in a search, the candidate
+    kernel: str = ""
+    rows: int = 0
+    features: int = 0
+    calibrates: bool = False
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The rounds begin: those of the model, or of folds that calibrate its probabilities."""
+
+    tol: float
+    width: int  # once categories are coded
+    names: Sequence[str] = ()  # of the problems, if there are several
+    calibrates: bool = False
+    earlier: Sequence[Round] = ()  # from a checkpoint
+
+
+@dataclass(frozen=True)
+class Loss:
+    worker: str
 
 
 @dataclass(frozen=True)
@@ -22,7 +49,7 @@ class Standing:
         return None if self.left is None else max(self.left - waited, LEAST_LEFT * waited)
 
 
-Announce = Callable[[Round | Standing], None]
+Announce = Callable[[Stage | Round | Standing | Loss], None]
 
 
 def kept(rounds: int) -> str:

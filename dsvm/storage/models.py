@@ -25,6 +25,7 @@ from dsvm.storage.manifest import Manifest, Writer
 KIND = "model"
 VERSION = 4  # the latest; a model is written as the oldest that can hold it
 _VECTORS, _PROBE, _PROBED = "support_vectors", "kernel_values", 16
+_LATER_VALIDATION = {"of_first", "shortfall"}  # keys that need version 4
 _DIMENSIONS = {
     **dict.fromkeys(("support", _VECTORS), ("vector", "prepared_column")),
     **dict.fromkeys(("normals", *PER_PROBLEM), ("problem", "prepared_column")),
@@ -69,8 +70,9 @@ def save_model(model: Model, location: Location) -> Model:
     }
     if model.validation:  # in any version: a reader that ignores it still predicts the same
         attributes["validation"] = asdict(model.validation)
-        if not model.validation.of_first:
-            del attributes["validation"]["of_first"]
+        for name in _LATER_VALIDATION:
+            if not attributes["validation"][name]:
+                del attributes["validation"][name]
     if model.compression:
         attributes |= {"model_version": 2, "compression": asdict(model.compression)}
     if model.targets:
@@ -80,7 +82,12 @@ def save_model(model: Model, location: Location) -> Model:
     if model.parts:
         attributes["parts"] = model.parts
     later = model.thresholds is not None or model.target_scale is not None
-    if later or model.preparation.schema.arrays or (model.validation and model.validation.of_first):
+    later |= model.parameters.of_counts
+    if (
+        later
+        or model.preparation.schema.arrays
+        or attributes.get("validation", {}).keys() & _LATER_VALIDATION
+    ):
         attributes["model_version"] = 4
     with Writer(location, KIND) as writer:
         for name, array in arrays.items():

@@ -32,6 +32,7 @@ _OF_KERNEL = {
     "rbf": ("gamma", "sigma"),
     "sigmoid": ("gamma", "coef0"),
     "laplacian": ("gamma",),
+    "chi2": ("gamma",),
 }
 _LEAST_MEMORY = 1  # a model that is loaded within this leaves its support vectors in the store
 
@@ -59,6 +60,9 @@ def of_model(model: Model) -> Facts:
         "parameters": {name: values[name] for name in parameters_in_use(model.parameters)},
         "rows": model.rows,
         "features": schema.width,
+        "coded_features": None
+        if model.preparation.width == schema.width
+        else model.preparation.width,
         "target": schema.target,
         "classes": model.classes,
         "support_vectors": len(solution.support),

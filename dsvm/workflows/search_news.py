@@ -1,33 +1,29 @@
-"""Tells the dashboard and the terminal how far a search is."""
+"""Tells the dashboard how far a search is."""
 
-import logging
-import math
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from statistics import fmean
-from typing import Any, TypeVar
+from typing import Any
 
-from dsvm.cluster.dashboard.searches import Entry, Table
+from dsvm.cluster.dashboard.searches import Attempt, Entry, Table, mean_score
+from dsvm.estimators.training import Run
 from dsvm.workflows.tuning.grid import Candidate
 from dsvm.workflows.tuning.ledger import Ledger
-
-T = TypeVar("T")
-
-log = logging.getLogger("dsvm")
+from dsvm.workflows.tuning.paths import Path, Score
 
 _MOST_TOLD = 200  # candidates
 
 
 class SearchNews:
-    def __init__(self, table: Table, tell: Callable[[Table], None]) -> None:
-        self._table, self._tell, self._sign = table, tell, -1
+    def __init__(self, table: Table, tell: Callable[[Any], None]) -> None:
+        self.table, self.tell = table, tell
         self._entries: dict[Candidate, Entry] = {}
+        self._planned = 0  # fits of this stage, before neighbours of the best
 
-    def judged_by(self, metric: str, less_is_better: bool) -> None:
-        self._sign = 1 if less_is_better else -1
-        self._update(metric=metric)
+    def update(self, **changes: Any) -> None:
+        self.table = replace(self.table, **changes)
+        self.tell(self.table)
 
     def scored(
         self, rows: int, candidates: Sequence[Candidate], folds: range, ledger: Ledger
@@ -35,51 +31,47 @@ class SearchNews:
         """These candidates are being compared on so many rows. The ledger has their scores."""
         for candidate in candidates:
             values = [it.value for fold in folds if (it := ledger.get(rows, candidate, fold))]
-            self._entries[candidate] = Entry(str(candidate), rows, _mean(values), len(values))
-        ranked = sorted(
-            self._entries.values(),
-            key=lambda it: (-it.rows, math.inf if it.score is None else self._sign * it.score),
-        )
+            self._entries[candidate] = Entry(str(candidate), rows, mean_score(values), len(values))
+        ranked, is_new = self.table.ranked(self._entries.values()), rows != self.table.rows
         stage = [it for it in ranked if it.rows == rows]
-        self._update(
+        fits = len(stage) * len(folds)
+        self._planned = fits if is_new else self._planned
+        self.update(
             folds=len(folds),
+            stage=self.table.stage + is_new,
             rows=rows,
             done=sum(it.folds for it in stage),
-            fits=len(stage) * len(folds),
+            fits=fits,
+            added=fits - self._planned,
             candidates=len(ranked),
             entries=tuple(ranked[:_MOST_TOLD]),
         )
 
-    def chosen(self, best: Candidate) -> None:
-        self._update(best=str(best))
-
-    def _update(self, **changes: Any) -> None:
-        self._table = replace(self._table, **changes)
-        self._tell(self._table)
-
 
 @contextmanager
-def announced(client: Any, rows: int) -> Iterator[SearchNews]:
+def announced(run: Run) -> Iterator[SearchNews]:
     """Around a search and its last fit. Without a client, nobody is told."""
-    table = Table(uuid.uuid4().hex, all_rows=rows)
-    if client is None:
-        yield SearchNews(table, lambda table: None)
+    table = Table(uuid.uuid4().hex, run.title, limit=run.max_seconds)
+    if run.client is None:
+        yield SearchNews(table, lambda news: None)
         return
     from dsvm.cluster.monitor import watching_search
 
-    with watching_search(client, table) as tell:
+    with watching_search(run.client, table) as tell:
         yield SearchNews(table, tell)
 
 
-def named(steps: Iterator[T], candidates: Sequence[Candidate], rows: int) -> Iterator[T]:
-    """Logs each candidate before the step that scores it."""
-    for candidate in candidates:
-        log.info("Scoring %s on %s rows.", candidate, f"{rows:,}")
-        if (step := next(steps, None)) is None:
+def told(
+    steps: Iterator[list[Score]], path: Path, like: Attempt, tell: Callable[[Attempt], None]
+) -> Iterator[list[Score]]:
+    """The steps of a path, with news before and after each candidate."""
+    for candidate in path.candidates:
+        attempt, scores = replace(like, title=str(candidate), folds=path.folds), None
+        tell(attempt)
+        try:
+            scores = next(steps, None)
+        finally:
+            tell(replace(attempt, values=[float(it.value) for it in scores or ()]))
+        if scores is None:
             return
-        yield step
-
-
-def _mean(values: Iterable[float]) -> float | None:
-    defined = [value for value in values if not math.isnan(value)]
-    return fmean(defined) if defined else None
+        yield scores

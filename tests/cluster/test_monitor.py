@@ -95,7 +95,7 @@ def test_metrics_agree_with_the_model(foreign):
 @pytest.mark.parametrize("large", [False, True])
 def test_a_search_is_one_job_with_its_candidates(foreign, monkeypatch, caplog, large):
     def look(rows, done, total):
-        until(lambda: f"{done} of {total} fits on 200 rows" in get(f"{foreign.site}/dsvm"))
+        until(lambda: f" of {total} fits on 200 rows" in get(f"{foreign.site}/dsvm"))
         pages.append(get(f"{foreign.site}/dsvm"))
 
     if large:
@@ -104,8 +104,7 @@ def test_a_search_is_one_job_with_its_candidates(foreign, monkeypatch, caplog, l
     search = Search({"C": [0.001, 10], "gamma": [0.1]}, "accuracy", folds=2, progress=look)
     with caplog.at_level("INFO", "dsvm"):
         findings, _ = tune(source, Parameters(), Run(foreign), search)
-    assert "Still to come: 2 of these" in pages[0]
-    assert bool(re.search(r"<h1>Fit \w+: C = 0.001, gamma = 0.1 ", pages[0])) == large
+    assert "Stage 1 of 1" in pages[0]
     assert ("Scoring C = 0.001, gamma = 0.1 on 200 rows." in caplog.text) == large
     last = get(f"{foreign.site}/dsvm")
     assert re.search(r'id="search-state"[^>]*>ended', last)

@@ -72,7 +72,7 @@ class Scripted:
         for worker in self.alive.values():
             worker.close()
 
-    def fit(self, task, settings):
+    def fit(self, subject):
         return nullcontext(lambda record: None)
 
 

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.exceptions import ConvergenceWarning
 
@@ -7,6 +8,7 @@ from dsvm.cli.main import main
 from dsvm.workflows.report.page import report
 from dsvm.workflows.report.zones import zones
 from tests.browser import LABELS, assert_labels_are_text, browser_page
+from tests.estimators.helpers import blobs
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(3000, 4))
@@ -80,3 +82,27 @@ def test_an_unconverged_model_is_reported_as_such():
         html = report(SVC(max_iter=1).fit(X, Y).model_, "model")
     assert "It reached max_iter" in html
     assert "certified in float64" not in html
+
+
+@pytest.mark.slow
+def test_a_wide_confusion_matrix_keeps_its_labels_readable_and_scrolls(tmp_path):
+    X, y = blobs(1300, classes=26)
+    table = pd.DataFrame(X).add_prefix("x").assign(name=[f"letter number {it}" for it in y])
+    table[650:].to_csv(tmp_path / "test.csv", index=False)
+    SVC().fit(table[:650], "name").save(tmp_path / "model")
+    with pytest.raises(SystemExit):
+        main(
+            [
+                "report",
+                *(str(tmp_path / it) for it in ("model", "r.html")),
+                f"--data={tmp_path}/test.csv",
+            ]
+        )
+    with browser_page() as page:
+        page.goto((tmp_path / "r.html").as_uri())
+        for width in 900, 400:
+            page.set_viewport_size({"width": width, "height": 700})
+            assert page.locator("#confusion").bounding_box()["height"] < 1000
+            assert page.locator("#confusion td").first.bounding_box()["width"] > 80
+        assert page.evaluate("confusion.scrollWidth > confusion.clientWidth")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 400

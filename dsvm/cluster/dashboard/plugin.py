@@ -8,8 +8,9 @@ from distributed import Scheduler, SchedulerPlugin
 
 from dsvm import dask_internals as internals
 from dsvm.cluster.dashboard.audience import Audience
-from dsvm.cluster.dashboard.fits import Board
+from dsvm.cluster.dashboard.board import Board
 from dsvm.cluster.dashboard.scaling import Demand
+from dsvm.cluster.dashboard.searches import TOPIC
 
 log = logging.getLogger("dsvm")
 
@@ -29,7 +30,7 @@ class Monitor(SchedulerPlugin):
         try:
             from dsvm.cluster.dashboard import metrics, routes
 
-            metrics.publish(self.board)
+            metrics.publish(self)
             routes.add_page(scheduler, self.board, self.audience)
         except Exception:
             log.warning("Cannot add the dsvm page to this dashboard.", exc_info=True)
@@ -38,31 +39,21 @@ class Monitor(SchedulerPlugin):
         await self.audience.dismiss()
 
     async def close(self) -> None:
-        self.board.fits.clear()  # the metrics' registry outlives a scheduler
+        self.board = Board()  # the metrics' registry outlives a scheduler
 
     def hear(self, message: str) -> None:
         content = json.loads(message)
-        match content.pop("kind"):
-            case "begin":
-                self.board.begin(**content)
-                if content["heading"]["client"] not in self.scheduler.clients:
-                    self.board.abandon(content["heading"]["client"])
-            case "round":
-                self.board.add(**content)
-            case "standing":
-                self.board.stand(**content)
-            case "search":
-                self.board.tabulate(**content)
-                if content["client"] not in self.scheduler.clients:
-                    self.board.abandon(content["client"])
-            case "end":
-                self.board.end(**content)
-            case "work":
-                self.board.work(**content)
+        self.board.hear(**content)
+        if content["client"] not in self.scheduler.clients:
+            self.board.abandon(content["client"])
+
+    def log_event(self, topic: str, msg: Any) -> None:
+        if topic == TOPIC:
+            self.board.hear("attempt", msg["search"], "", msg)
 
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
         self.board.abandon(client)
 
     def remove_worker(self, scheduler: Scheduler, worker: str, **_: Any) -> None:
-        for fit in self.board.running():
-            fit.lose(worker)
+        for job in self.board.running():
+            job.lose(worker)

@@ -7,7 +7,7 @@ from tornado import web
 from dsvm import dask_internals as internals
 from dsvm.cluster.dashboard import page
 from dsvm.cluster.dashboard.audience import Audience
-from dsvm.cluster.dashboard.fits import Board
+from dsvm.cluster.dashboard.board import Board
 from dsvm.cluster.dashboard.markup import environment
 
 

@@ -11,7 +11,7 @@ import dask
 from dask.utils import parse_timedelta
 from distributed import Scheduler
 
-from dsvm.cluster.dashboard.fits import Board
+from dsvm.cluster.dashboard.board import Board
 
 _BUSY_SHARE = 0.6  # below it, workers mostly wait for the coordinator, and more would not help
 
@@ -28,7 +28,7 @@ class Demand:
 
     def target(self, target_duration: float | str | None = None) -> int:
         now, workers = time.monotonic(), len(self._scheduler.workers)
-        busy = {fit.heading.id: fit.busy_seconds for fit in self._board.running()}
+        busy = {fit.id: fit.busy_seconds for fit in self._board.fits.values() if fit.running}
         window = target_duration or dask.config.get("distributed.adaptive.target-duration")
         if not busy:
             self._wanted, self._looked = 0, now

@@ -71,7 +71,10 @@ def _scales(model: Model) -> str | None:
 def _of_search(model: Model) -> Iterator[str]:
     if not (kept := model.validation):
         return
-    if kept.untried:
+    if kept.shortfall:
+        yield kept.shortfall
+        return
+    if kept.untried:  # models before version 4 keep only these counts
         yield (
             f"The search ran out of time, and left {kept.untried:,} of "
             f"{kept.untried + kept.candidates:,} candidates untried."

@@ -25,7 +25,7 @@ from dsvm.estimators.credentials import Private, hidden_grid
 from dsvm.estimators.held_out import beside_truth
 from dsvm.estimators.setup import check_source
 from dsvm.estimators.splits import Splitting
-from dsvm.estimators.training import Run, shortfall
+from dsvm.estimators.training import Run, shortfall, title_of
 from dsvm.model import outputs
 from dsvm.model.curves import CURVE_POINTS
 from dsvm.model.fitted import Model
@@ -114,7 +114,7 @@ class SearchCV(Private, MetaEstimatorMixin, BaseEstimator):
         aside = [name for name in (self.group, self.time) if name is not None]
         source = best._training_source(X, y, sample_weight, feature_dim, aside)
         check_source(source, parameters)
-        run = replace(run, client=choose_client(best.client, source.lazy))
+        run = replace(run, client=choose_client(best.client, source.lazy), title=title_of(X, best))
         wanted = search.Search(
             values,
             metric,

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
+from itertools import accumulate
 from operator import add
 from typing import Any
 
@@ -99,7 +100,13 @@ class SearchResult:
         best = self.trials[0]
         counts = len(best.folds), best.rows, len(self.trials), len(self.untried)
         return Validation(
-            self.metric, best.score, best.deviation, self.trivial, *counts, self.of_first
+            self.metric,
+            best.score,
+            best.deviation,
+            self.trivial,
+            *counts,
+            self.of_first,
+            self.shortfall,
         )
 
     @property
@@ -128,11 +135,11 @@ def tune(
     """The search, and its best candidate fitted to all rows. `run.max_seconds` is for both."""
     limit, started = run.max_seconds, time.monotonic()
     share = limit and limit * _SEARCH_SHARE
-    with announced(run.client, source.shape.rows) as news:
+    with announced(run) as news:
         findings = _explore(source, parameters, replace(run, max_seconds=share), search, news)
         best = findings.trials[0].candidate
         log.info("Fitting %s to all rows.", best)
-        news.chosen(best)
+        news.update(best=str(best))
         left = limit and max(0.0, started + limit - time.monotonic())
         run = replace(run, max_seconds=left, advise=None)
         model = train(source, best.within(parameters), run, folds=findings.folds)
@@ -147,7 +154,7 @@ def metric_for(parameters: Parameters, metric: str | None) -> str:
 
 def explore(source: DataSource, parameters: Parameters, run: Run, search: Search) -> SearchResult:
     """The search alone."""
-    with announced(run.client, source.shape.rows) as news:
+    with announced(run) as news:
         return _explore(source, parameters, run, search, news)
 
 
@@ -192,11 +199,19 @@ def _explore(
     ledger = Ledger(search.ledger, key)
     if len(ledger):
         log.info("Resuming the search: %d fits are done.", len(ledger))
-    news.judged_by(metric, metric in ERRORS)
     trials = Trials(run, resources, rules, key, ledger, search.progress, news)
 
-    stages = () if search.exhaustive else _subsamples(whole, trials, len(grid.candidates), seed)
-    ranked, unfinished = _race(grid, stages, whole, trials)
+    shares = [] if search.exhaustive else _shares(whole, trials, len(grid.candidates))
+    sizes = [*(round(share * whole.rows) for share in shares), whole.rows]
+    counts = accumulate(shares, lambda count, _: _kept(count), initial=len(grid.candidates))
+    news.update(
+        metric=metric,
+        less_is_better=metric in ERRORS,
+        stages=[*zip(sizes, counts, strict=True)],
+        kept=search.ledger is not None,
+        resumed=len(ledger),
+    )
+    ranked, unfinished = _race(grid, _subsamples(whole, run, shares, seed), whole, trials)
     if not ranked:
         raise Stopped(
             "The search reached its time limit before any candidate had a score. Allow more time, "
@@ -204,9 +219,11 @@ def _explore(
         )
     _advise(ranked[0], grid, metric, trivial)
     folds = whole.splitting if search.splitting or search.group or search.time else None
-    return SearchResult(
+    result = SearchResult(
         metric, grid, ranked, trivial, unfinished, folds, of_first, setup.labeller.outlier
     )
+    news.update(shortfall=result.shortfall or "")
+    return result
 
 
 def _with_outliers(setup: Setup, fold: Fold, given: Any) -> Setup:
@@ -245,8 +262,7 @@ def _race(
         if len(ranked) < len(candidates):
             return _ranked(last.values(), metric), candidates
         if len({trial.folds for trial in ranked}) > 1:  # else the subsample was too small to tell
-            kept = max(FINALISTS, math.ceil(len(ranked) / GROWTH))
-            candidates = [trial.candidate for trial in ranked[:kept]]
+            candidates = [trial.candidate for trial in ranked[: _kept(len(ranked))]]
     while candidates:
         complete = len(run_off(whole)) == len(candidates)
         ranked = _ranked(last.values(), metric)
@@ -255,6 +271,10 @@ def _race(
             return ranked, [it for it in candidates if it not in final]
         candidates = [it for it in grid.bolder(ranked[0].candidate) if it not in final]
     return ranked, []
+
+
+def _kept(candidates: int) -> int:
+    return min(candidates, max(FINALISTS, math.ceil(candidates / GROWTH)))
 
 
 def _splitting(setup: Setup, fold: Fold, search: Search, seed: int) -> Splitting:
@@ -297,9 +317,9 @@ def _target_sums(labeller: Labeller, answers: Array, chunk: Chunk) -> Targets:
     return Targets(len(rows.kind.T), tuple(map(Errors.of, values, answers, weights)))
 
 
-def _subsamples(whole: Stage, trials: Trials, candidates: int, seed: int) -> Iterator[Stage]:
-    """Growing ones: as many as it takes to leave the finalists, and as large as memory allows."""
-    setup, run = whole.setup, trials.run
+def _shares(whole: Stage, trials: Trials, candidates: int) -> list[float]:
+    """Of growing subsamples: enough to leave the finalists, and as large as memory allows."""
+    setup = whole.setup
     shares = [float(GROWTH) ** -power for power in range(1, 40)]
     shares = [
         share
@@ -308,7 +328,12 @@ def _subsamples(whole: Stage, trials: Trials, candidates: int, seed: int) -> Ite
         and trials.holds(share * setup.survey.rows * setup.source.shape.row_bytes)
     ]
     needed = 0 if setup.kernel.name == "precomputed" else math.log(candidates / FINALISTS, GROWTH)
-    for share in reversed(shares[: max(0, math.ceil(needed))]):
+    return shares[: max(0, math.ceil(needed))][::-1]
+
+
+def _subsamples(whole: Stage, run: Run, shares: Sequence[float], seed: int) -> Iterator[Stage]:
+    setup = whole.setup
+    for share in shares:
         with run.job(setup.source) as job:
             sample, splitting = subsample(setup, whole.splitting, job.fold, share, seed)
         with open_job(sample.source, None, run.memory) as job:

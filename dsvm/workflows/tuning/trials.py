@@ -1,5 +1,6 @@
 """Scoring candidates on a stage: small fits side by side, large ones with all workers on each."""
 
+import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,17 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from dsvm.cluster.jobs import executor_on, open_job
+from dsvm.cluster.dashboard.searches import TOPIC, Attempt
+from dsvm.cluster.jobs import executor_on, open_job, own_worker
 from dsvm.estimators.training import Run
 from dsvm.runtime.budget import usable
 from dsvm.runtime.executor import Watch
 from dsvm.runtime.plan import Resources
 from dsvm.storage.checkpoints import Checkpoints
-from dsvm.workflows.search_news import SearchNews, named
+from dsvm.workflows.search_news import SearchNews, told
 from dsvm.workflows.tuning.grid import Candidate
 from dsvm.workflows.tuning.ledger import Ledger
 from dsvm.workflows.tuning.paths import Path, Rules, Score
 from dsvm.workflows.tuning.stages import Stage
+
+log = logging.getLogger("dsvm")
 
 ALONE_ROWS = 50_000  # a fit of more takes minutes on one core, which a kill would waste
 _TABLE_CELLS = 2**22  # of one batch's tables; folds that would make more are solved apart
@@ -126,15 +130,23 @@ class Trials:
     def _in_turn(
         self, stage: Stage, paths: list[Path], record: Callable[[list[Score]], None], small: bool
     ) -> None:
+        def tell(attempt: Attempt) -> None:
+            if attempt.values is None and not small:
+                log.info("Scoring %s on %s rows.", attempt.title, f"{stage.rows:,}")
+            self.news.tell(attempt)
+
         with self.run.job(stage.setup.source) as job:
             for path in paths:
                 keeps = self.run.checkpoint is not None and not small
                 checkpointer = partial(self._checkpointer, stage, path) if keeps else None
                 steps = path.walk(stage, job, self.rules, checkpointer=checkpointer)
-                for scores in steps if small else named(steps, path.candidates, stage.rows):
+                for scores in told(steps, path, self._attempt(stage), tell):
                     record(scores)
                     if checkpointer:
                         checkpointer(scores[0].candidate).location.remove()
+
+    def _attempt(self, stage: Stage) -> Attempt:
+        return Attempt(self.news.table.id, "", stage.rows, ())
 
     def _checkpointer(self, stage: Stage, path: Path, candidate: Candidate) -> Checkpoints:
         assert self.run.checkpoint is not None
@@ -146,14 +158,21 @@ class Trials:
     ) -> None:
         """One task for each path, which solves on its worker alone: no round trips to speak of."""
         memory = self.run.memory and self.run.memory // self.resources.threads
-        walk = partial(_walk, self.rules, memory)
+        walk = partial(_walk, self.rules, memory, self._attempt(stage))
         for scores in executor_on(self.run.client, patience=self.run.max_seconds).map(
             walk, paths, stage
         ):
             record(scores)
 
 
-def _walk(rules: Rules, memory: int | None, stage: Stage, path: Path, check: Watch) -> list[Score]:
+def _walk(
+    rules: Rules, memory: int | None, like: Attempt, stage: Stage, path: Path, check: Watch
+) -> list[Score]:
+    worker = own_worker()
+
+    def tell(attempt: Attempt) -> None:
+        worker.log_event(TOPIC, vars(attempt) | {"worker": worker.address})
+
     with open_job(stage.setup.source, None, memory) as job:
         steps = path.walk(stage, job, rules, lambda _: check())
-        return [score for scores in steps for score in scores]
+        return [score for scores in told(steps, path, like, tell) for score in scores]

@@ -7,7 +7,8 @@ import pytest
 
 from dsvm.cluster.dashboard import charts, page
 from dsvm.cluster.dashboard.activity import QUIET_SECONDS, Station, diagnose
-from dsvm.cluster.dashboard.fits import MOST_ENDED, MOST_ROUNDS, Board
+from dsvm.cluster.dashboard.board import MOST_ENDED, Board
+from dsvm.cluster.dashboard.fits import MOST_ROUNDS
 from dsvm.cluster.dashboard.markup import environment
 from dsvm.runtime.standing import Standing
 from tests.cluster.dashboard.records import fit_of, round_of
@@ -25,7 +26,7 @@ def test_history_is_bounded_and_spans_the_whole_fit():
 def test_old_fits_are_forgotten_but_never_a_running_one():
     board = Board()
     for number in range(50):
-        board.begin({**vars(fit_of().heading), "id": str(number)})
+        board.hear("subject", str(number), "client", {})
         if number:
             board.end(str(number), "ended")
     assert list(board.fits) == ["0", *map(str, range(50 - MOST_ENDED, 50))]
