@@ -229,8 +229,9 @@ def _run(job: _Job, function: Callable[[], Any], result: Future[Any], metered: b
             result.set_result(function())
             for activity, seconds in job.worker.meter.seconds.items() if metered else ():
                 context_meter.digest_metric(activity, seconds, "seconds")
-    except Exception as error:
-        result.set_exception(error)
+    except BaseException as error:  # whatever a user's function raises, the call must end
+        travels = isinstance(error, Exception) and not isinstance(error, StopIteration)
+        result.set_exception(error if travels else RuntimeError(f"The task raised {error!r}."))
     finally:
         if job.worker.threads.cancelled.is_set():
             with job.lock:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
@@ -9,7 +10,6 @@ from dataclasses import dataclass, replace
 from hashlib import sha256
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
 
 from dsvm.cluster.jobs import budget_on, open_job
 from dsvm.estimators.calibration import FOLD_COST, FOLDS, calibrate
@@ -67,7 +67,8 @@ def title_of(data: Any, model: Any) -> str:
 
     def name(thing: Any) -> str:
         if isinstance(thing, str | os.PathLike):
-            return PurePosixPath(urlsplit(os.fspath(thing)).path).name or "a store"
+            path = re.sub(r"^\w+://.*@|[?#][^@]*$", "", os.fspath(thing))
+            return PurePosixPath(path).name or path
         return type(thing).__name__
 
     return f"{name(data)} → {name(model)}"

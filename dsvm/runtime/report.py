@@ -9,6 +9,8 @@ from dsvm.runtime.worker import Request, Worker
 from dsvm.solver.ids import NONE, among, union
 from dsvm.solver.violators import Findings
 
+_LARGE_PART = 4096  # rows
+
 
 @dataclass
 class Report:
@@ -34,7 +36,8 @@ class Report:
         for rows in self.rows:
             parts.append((rows[among(rows.ids, wanted)] if self.findings else rows)[:most])
             most -= len(parts[-1])
-        if sum(map(len, parts)) < sum(map(len, self.rows)):  # a view would keep the others alive
+        # A view would keep the dropped rows alive. Large parts that stay whole are not copied.
+        if sum(map(len, parts)) < max(sum(map(len, self.rows)), _LARGE_PART * len(parts)):
             parts = [rows for rows in parts if len(rows)]
             self.rows = [Rows.join(parts)] if parts else []
 

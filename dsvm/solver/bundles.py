@@ -55,6 +55,14 @@ class Solved(NamedTuple):
         return Findings((0, 0, 0), self.totals[at, :0], self.totals[at], self.worst[at], [])
 
 
+def may_serve(operator: "Operator", slack: float = 1) -> bool:
+    """Whether the problems are many, and small if all kinds have as many rows."""
+    batch, scope = operator.batch, operator.scope
+    if len(batch) < _LEAST_PROBLEMS or batch.hard or scope.pool_rows < scope.rows:
+        return False
+    return bool(scope.rows * np.mean(batch.low < batch.high) <= slack * MOST_ROWS)
+
+
 def among(
     operator: "Operator", problems: Sequence[Progress], asked: Sequence[int], tol: Sequence[float]
 ) -> Iterator[Bundle]:
@@ -62,9 +70,7 @@ def among(
     batch, scope = operator.batch, operator.scope
     parts = batch.low < batch.high  # problems x kinds
     most = min(MOST_ROWS, scope.core_rows // 3)
-    if len(asked) < _LEAST_PROBLEMS or batch.hard or scope.rows * parts.mean() > 2 * most:
-        return
-    if scope.pool_rows < scope.rows:
+    if len(asked) < _LEAST_PROBLEMS or not may_serve(operator, slack=2):
         return
     pieces = [labels for _, labels in sorted(operator.reduce(_labels, add))]
     labels = Labels(

@@ -32,30 +32,31 @@ _RHO = 0.03  # times the median squared length of a row; from 0.01 to 0.1 it mat
 # Sweeps without momentum, and what full momentum takes off each step. A random order is noisy, and
 # momentum adds the noise up: whole steps only just converge, and 1.4 times those diverge.
 _PLAIN_SWEEPS, _SHORTER = 3, 0.4
+_LEAST_MOMENTUM = 0.3  # it falls by a tenth whenever L has not risen; then only rounding is left
 _MARGIN = 0.3  # of the gap: a row that is further from violating is shrunk
 # Shrunk rows are looked at again when the gap has fallen to this share, or after so much work as
 # this many sweeps over all rows.
 _RECALL_GAP, _RECALL_SWEEPS = 0.1, 20
-_MOST_WORK = 4e9  # values visited before the coordinator hears of it: some seconds
+_MOST_WORK = 4e9  # values visited before the coordinator hears of it: about 15 s
 _CALL_WORK = 2e8  # between two looks at whether to stop
 _VISIT_WORK = 16  # beside a row's values
 _VISITS_A_STEP = 200  # that take as long as one step of SMO
 
-ROW, BETA, LOW, HIGH, RESIDUAL, ALONG, CURVATURE, PLACE, BEFORE, COLUMNS = range(
-    10
-)  # the columns of `table`
-SUM, W0, MEAN_U, GAP, WORK, VISITS, RUN, TALLIES = range(8)  # of `Descent.tally`
+# The columns of `Descent.table`. ALONG is mean(x).x, and BEFORE the multiplier a sweep ago.
+ROW, BETA, LOW, HIGH, RESIDUAL, ALONG, CURVATURE, PLACE, BEFORE, COLUMNS = range(10)
+# Of `Descent.tally`. MEAN_U is mean(x).u, and RUN counts the sweeps since the momentum last failed.
+SUM, W0, MEAN_U, GAP, WORK, VISITS, RUN, TALLIES = range(8)
 
 
 class Descent(NamedTuple):
-    table: Array  # rows x COLUMNS; the active rows come first. ALONG is mean(x).x.
+    table: Array  # rows x COLUMNS; the active rows come first
     u: Array  # of the rows as they are stored
     u_before: Array
     tally: Array
     mean_square: float  # |mean(x)|^2
     rho: float
     epsilon: float
-    momentum: float  # the most
+    momentum: float = 1.0  # the most
 
 
 @jit
@@ -159,17 +160,17 @@ def suits(batch: Batch, rows: int, width: int) -> bool:
 
 def optimise(order: Order, rows: Rows, threads: Threads) -> Outcome:
     start = best = order.rows
-    state, sweep = _begin(start, rows, 1.0), len(rows) * (rows.mean_length + _VISIT_WORK)
+    state, sweep = _begin(start, rows), len(rows) * (rows.mean_length + _VISIT_WORK)
     tally, active, tol = state.tally, len(rows), 0.9 * order.target
     gap, gain = start.standing().gap, 0.0
-    while gap > order.target and tally[WORK] < _MOST_WORK:
+    while gap > order.target and tally[WORK] < _MOST_WORK and state.momentum > _LEAST_MOMENTUM:
         aim, until = max(tol, _RECALL_GAP * gap), tally[WORK] + _RECALL_SWEEPS * sweep
         while active and tally[GAP] > aim and tally[WORK] < min(until, _MOST_WORK):
             threads.check()
             active = _sweeps(rows.flat, state, active, aim, order.seed + int(tally[VISITS]))
         now, before = _feasible(start, rows, state, threads), gap
         gap, rise = now.standing().gap, start.gain(now)
-        if rise >= gain:
+        if rise > gain:
             best, gain = now, rise
         else:
             state = state._replace(momentum=0.9 * state.momentum)
@@ -179,7 +180,7 @@ def optimise(order: Order, rows: Rows, threads: Threads) -> Outcome:
     return Outcome(best.beta, best.residual, 10 + int(tally[VISITS]) // _VISITS_A_STEP)
 
 
-def _begin(start: SubProblem, rows: Rows, momentum: float) -> Descent:
+def _begin(start: SubProblem, rows: Rows) -> Descent:
     table, some = np.zeros((len(rows), COLUMNS)), rows.sample(2000)
     table[:, ROW], table[:, PLACE] = rows.index, np.arange(len(rows))
     table[:, BETA], table[:, BEFORE], table[:, RESIDUAL] = start.beta, start.beta, start.residual
@@ -192,7 +193,7 @@ def _begin(start: SubProblem, rows: Rows, momentum: float) -> Descent:
     table[:, CURVATURE] = lengths + rho
     u, before, tally = np.zeros(rows.width), np.zeros(rows.width), np.zeros(TALLIES)
     tally[W0], tally[GAP] = start.standing().w0, np.inf
-    return Descent(table, u, before, tally, square, rho, start.rule.epsilon, momentum)
+    return Descent(table, u, before, tally, square, rho, start.rule.epsilon)
 
 
 def _feasible(start: SubProblem, rows: Rows, state: Descent, threads: Threads) -> SubProblem:

@@ -57,7 +57,7 @@ def start(operator: Operator, tol: float, guess: list[Progress] | None = None) -
     """Feasible multipliers: the guess, mended, unless something better is known."""
     if operator.batch.fill is not None:
         return starts.filled(operator)
-    if newton.suits(operator):
+    if newton.suits(operator, bundles.may_serve(operator)):
         return newton.start(operator, min(operator.batch.tolerances(tol)))
     return starts.mended(operator, guess) if guess else [Progress()] * len(operator.batch)
 
@@ -87,14 +87,14 @@ class Rounds:
         each has only to add their changes.
         """
         unproven, done = self._unproven(), 0
-        if most and unproven and (effort := (yield from self._solve_small(unproven))):
-            yield effort
-            unproven, done = self._unproven(), 1
+        held = (yield from self._solve_small(unproven)) if most and unproven else 0
+        if held and not (unproven := self._unproven()):
+            yield Effort(held, held)
         if not unproven:
             return
         scope, going = self.scope, unproven
         single = math.isfinite(scope.traits.rounding) and not scope.linear
-        single = single and scope.rows > selection.SMALL and most > done
+        single = single and scope.rows > selection.SMALL and most > 0
         exact = self._scan(going, exact=near or not single)
         if most and self._drop_bad_starts(going):
             self._scan(going, exact)
@@ -115,8 +115,8 @@ class Rounds:
         pairs = enumerate(zip(self.problems, self._tol, strict=True))
         return [at for at, pair in pairs if not certificate.is_proven(*pair)]
 
-    def _solve_small(self, asked: list[int]) -> Generator[None, None, Effort | None]:
-        """A round of their own for many small problems, if there are such."""
+    def _solve_small(self, asked: list[int]) -> Generator[None, None, int]:
+        """Solve and certify many small problems, if there are such. Returns their rows."""
         waiting = bundles.among(self.operator, self.problems, asked, self._tol)
         traits, held = self.scope.traits, 0
         while some := list(islice(waiting, _BUNDLES * self.scope.threads)):
@@ -126,7 +126,7 @@ class Rounds:
                     self.problems[at] = certificate.scanned(moved, found, rule, traits, True, True)
                     held += self.problems[at].rows
             yield
-        return Effort(held, held) if held else None
+        return held
 
     def _scan(self, asked: list[int], exact: bool) -> bool:
         """Returns whether the scan was exact: one that was under way may have been."""
@@ -250,6 +250,7 @@ class Rounds:
         share = _STEP_GAP if self._in_steps else _WHOLE_GAP
         target = share * self._gaps[at] if len(rows) < progress.rows else 0.0
         by_descent = self.scope.by_descent and len(rows) > descent.LEAST_ROWS
+        by_descent &= not progress.idle_rounds  # SMO may get on where it did not
         return Order(rows, max(target, _LAST_GAP * self._tol[at]), self._seed, by_descent)
 
     def _solve(self, orders: dict[int, Order], effort: Effort) -> Generator[None, None, bool]:

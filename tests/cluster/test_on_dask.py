@@ -172,3 +172,16 @@ def test_a_fit_on_an_asynchronous_clients_loop_is_refused_and_works_on_a_thread(
             return await asyncio.to_thread(fit, own)
 
     assert_optimal(asyncio.run(main()), X, y)
+
+
+@pytest.mark.parametrize("kind", [StopIteration, SystemExit])
+def test_an_error_that_no_future_can_hold_ends_the_fit(client, kind):
+    here = os.getpid()
+
+    def kernel(A, B):
+        if os.getpid() != here:
+            raise kind
+        return A @ B.T
+
+    with pytest.raises(RuntimeError, match=kind.__name__):
+        dsvm.SVC(kernel=kernel, client=client).fit(X[:200], y[:200])

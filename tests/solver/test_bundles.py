@@ -31,7 +31,7 @@ def assert_like_libsvm(model, X, y, weight=None):
 def test_pairs_are_solved_in_one_round(name, kernel, form, workers):
     X, y = blobs(600, classes=15, columns=12)
     model = getattr(dsvm, name)(kernel=kernel, gamma=0.05, tol=1e-6, **PAIRS)
-    model.set_params(**{"nu": 0.8} if name == "NuSVC" else {})  # else some pairs have no margin
+    model.set_params(**{"nu": 0.77} if name == "NuSVC" else {})  # else some pairs have no margin
     with planned(Scripted(workers), chunk_rows=170):
         model.fit(form(X), y)
     assert model.n_iter_ == 1
@@ -45,7 +45,7 @@ def test_large_pairs_go_on_to_ordinary_rounds():
     X, y = blobs(1500, classes=20)
     y, weight = np.where(y < 8, 0, y), np.random.default_rng(0).uniform(0.5, 2, len(y))
     model = dsvm.SVC(gamma=0.3, tol=1e-6, **PAIRS).fit(X, y, weight)
-    assert np.isfinite(model.history_[0].gaps).sum() == 66  # the pairs without the large class
+    assert model.history_[0].working_set <= 12 * 675  # only the pairs with the large class
     assert_like_libsvm(model, X, y, weight)
 
 

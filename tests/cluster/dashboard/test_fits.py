@@ -5,11 +5,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from dsvm import SVC
 from dsvm.cluster.dashboard import charts, page
 from dsvm.cluster.dashboard.activity import QUIET_SECONDS, Station, diagnose
 from dsvm.cluster.dashboard.board import MOST_ENDED, Board
 from dsvm.cluster.dashboard.fits import MOST_ROUNDS
 from dsvm.cluster.dashboard.markup import environment
+from dsvm.estimators.training import title_of
 from dsvm.runtime.standing import Standing
 from tests.cluster.dashboard.records import fit_of, round_of
 
@@ -109,3 +111,11 @@ def test_of_very_many_classes_the_widest_gaps_are_listed():
     html = environment().get_template("fits.html").render(content)
     assert html.count("<td>c") == page.MOST_LISTED
     assert "<td>c997</td>" in html
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["/data/a.zarr/", "s3://key:se/c#ret@bucket/a.zarr", "https://host/a.zarr?token=se/cret"],
+)
+def test_a_jobs_title_holds_no_credentials(path):
+    assert title_of(path, SVC()) == "a.zarr → SVC"
