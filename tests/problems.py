@@ -222,7 +222,12 @@ def load(name):
         case "mixed120k" | "mixed120k-C100" | "mixed120k-counts" | "mixed120k-hashed":
             X, y = mixed(120_000, counts="counts" in name)
             X = hashed(X) if "hashed" in name else X
-            return linear(X, np.where(y > 10, 1, -1), 100 if "C100" in name else 1)
+            found = linear(X, np.where(y > 10, 1, -1), 100 if "C100" in name else 1)
+            return (
+                replace(found, params=found.params | {"max_time": 90})
+                if "counts" in name
+                else found
+            )
         case "mixed120k-rare":  # a fifth of one class: 1% of the rows
             X, y = mixed(120_000)
             return linear(X, np.where((y == 11) & (np.arange(len(y)) % 5 == 0), 1, -1))

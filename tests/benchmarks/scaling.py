@@ -11,7 +11,6 @@ import json
 import logging
 import multiprocessing
 import os
-import re
 import tempfile
 import time
 import warnings
@@ -28,7 +27,7 @@ import dsvm
 from dsvm.sizes import parse_bytes
 from tests import clusters, hosts, problems
 from tests.benchmarks.clock import critical_path
-from tests.benchmarks.watch import hardware, header, row
+from tests.benchmarks.watch import hardware, header, peak, row
 
 PROBLEMS = "flights100k", "delay100k", "flights100k-nu", "flights", "covtype", "shifted150k"
 SHAPING = "tbf rate 1gbit burst 128kb latency 200ms"  # of each worker's link, both ways
@@ -41,10 +40,6 @@ _CALM = {
     "distributed.worker.memory.monitor-interval": "2s",
 }
 _WARM_ROWS = 3000  # for each worker, so that all take part
-
-
-def peak():
-    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def fit(address, params, store, warm_store, limited):

@@ -75,6 +75,7 @@ def estimator(tool, problem):
     else:
         params.pop("multiclass", None)
         params.pop("memory", None)
+        params.pop("max_time", None)
         params["cache_size"] = 4096
         if tool == "sklearn":
             import sklearn.svm as library

@@ -2,6 +2,7 @@
 
 import argparse
 import platform
+import re
 import threading
 import time
 from collections import Counter
@@ -35,6 +36,11 @@ def peaks(pid, every=0.02):
     finally:
         done.set()
         sampler.join()
+
+
+def peak():
+    """The most resident bytes that this process has had."""
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def hardware():
