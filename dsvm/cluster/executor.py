@@ -193,7 +193,6 @@ class _News:
 
     def __init__(self, tell: Callable[[Work], None]) -> None:
         self._tell, self._work, self._told = tell, Work(), -math.inf
-        self._crew: set[str] = set()
 
     def waiting(self, call: Call, finished: set[str], seconds: float) -> None:
         at_work = {it.worker for it in call.shares if it.work is not None} - finished
@@ -215,8 +214,7 @@ class _News:
         self._work, self._told = Work(), time.monotonic()
 
     def _add_crew(self, call: Call) -> None:
-        self._work.crew += (new := {share.worker for share in call.shares} - self._crew)
-        self._crew |= new
+        self._work.crew = [*{*self._work.crew, *(share.worker for share in call.shares)}]
 
 
 def _some(workers: Iterable[str]) -> str:

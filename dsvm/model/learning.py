@@ -128,13 +128,11 @@ class Ranges:
 
     @classmethod
     def of(cls, chunk: Chunk) -> "Ranges":
-        X, columns = chunk.X, np.arange(chunk.X.shape[1])
+        X, width = chunk.X, chunk.X.shape[1]
         if not sparse.issparse(X):
-            return cls(
-                columns, np.fmin.reduce(X, initial=np.inf), np.fmax.reduce(X, initial=-np.inf)
-            )
-        if X.shape[1] > X.nnz:
-            columns, X = occupied(X)
+            ends = np.fmin.reduce(X, initial=np.inf), np.fmax.reduce(X, initial=-np.inf)
+            return cls(np.arange(width), *ends)
+        columns, X = occupied(X) if width > X.nnz else (np.arange(width), X)
         low, high = np.zeros((2, X.shape[1]), X.dtype)
         _widen(Rows.of(X).flat, low, high)
         used = low < high

@@ -9,7 +9,7 @@ from dsvm.runtime import snapshots, time_left
 from dsvm.runtime.job import Job
 from dsvm.runtime.settings import Settings
 from dsvm.runtime.snapshots import Pass, State
-from dsvm.runtime.standing import LEAST_LEFT, Stage, Standing
+from dsvm.runtime.standing import Stage, Standing, still_left
 from dsvm.runtime.task import Task
 from dsvm.solver.ids import union
 from dsvm.solver.progress import Progress
@@ -121,7 +121,7 @@ class Journal:
         waited, share = seconds - self._round_began, self._share_scanned(rows)
         left = time_left.estimate(history, rows, self.settings.tol, waited, share)
         if left is None and self.settings.expected is not None:
-            left = max(self.settings.expected - seconds, LEAST_LEFT * seconds)
+            left = still_left(self.settings.expected, seconds)
         if left is not None:
             left += self.settings.afterwards * (seconds + left)
         if left is not None and self.settings.deadline is not None:

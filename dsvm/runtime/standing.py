@@ -8,6 +8,11 @@ from dsvm.solver.records import Round
 LEAST_LEFT = 0.2  # of the time waited: what is late seldom ends the next moment
 
 
+def still_left(left: float, waited: float) -> float:
+    """Of an estimate of the seconds left, so many seconds later."""
+    return max(left - waited, LEAST_LEFT * waited)
+
+
 @dataclass(frozen=True)
 class Subject:
     """What is known of a fit before its data is read."""
@@ -46,7 +51,7 @@ class Standing:
 
     def left_after(self, waited: float) -> float | None:
         """The time left so many seconds later, if no news has come."""
-        return None if self.left is None else max(self.left - waited, LEAST_LEFT * waited)
+        return None if self.left is None else still_left(self.left, waited)
 
 
 Announce = Callable[[Stage | Round | Standing | Loss], None]

@@ -18,7 +18,7 @@ from dsvm.kernels.simd import aligned, lanes
 from dsvm.solver import violators
 from dsvm.solver.kkt import Rule
 from dsvm.solver.problem import Batch, LabelledRows, Labels
-from dsvm.solver.progress import Progress
+from dsvm.solver.progress import SPENT, Progress
 from dsvm.solver.smo import RESIDUAL, WORK_ROWS, Core, most_steps, take_steps
 from dsvm.solver.violators import Findings, Marks, Question, Residuals, Tallies, inspect_rows
 
@@ -68,20 +68,19 @@ def among(
 ) -> Iterator[Bundle]:
     """Of those problems that are small; none unless they are many."""
     batch, scope = operator.batch, operator.scope
-    parts = batch.low < batch.high  # problems x kinds
-    most = min(MOST_ROWS, scope.core_rows // 3)
     if len(asked) < _LEAST_PROBLEMS or not may_serve(operator, slack=2):
         return
+    parts = batch.low < batch.high  # problems x kinds
     pieces = [labels for _, labels in sorted(operator.reduce(_labels, add))]
     labels = Labels(
         *(np.atleast_2d(np.concatenate(it, axis=-1)) for it in zip(*pieces, strict=True))
     )
     counts = np.bincount(labels.any_kind, minlength=parts.shape[1])
-    chosen = np.array(asked)
-    chosen = chosen[(parts[chosen] @ counts <= most) & (parts[chosen] @ counts > 0)]
+    chosen, sizes = np.array(asked), parts @ counts
+    chosen = chosen[(sizes[chosen] > 0) & (sizes[chosen] <= min(MOST_ROWS, scope.core_rows // 3))]
     if len(chosen) < _LEAST_PROBLEMS:
         return
-    room = min(scope.core_rows, max(_BUNDLE_ROWS, 3 * int((parts[chosen] @ counts).max())))
+    room = min(scope.core_rows, max(_BUNDLE_ROWS, 3 * int(sizes[chosen].max())))
     for some in _sharing_rows(chosen, parts[chosen], counts, room):
         ids = np.flatnonzero(np.take(parts[some].any(axis=0), labels.any_kind))
         ids = ids[np.argsort(labels.any_kind[ids], kind="stable")]
@@ -174,7 +173,7 @@ def _solve_each(
         for a in range(count):
             work[RESIDUAL, a] = table[0, own.kind[a]] + own.value[a] - sums[a]
         epsilon, budget, tol = settings[p, 0], settings[p, 1], settings[p, 2]
-        spare = budget - spent if budget - spent > 1e-9 * budget else 0.0
+        spare = budget - spent if budget - spent > SPENT * budget else 0.0
         rule = Rule(epsilon, sided, not np.isnan(budget), spare)
         if count:
             core = Core(matrix, numbers[1 : count + 1], work, beta, low, high)

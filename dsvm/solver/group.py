@@ -16,8 +16,11 @@ import numpy as np
 from scipy.linalg import lapack
 
 from dsvm.arrays import Array
+from dsvm.kernels.jit import inner, jit
 from dsvm.kernels.products import padded
-from dsvm.solver.smo import Core, most_steps, take_steps, work_for
+from dsvm.kernels.simd import aligned
+from dsvm.solver.kkt import Rule
+from dsvm.solver.smo import RESIDUAL, WORK_ROWS, Core, most_steps, take_steps
 from dsvm.solver.subproblem import SubProblem
 
 _BAND = 128  # lines of a matrix that are worked on at a time
@@ -61,8 +64,17 @@ class Anchors(NamedTuple):
         whiten, _ = lapack.dtrtri(factor, lower=True)
         unexplained = 1 / np.square(whiten).sum(axis=0)
         apart = unexplained.sum() > (1 - _APART) * np.trace(gram)
-        factor, whiten = _flushed(factor.astype(dtype)), _flushed(whiten.astype(dtype))
+        factor, whiten = (_flushed(it.astype(dtype, order="C")) for it in (factor, whiten))
         return Anchors(jitter, factor, whiten, apart)
+
+
+class _Parts(NamedTuple):
+    """Of a `GroupMatrix` and its `Anchors`."""
+
+    gram: Array
+    features: Array
+    factor: Array
+    whiten: Array
 
 
 def values_needed(anchors: int, own: int) -> int:
@@ -90,7 +102,7 @@ class GroupMatrix:
         self.count = count = len(anchors.whiten)
         end = (count + own + 1) * padded(count + own)
         self.gram = space[:end].reshape(count + own + 1, -1)
-        self.gram[0] = 0
+        self.gram[0], self._lines = 0, np.arange(1, count + own + 1)
         fill(self.gram[1:])
         self.matrix = self.gram[1:, : count + own]
         self.matrix[np.diag_indices(count)] += anchors.jitter
@@ -106,25 +118,18 @@ class GroupMatrix:
 
     def solve(self, order: GroupOrder) -> GroupStep:
         """The feasible step d that maximises r.d - (d - p)' M (d - p) / 2, for the momentum p."""
-        rows, dtype, count, s = order.rows, self.gram.dtype, self.count, order.stiffness
-        slope = (rows.residual - rows.standing().w0) / s
-        work, found = work_for(self.gram, slope)
-        beta, ahead = rows.beta.copy(), np.zeros(len(rows))
-        if order.pull.any():  # SMO starts from the momentum, as far as that is feasible
-            ahead = np.concatenate([self._anchors_part(order), order.ahead])
-            beta = _feasible(rows, rows.beta + ahead, count)
-            missed = (rows.beta + ahead - beta).astype(dtype)
-            held = count + np.flatnonzero(missed[count:])
-            found += missed[:count] @ self.matrix[:count]
-            for at in range(0, len(held), _BAND):
-                found += missed[held[at : at + _BAND]] @ self.matrix[held[at : at + _BAND]]
-        core = Core(self.gram, np.arange(1, len(rows) + 1), work, beta, rows.low, rows.high)
-        rule = rows.moved(beta, slope).rule._replace(epsilon=rows.rule.epsilon / s)
+        rows, s = order.rows, order.stiffness
+        parts = _Parts(self.gram, self.features, self.anchors.factor, self.anchors.whiten)
+        work = aligned(WORK_ROWS * self.gram.shape[1], self.gram.dtype).reshape(WORK_ROWS, -1)
+        core = Core(self.gram, self._lines, work, rows.beta.copy(), rows.low, rows.high)
+        slope, goal = np.empty(len(rows)), np.empty(len(rows))
+        momentum = order.ahead, order.pull
+        spare = _set_off(parts, core, rows.rule, rows.residual, s, *momentum, slope, goal)
+        rule = rows.rule._replace(epsilon=rows.rule.epsilon / s, spare=spare)
         steps = take_steps(core, rule, order.tol / s, most_steps(len(rows)))
-        turn = (beta - rows.beta - ahead).astype(dtype)
-        coarse = turn[:count] @ self.anchors.factor + turn[count:] @ self.features
-        strong = self.groups * s / self.stiffness * float(coarse @ coarse)
-        return GroupStep(beta, steps, float(turn @ (slope - found)) - strong / s, strong)
+        whole, coarse = _curvatures(parts, core, slope, goal)
+        strong = self.groups * s / self.stiffness * coarse
+        return GroupStep(core.beta, steps, whole - strong / s, strong)
 
     def _stiffen(self, factor: float) -> None:
         count, features = self.count, self.features
@@ -140,20 +145,6 @@ class GroupMatrix:
             own[band, : band.stop] += added
             own[:at, band] += added[:, :at].T
 
-    def _anchors_part(self, order: GroupOrder) -> Array:
-        """The group's share of the momentum at the anchors.
-
-        With it, the group has 1/G of the momentum's effect on the anchors, as nearly as it can
-        while it keeps its sums. The shares of all groups add up to the anchors' own momentum.
-        """
-        count, dtype, whiten = self.count, self.gram.dtype, self.anchors.whiten
-        wanted = whiten @ order.pull.astype(dtype) - order.ahead.astype(dtype) @ self.features
-        sides = _sides(order.rows, order.ahead)
-        sums = np.array([whiten @ side[:count].astype(dtype) for side in sides])
-        excess = sums @ wanted + sides[:, count:] @ order.ahead
-        wanted -= np.linalg.lstsq(sums, excess)[0]
-        return wanted @ whiten
-
 
 def _flushed(values: Array) -> Array:
     """With tiny values set to zero, in place.
@@ -167,28 +158,136 @@ def _flushed(values: Array) -> Array:
     return values
 
 
-def _sides(rows: SubProblem, ahead: Array) -> Array:
-    """Sums x rows: which rows are in each sum that a step keeps."""
-    if not rows.rule.finds_epsilon or rows.rule.spare > 0:
-        return np.ones((1, len(rows)), bool)
-    before = rows.beta.copy()
-    before[len(rows) - len(ahead) :] -= ahead
-    plus = (rows.low == 0) | ((rows.high > 0) & (np.where(rows.beta, rows.beta, before) > 0))
-    return np.array([plus, ~plus])
+# A step is compiled from end to end. As NumPy calls, it kept the threads waiting for Python's lock.
 
 
-def _feasible(rows: SubProblem, wanted: Array, anchors: int) -> Array:
-    """Multipliers near `wanted`. Only free rows move, and none across zero.
+@jit
+def _set_off(
+    parts: _Parts,
+    core: Core,
+    rule: Rule,
+    residual: Array,
+    stiffness: float,
+    own: Array,
+    pull: Array,
+    slope: Array,
+    goal: Array,
+) -> float:
+    """Moves the core by the momentum, as far as that is feasible. Returns its spare budget.
+
+    `goal` gets the multipliers after all of the momentum, and `slope` the residuals there.
+    """
+    beta, found, count = core.beta, core.work[RESIDUAL], len(pull)
+    level = moving = size = 0.0
+    for i in range(count):
+        level, moving = level + residual[i] / count, moving + abs(pull[i])
+    found[:] = 0
+    for i in range(len(beta)):
+        slope[i] = found[i] = (residual[i] - level) / stiffness
+        goal[i], size = beta[i], size + abs(beta[i])
+    if not moving:
+        return rule.spare
+    shares = _anchors_part(parts, core, rule, own, pull)
+    for i in range(len(beta)):
+        goal[i] += shares[i] if i < count else own[i - count]
+    _approach(core, rule, goal, count)
+    spare = rule.spare + size
+    for i in range(len(beta)):
+        _add(parts.gram[i + 1], goal[i] - beta[i], found)
+        spare -= abs(beta[i])
+    return spare if rule.budgeted and spare > 1e-11 * size else 0.0
+
+
+@inner
+def _add(line: Array, factor: float, sums: Array) -> None:
+    if factor:
+        weight = sums.dtype.type(factor)
+        for k in range(np.uint64(len(sums))):
+            sums[k] += weight * line[k]
+
+
+@inner
+def _dot(some: Array, others: Array) -> float:
+    total = 0.0
+    for k in range(np.uint64(len(some))):
+        total += np.float64(some[k]) * others[k]
+    return total
+
+
+@inner
+def _anchors_part(parts: _Parts, core: Core, rule: Rule, own: Array, pull: Array) -> Array:
+    """The group's share of the momentum at the anchors.
+
+    With it, the group has 1/G of the momentum's effect on the anchors, as nearly as it can while it
+    keeps its sums. The shares of all groups add up to the anchors' own momentum.
+    """
+    whiten, count = parts.whiten, len(pull)
+    two = (rule.sided or rule.budgeted) and not rule.spare > 0  # each side of zero has a sum
+    wanted, sums, excess = np.zeros(count, whiten.dtype), np.zeros((2, count)), np.zeros(2)
+    sides = np.zeros((2, count))
+    for i in range(len(core.beta)):
+        ahead = 0.0 if i < count else own[i - count]
+        last = core.beta[i] if core.beta[i] else -ahead  # its last value that was not zero
+        plus = core.low[i] == 0 or (core.high[i] > 0 and last > 0)
+        side = int(two and not plus)
+        excess[side] += ahead
+        if i < count:
+            sides[side, i] = 1
+        else:
+            _add(parts.features[i - count], -ahead, wanted)
+    for i in range(count):
+        wanted[i] += _dot(whiten[i], pull)
+        for side in range(1 + two):
+            sums[side, i] = _dot(whiten[i], sides[side])
+    for side in range(2):  # the least change of `wanted` that keeps each sum, by Gram-Schmidt
+        length = _dot(sums[side], sums[side])
+        if length > 0:
+            _add(sums[side], -(_dot(sums[side], wanted) + excess[side]) / length, wanted)
+            overlap = (side == 0) * _dot(sums[0], sums[1]) / length
+            _add(sums[0], -overlap, sums[1])
+            excess[1] -= overlap * excess[0]
+    shares = np.zeros(count, whiten.dtype)
+    for i in range(count):
+        _add(whiten[i], wanted[i], shares)
+    return shares
+
+
+@inner
+def _approach(core: Core, rule: Rule, goal: Array, anchors: int) -> None:
+    """Moves the multipliers near `goal`. Only free rows move, and none across zero.
 
     The anchors give way to keep the sums; all rows, if that is too much for them.
     """
-    low, high = np.where(rows.beta > 0, 0, rows.low), np.where(rows.beta < 0, 0, rows.high)
-    beta = np.where(rows.free, wanted.clip(low, high), rows.beta)
-    for side in (rows.beta > 0, rows.beta < 0) if rows.rule.finds_epsilon else (True,):
-        step = (beta - rows.beta) * side
-        if excess := step.sum():
-            step[step * excess < 0] = 0
-            if abs(step[:anchors].sum()) > abs(excess):
-                step[anchors:] = 0
-            beta -= step * (excess / step.sum())
-    return beta.clip(low, high)
+    beta, two = core.beta, rule.sided or rule.budgeted
+    near = np.empty(len(beta))
+    # The steps' sums: by side of zero, by direction, and of the anchors or of all rows.
+    totals = np.zeros((2, 2, 2))
+    for i in range(len(beta)):
+        near[i] = beta[i]
+        if beta[i] != 0 and core.low[i] < beta[i] < core.high[i]:
+            low, high = (0.0, core.high[i]) if beta[i] > 0 else (core.low[i], 0.0)
+            near[i] = min(max(goal[i], low), high)
+        step, side = near[i] - beta[i], int(two and beta[i] < 0)
+        totals[side, int(step < 0), 0] += step * (i < anchors)
+        totals[side, int(step < 0), 1] += step
+    for i in range(len(beta)):
+        step, side = near[i] - beta[i], int(two and beta[i] < 0)
+        excess = totals[side, 0, 1] + totals[side, 1, 1]
+        if step * excess > 0:
+            all_rows = abs(totals[side, int(step < 0), 0]) <= abs(excess)
+            if all_rows or i < anchors:
+                back = excess / totals[side, int(step < 0), int(all_rows)]
+                near[i] = beta[i] + step * max(0.0, 1 - back)
+        beta[i] = min(max(near[i], core.low[i]), core.high[i])
+
+
+@jit
+def _curvatures(parts: _Parts, core: Core, slope: Array, goal: Array) -> tuple[float, float]:
+    """turn' M turn / s and turn' Q turn, for the turn from `goal`."""
+    count, whole = len(parts.factor), 0.0
+    coarse = np.zeros(count, parts.factor.dtype)
+    for i in range(len(goal)):
+        turn = core.beta[i] - goal[i]
+        whole += turn * (slope[i] - core.work[RESIDUAL, i])
+        _add(parts.factor[i] if i < count else parts.features[i - count], turn, coarse)
+    return whole, _dot(coarse, coarse)

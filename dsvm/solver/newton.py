@@ -26,11 +26,12 @@ _TRIALS = np.array([0, *(0.25 ** np.arange(25, 0, -1)), 0.5, 1, 2])
 
 
 def suits(operator: Operator, small: bool) -> bool:
-    """It takes many passes, so rows must be resident. Small, well-scaled problems do without."""
+    """For the linear kernel. Its many passes need resident rows. Small, well-scaled problems do
+    without.
+    """
     batch, scope = operator.batch, operator.scope
     return (
-        scope.linear
-        and scope.width <= MOST_COLUMNS
+        scope.width <= MOST_COLUMNS
         and not (batch.hard or batch.finds_epsilon or batch.fill is not None)
         and scope.resident
         and ((scope.rows > 2000 and not small) or scope.traits.rounding * batch.high.max() > 1e-2)

@@ -74,7 +74,7 @@ class Draw(NamedTuple):
         return int(self.starts[group + 1] - self.starts[group])
 
     def members(self, group: int) -> Array:
-        return np.r_[: self.anchors, self.own(group)]
+        return np.concatenate([np.arange(self.anchors), np.arange(*self.starts[group : group + 2])])
 
 
 class Operator(Protocol):

@@ -16,6 +16,7 @@ from dsvm.solver.subproblem import SubProblem
 # after 1e7 in all), or in so many rounds that gained nothing.
 _PATIENT_STEPS = 20_000_000
 PATIENT_ROUNDS = 8
+SPENT = 1e-9  # of a budget: less that is left of it is rounding
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Progress:
         if batch.budget is None:
             return Rule(0.0 if batch.sided else float(batch.epsilon[problem]), batch.sided)
         spare = float(batch.budget[problem] - np.abs(self.beta).sum())
-        return Rule(0.0, False, True, spare if spare > 1e-9 * batch.budget[problem] else 0.0)
+        return Rule(0.0, False, True, spare if spare > SPENT * batch.budget[problem] else 0.0)
 
     def moved(self, before: SubProblem, after: SubProblem, steps: int) -> "Progress":
         changed = after.beta != before.beta

@@ -57,7 +57,7 @@ def start(operator: Operator, tol: float, guess: list[Progress] | None = None) -
     """Feasible multipliers: the guess, mended, unless something better is known."""
     if operator.batch.fill is not None:
         return starts.filled(operator)
-    if newton.suits(operator, bundles.may_serve(operator)):
+    if operator.scope.linear and newton.suits(operator, bundles.may_serve(operator)):
         return newton.start(operator, min(operator.batch.tolerances(tol)))
     return starts.mended(operator, guess) if guess else [Progress()] * len(operator.batch)
 

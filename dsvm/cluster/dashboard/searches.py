@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from dsvm.cluster.dashboard.watched import Watched
-from dsvm.runtime.standing import LEAST_LEFT
+from dsvm.runtime.standing import still_left
 
 TOPIC = "dsvm-search"  # of the events that hold an `Attempt`
 _GROWTH = 1.5  # a fit's time grows as this power of its rows
@@ -136,7 +136,7 @@ class Search(Watched):
         fits += [(rows, count * table.folds) for rows, count in table.stages[table.stage :]]
         each, timed_rows = self._pace
         left = sum(each * (rows / timed_rows) ** _GROWTH * count for rows, count in fits)
-        left = max(left - self.idle_seconds, LEAST_LEFT * self.idle_seconds)
+        left = still_left(left, self.idle_seconds)
         return left if table.limit is None else min(left, max(0.0, table.limit - self.seconds))
 
 
