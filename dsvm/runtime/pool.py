@@ -4,10 +4,9 @@ import numpy as np
 
 from dsvm.arrays import Array
 from dsvm.kernels.rows import Flat, Rows, copy_rows, flat
-from dsvm.solver.ids import among
+from dsvm.solver.ids import among, locate
 
 _MOVED_BYTES = 1 << 20  # rows are copied in pieces, so that no second pool is ever needed
-_MAPPED_SPAN = 16  # where one row in so many is wanted, a table is faster than a search
 
 
 class Pool:
@@ -25,20 +24,18 @@ class Pool:
     def get(self, ids: Array) -> Rows:
         """A view, valid until `retain` is called."""
         assert self._block is not None
-        if len(ids) and self.ids[-1] < _MAPPED_SPAN * len(ids):
-            slots = np.empty(self.ids[-1] + 1, np.int32)
-            slots[self.ids] = self._slots
-            return Rows(flat(*self._block), slots[ids].astype(np.int64), ids)
-        return Rows(flat(*self._block), self._slots[np.searchsorted(self.ids, ids)], ids)
+        return Rows(flat(*self._block), self._slots[locate(ids, self.ids)], ids)
 
     def add(self, rows: Rows) -> None:
         rows = rows[~self.holds(rows.ids)]  # `rows` itself has none twice
+        if self._block is not None and not len(rows):
+            return
         self._make_room(rows)
         self._write(rows, len(self.ids))
         order = np.argsort(rows.ids)
-        places = np.searchsorted(self.ids, rows.ids[order])
-        self._slots = np.insert(self._slots, places, len(self.ids) + order)
-        self.ids = np.insert(self.ids, places, rows.ids[order])
+        gaps = np.searchsorted(self.ids, rows.ids[order])
+        self._slots = np.insert(self._slots, gaps, len(self.ids) + order)
+        self.ids = np.insert(self.ids, gaps, rows.ids[order])
 
     def retain(self, ids: Array) -> None:
         """Drop every row that is not among the sorted `ids`."""
@@ -54,9 +51,9 @@ class Pool:
         assert self._block is not None
         values, columns, starts, width = self._block
         if rows.sparse:
-            places = starts[slot] + np.concatenate([[0], np.cumsum(rows.lengths)])
-            copy_rows(rows.flat, rows.index, values, columns, places)
-            starts[slot : slot + len(places)] = places
+            ends = starts[slot] + np.concatenate([[0], np.cumsum(rows.lengths)])
+            copy_rows(rows.flat, rows.index, values, columns, ends)
+            starts[slot : slot + len(ends)] = ends
             return
         table, step = values.reshape(-1, width), 1 + _MOVED_BYTES // (8 * width)
         for at in range(0, len(rows), step):

@@ -85,8 +85,10 @@ class Publisher:
 
     def _make_room(self, needs: Array, room: int) -> None:
         capacity = self.plan.pool_rows
+        if capacity == self.plan.rows:
+            return
         missing = np.count_nonzero(~among(needs, self._held))
-        if capacity == self.plan.rows or len(self._held) + missing + room <= capacity:
+        if len(self._held) + missing + room <= capacity:
             return
         keep = needs[among(needs, self._held)]
         for ids, spare in zip(self._liked(), (0, room + capacity // 8), strict=True):

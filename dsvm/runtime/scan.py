@@ -13,7 +13,7 @@ from dsvm.runtime.shard import HeldChunk, Place, Sums
 from dsvm.runtime.updating import Updater
 from dsvm.runtime.worker import Worker
 from dsvm.runtime.working_set import Members
-from dsvm.solver.ids import Table, among, union
+from dsvm.solver.ids import Table, locate, union
 from dsvm.solver.problem import Labels
 from dsvm.solver.violators import FIELDS, Findings, Marks, Question, Residuals
 
@@ -127,8 +127,8 @@ class ScanChunks(Inquiring):
         stale: Any = slice(None)
         if self.carried is not None and (carried := worker.working_set.carried):
             ids = held.rows.ids[sums.active]
-            known = among(ids, carried.ids)
-            stale, found = np.flatnonzero(~known), np.searchsorted(carried.ids, ids[known])
+            known = (found := locate(ids, carried.ids)) >= 0
+            stale, found = np.flatnonzero(~known), found[known]
             sums.values[np.ix_(np.array(carried.problems), known)] = carried.sums[:, found]
         active = sums.active[stale]
         sums.values[:, stale] += updater(held.rows[active], held.labels.any_kind[active])
@@ -230,7 +230,7 @@ class Select(Inquiring):
                     members.sums[:] = 0
                 for cut, rows in working_set.blocks():
                     members.sums[:, cut] += update(rows, kinds[cut])
-            here, places = working_set.places(change.table.ids)
+            here, places = working_set.locate(change.table.ids)
             members.beta[:, places] = self.beta[:, here]
         working_set.stamp = change.after
         lines = [working_set.problems.index(problem) for problem in self.inquiry.questions]

@@ -12,7 +12,7 @@ from dsvm.kernels.rows import Rows
 from dsvm.runtime.plan import Plan
 from dsvm.runtime.pool import Pool
 from dsvm.runtime.row_file import RowFile, is_disk
-from dsvm.solver.ids import NONE, among
+from dsvm.solver.ids import NONE, locate
 from dsvm.solver.problem import Labels
 
 log = logging.getLogger("dsvm")
@@ -110,10 +110,10 @@ class WorkingSet:
 
     def wanted(self, urgency: Array) -> Array:
         """The places of the rows that may join. Less urgent members make room for them."""
-        places = np.flatnonzero(urgency > self._floor)
-        if len(self) + len(places) <= self.pool.capacity:
-            return places
-        every = np.concatenate([urgency[places], *(it.urgency for it in self._parts)])
+        urgent = np.flatnonzero(urgency > self._floor)
+        if len(self) + len(urgent) <= self.pool.capacity:
+            return urgent
+        every = np.concatenate([urgency[urgent], *(it.urgency for it in self._parts)])
         cut = len(every) - int(_KEPT * self.pool.capacity) - 1
         self._floor = np.partition(every, cut)[cut]
         if self._parts:
@@ -144,10 +144,10 @@ class WorkingSet:
             yield slice(at, at + len(rows)), rows
             at += len(rows)
 
-    def places(self, ids: Array) -> tuple[Array, Array]:
+    def locate(self, ids: Array) -> tuple[Array, Array]:
         """Which of these rows are members, and where those lie in `members`."""
-        here = among(ids, self.pool.ids)
-        return here, self._sorting()[np.searchsorted(self.pool.ids, ids[here])]
+        found = locate(ids, self.pool.ids)
+        return found >= 0, self._sorting()[found[found >= 0]]
 
     def _sorting(self) -> Array:
         if self._order is None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from dsvm.arrays import Array
-from dsvm.solver.ids import NONE, Table, among
+from dsvm.solver.ids import NONE, Table, combined, locate
 from dsvm.solver.kkt import Rule
 from dsvm.solver.problem import Batch
 from dsvm.solver.subproblem import SubProblem
@@ -51,11 +51,9 @@ class Progress:
         return Rule(0.0, False, True, spare if spare > SPENT * batch.budget[problem] else 0.0)
 
     def moved(self, before: SubProblem, after: SubProblem, steps: int) -> "Progress":
+        """The sub-problem's rows are in the order of their ids."""
         changed = after.beta != before.beta
-        ids, values = after.ids[changed], after.beta[changed]
-        stay = np.ones(len(self.ids), bool)
-        stay[self.ids.searchsorted(ids[among(ids, self.ids)])] = False
-        ids, beta = _merged(self.ids[stay], self.beta[stay], ids[values != 0], values[values != 0])
+        ids, beta = combined(self.ids, self.beta, after.ids[changed], after.beta[changed], False)
         gain, now = before.gain(after), after.standing()
         futile = gain <= 1e-15 * abs(self.objective) or steps < 10
         say = min(1.0, len(after) / max(1, self.free))  # a turn's own w0 would bias the next draw
@@ -74,10 +72,8 @@ class Progress:
 
     def at(self, ids: Array) -> Array:
         """The multipliers of these rows."""
-        if not len(self.ids):
-            return np.zeros(len(ids))
-        places = np.searchsorted(self.ids, ids).clip(max=len(self.ids) - 1)
-        return np.where(self.ids[places] == ids, self.beta[places], 0.0)
+        found = locate(ids, self.ids)
+        return np.where(found >= 0, self.beta[found], 0.0) if len(self.ids) else np.zeros(len(ids))
 
 
 def multipliers(problems: Sequence[Progress]) -> Table:
@@ -94,13 +90,4 @@ def _difference(new: Progress, old: Progress) -> tuple[Array, Array]:
         return NONE, new.beta[:0]
     if not len(old.ids):
         return new.ids, new.beta
-    ids, values = _merged(new.ids, new.beta, old.ids, -old.beta)
-    firsts = np.flatnonzero(np.diff(ids, prepend=-1))
-    change = np.add.reduceat(values, firsts)
-    return ids[firsts[change != 0]], change[change != 0]
-
-
-def _merged(ids: Array, values: Array, more_ids: Array, more_values: Array) -> tuple[Array, Array]:
-    ids = np.concatenate([ids, more_ids])
-    order = ids.argsort(kind="stable")  # of two sorted runs, so in linear time
-    return ids[order], np.concatenate([values, more_values])[order]
+    return combined(new.ids, new.beta, old.ids, old.beta, subtract=True)

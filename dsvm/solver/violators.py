@@ -15,6 +15,7 @@ FREE, UP, DOWN = range(3)  # the categories of candidates
 CATEGORY, KEY, ID, RESIDUAL, BETA, LOW, HIGH, FIELDS = range(8)  # the columns of a candidate
 (ROWS, VIOLATORS, LINEAR, NORM, PLUS, PLUS_SUM, MINUS, MINUS_SUM, OUTSIDE, TOTALS) = range(10)
 EXTREMES = 4
+_FIRST_RUN = 4096  # rows, beside twice the quotas
 _FREE_URGENCY = 8  # a free row's claim to the working set, against a violator's
 _NO_FLOORS, _NO_WORST = np.full(3, -np.inf), np.full((EXTREMES, FIELDS), -np.inf)
 _SIGNS = np.array([1.0, -1.0, 1.0, -1.0])  # of the extremes' keys
@@ -134,6 +135,12 @@ def inspect_rows(
     return count
 
 
+def _cut(rows: Residuals, marks: Marks, run: slice) -> tuple[Residuals, Marks]:
+    labels = Labels(*(it[run] for it in rows.labels))
+    some = Residuals(rows.ids[run], labels, rows.table, rows.sums[run], rows.beta[run])
+    return some, Marks(*(it[run] for it in marks))
+
+
 def best(table: Array, count: int) -> Array:
     """The candidates with the highest keys."""
     if len(table) <= count:
@@ -167,14 +174,20 @@ class Findings:
         return Findings((free, up, down), (_NO_FLOORS if floors is None else floors).copy())
 
     def inspect(self, rows: Residuals, question: Question, marks: Marks, scratch: Array) -> None:
-        """Add these rows. `scratch` is at least rows x FIELDS."""
-        found = Tallies(self.totals, self.worst, self.floors)
-        count = inspect_rows(rows, question, found, marks, scratch)
-        if count > sum(self.quotas):
-            self.tables.append(scratch[:count])
-            self.prune()
-        elif count:
-            self._add(scratch[:count].copy())
+        """Add these rows. `scratch` is at least rows x FIELDS.
+
+        They go in ever longer runs, so that the floors have risen before most rows are seen.
+        """
+        found, start = Tallies(self.totals, self.worst, self.floors), 0
+        while start < len(rows.ids):
+            run = slice(start, max(3 * start, _FIRST_RUN + 2 * sum(self.quotas[UP:])))
+            some, marked = _cut(rows, marks, run)
+            count, start = inspect_rows(some, question, found, marked, scratch), run.stop
+            if count > sum(self.quotas[UP:]):
+                self.tables.append(scratch[:count])
+                self.prune()
+            elif count:
+                self._add(scratch[:count].copy())
 
     def merge(self, other: "Findings") -> None:
         self.totals += other.totals
@@ -201,7 +214,7 @@ class Findings:
                 dropped = members[np.argpartition(keys[members], surplus - 1)[:surplus]]
                 keep[dropped] = False
                 self.floors[category] = max(self.floors[category], keys[dropped].max())
-        self.tables = [table.compress(keep, axis=0)]
+        self.tables = [table if keep.all() else table.compress(keep, axis=0)]
         return self.tables[0]
 
     def ids(self, prune: bool = True) -> Array:
