@@ -108,7 +108,7 @@ class HeldDraw:
         if self._anchors is None:
             anchors = rows[: draw.anchors]
             gram = matrix(self.kernel, anchors, anchors, np.float64, self.threads)
-            self._anchors = Anchors.of(gram[:, : draw.anchors], draw.dtype)
+            self._anchors = Anchors.of(gram[:, : draw.anchors], draw.dtype, draw.explained)
             self._frame = frame_of(self.kernel, rows, draw.dtype)
             self._boxes = boxes_of(rows if self.traits.local else rows[:0])
         if (anchors_factor := self._anchors) is None:

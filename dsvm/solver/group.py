@@ -6,7 +6,7 @@ A group has its own rows and all anchors A. With Q = K(., A) K(A, A)^-1 K(A, .),
 
 for G groups and a stiffness s. All groups can push in Q's few strong directions, so each pays for
 those G times. What is left of K couples them only weakly, and s covers that. Where the anchors
-explain next to nothing of other rows, Q is taken as zero outside their own block.
+explain little of other rows, Q is taken as zero outside their own block.
 """
 
 from collections.abc import Callable
@@ -25,7 +25,6 @@ from dsvm.solver.subproblem import SubProblem
 
 _BAND = 128  # lines of a matrix that are worked on at a time
 _JITTER = 1e-5  # of the anchors' mean K_ii, on their diagonal: twins make K(A, A) singular
-_APART = 0.1  # of K_ii: with less explained, Q saves no step, and doubles the cost of a draw
 _TINY = 1e-12  # of the largest value
 
 
@@ -55,15 +54,15 @@ class Anchors(NamedTuple):
     apart: bool  # they explain little of each other, and so of other rows
 
     @staticmethod
-    def of(gram: Array, dtype: Any) -> "Anchors | None":
-        """From K(A, A) in float64. None if that is not positive definite."""
+    def of(gram: Array, dtype: Any, least: float) -> "Anchors | None":
+        """From K(A, A) in float64; None if that is not positive definite. See `Draw.explained`."""
         jitter = _JITTER * np.diagonal(gram).mean()
         factor, failed = lapack.dpotrf(gram + jitter * np.eye(len(gram)), lower=True)
         if failed or not np.isfinite(jitter):
             return None
         whiten, _ = lapack.dtrtri(factor, lower=True)
         unexplained = 1 / np.square(whiten).sum(axis=0)
-        apart = unexplained.sum() > (1 - _APART) * np.trace(gram)
+        apart = unexplained.sum() > (1 - least) * np.trace(gram)
         factor, whiten = (_flushed(it.astype(dtype, order="C")) for it in (factor, whiten))
         return Anchors(jitter, factor, whiten, apart)
 

@@ -58,6 +58,7 @@ class Draw(NamedTuple):
     dtype: Any  # of kernel values
     negligible: float  # what skipped tiles may add up to
     short: bool  # kept values may have 16 bits, if they lie between 0 and 1
+    explained: float  # anchors that explain less than this share of K_ii are taken to be apart
 
     @property
     def anchors(self) -> int:

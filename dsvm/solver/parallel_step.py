@@ -36,6 +36,9 @@ _FIRST_STIFFNESS, _SAFE, _RISE, _FALL = 3.0, 1.8, 1.2, 0.97
 _SPENT = 0.15
 _NEARLY = 2  # times the target: from there a draw may go on, since a new one would take few steps
 _SHORT_NOISE = 0.01  # of the gap: what 16 bits may put into a residual, in one step
+# See `Draw.explained`. Q doubles the cost of a draw. Below the first it saves no step; below the
+# second, up to half of them, but without round trips five problems were 6 to 25% slower with it.
+_EXPLAINED, _EXPLAINED_ALONE = 0.1, 0.4
 _WORST_ROWS = 1536  # so few that solving them takes less time than a step
 _FUTILE_DRAWS = 3  # that gain nothing, in a row, before groups are given up
 
@@ -132,7 +135,8 @@ class ParallelSteps:
         spread, best = np.ptp(rows.residual), 0.0
         single = course.single and precision.resolves(0.0, spread, traits, order.target)
         dtype, negligible = np.float32 if single else np.float64, NEGLIGIBLE * order.target
-        draw = Draw(rows.ids, starts, dtype, negligible, single and course.short)
+        explained = _EXPLAINED if self.operator.scope.shards > 1 else _EXPLAINED_ALONE
+        draw = Draw(rows.ids, starts, dtype, negligible, single and course.short, explained)
         first = 1.0 if traits.local else _FIRST_STIFFNESS
         stiffness = course.stiffness = min(course.stiffness or first, draw.groups)
         while (gap := rows.standing().gap) > order.target:

@@ -13,7 +13,7 @@ from dsvm.runtime.row_file import RowFile
 from dsvm.runtime.shard import Shard
 from dsvm.solver import newton, selection
 from tests.estimators.helpers import blobs
-from tests.runtime.scripted import Scripted, as_local, assert_optimal, planned, rings, total
+from tests.runtime.scripted import Scripted, assert_optimal, planned, rings, total
 
 
 def spy(owner, name):
@@ -45,7 +45,7 @@ def test_rows_that_were_wrongly_shrunk_are_found_by_the_certificate():
 def test_far_tiles_are_skipped():
     X, y = rings(12_000, columns=2)
     model = dsvm.SVC(C=10, gamma=200).fit(X, y)
-    with as_local(False):
+    with mock.patch("dsvm.kernels.products.BOXED_WIDTH", 0):
         plain = dsvm.SVC(C=10, gamma=200).fit(X, y)
     assert total(model, "entries") < 0.7 * total(plain, "entries")
     assert_optimal(model, X, y)

@@ -89,7 +89,8 @@ class DenseOperator:
     def step(self, draw, orders):
         self.calls.append("groups")
         K, step = self.K[np.ix_(draw.ids, draw.ids)], np.zeros(len(draw.ids))
-        if (anchors := Anchors.of(K[: draw.anchors, : draw.anchors], draw.dtype)) is None:
+        anchors = Anchors.of(K[: draw.anchors, : draw.anchors], draw.dtype, draw.explained)
+        if anchors is None:
             return None
         found = []
         for group, order in enumerate(orders):

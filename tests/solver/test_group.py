@@ -22,7 +22,7 @@ def stiffened(K, stiffness, apart):
 def test_a_groups_step_is_the_optimum_under_each_stiffness_in_turn(model, apart):
     operator = operator_of(model, 40, gamma=2 if apart else 0.3)
     rows, K = at_start(operator), operator.K
-    matrix = group_matrix(K, Anchors.of(K[:ANCHORS, :ANCHORS], np.float64), GROUPS, 2.0)
+    matrix = group_matrix(K, Anchors.of(K[:ANCHORS, :ANCHORS], np.float64, 0.1), GROUPS, 2.0)
     for stiffness in 2.0, 3.5:
         order = GroupOrder(rows, np.zeros(40 - ANCHORS), np.zeros(ANCHORS), stiffness, 1e-8)
         found, (fine, strong) = (
@@ -41,6 +41,6 @@ def test_momentum_that_leaves_no_slope_is_the_step():
     ahead -= ahead.mean()
     rows = at_start(operator)
     rows = replace(rows.moved(np.ones(40), np.zeros(40)), rule=rows.rule._replace(epsilon=0.0))
-    matrix = group_matrix(K, Anchors.of(K[:ANCHORS, :ANCHORS], np.float64), GROUPS, 2.0)
+    matrix = group_matrix(K, Anchors.of(K[:ANCHORS, :ANCHORS], np.float64, 0.1), GROUPS, 2.0)
     found = matrix.solve(GroupOrder(rows, ahead[ANCHORS:], K[:ANCHORS] @ ahead, 2.0, 1e-9))
     np.testing.assert_allclose(found.beta - 1, ahead, atol=1e-4)
