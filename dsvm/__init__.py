@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from dsvm import old_pickles
 from dsvm.errors import ClusterError, DsvmError, InputError, StorageError
 
 if TYPE_CHECKING:
@@ -10,10 +11,10 @@ if TYPE_CHECKING:
     from dsvm.estimators.loading import load
     from dsvm.estimators.outliers import OneClassSVM
     from dsvm.estimators.regressors import SVR, NuSVR
-    from dsvm.workflows.destination import remove
-    from dsvm.workflows.export import to_libsvm, to_onnx, to_sklearn
-    from dsvm.workflows.ingest import ingest
-    from dsvm.workflows.tuning.estimator import SearchCV
+    from dsvm.export import to_libsvm, to_onnx, to_sklearn
+    from dsvm.ingestion.destination import remove
+    from dsvm.ingestion.job import ingest
+    from dsvm.tuning.estimator import SearchCV
 
 __version__ = "0.1.0"
 __all__ = [
@@ -42,14 +43,16 @@ _HOMES = {
     "SVR": "estimators.regressors",
     "NuSVR": "estimators.regressors",
     "OneClassSVM": "estimators.outliers",
-    "SearchCV": "workflows.tuning.estimator",
+    "SearchCV": "tuning.estimator",
     "load": "estimators.loading",
-    "ingest": "workflows.ingest",
-    "remove": "workflows.destination",
-    "to_libsvm": "workflows.export",
-    "to_onnx": "workflows.export",
-    "to_sklearn": "workflows.export",
+    "ingest": "ingestion.job",
+    "remove": "ingestion.destination",
+    "to_libsvm": "export",
+    "to_onnx": "export",
+    "to_sklearn": "export",
 }
+
+old_pickles.find_moved_modules()
 
 
 def __getattr__(name: str) -> Any:

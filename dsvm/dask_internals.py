@@ -7,6 +7,7 @@ import asyncio
 import sys
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from concurrent.futures import Future
+from functools import cache
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -120,6 +121,37 @@ def frame_of(expression: Any) -> Any:
     from dask.dataframe.dask_expr import new_collection
 
     return new_collection(expression)
+
+
+def shuffles(part: Any) -> bool:
+    """Whether this part of a task is one of those with which Dask shuffles a frame's rows."""
+    return callable(part) and "dask.dataframe" in sys.modules and _shuffle_test()(part)
+
+
+@cache
+def _shuffle_test() -> Callable[[Any], bool]:
+    from dask.dataframe.dask_expr._shuffle import SimpleShuffle
+    from dask.dataframe.shuffle import maybe_buffered_partd as on_disk
+
+    def test(part: Any) -> bool:
+        by_peers = _is_barrier(part) and not rechunks(part)
+        return by_peers or part is SimpleShuffle._shuffle_group or isinstance(part, on_disk)
+
+    return test
+
+
+def rechunks(part: Any) -> bool:
+    """Whether it is the barrier of a peer-to-peer rechunk."""
+    if not _is_barrier(part):
+        return False
+    from distributed.shuffle._rechunk import ArrayRechunkSpec
+
+    return isinstance(part.spec, ArrayRechunkSpec)
+
+
+def _is_barrier(part: Any) -> bool:
+    core = sys.modules.get("distributed.shuffle._core")
+    return core is not None and isinstance(part, core.P2PBarrierTask)
 
 
 def blocks_from_workers(worker: Any, keys: Collection[Any]) -> dict[Any, Any]:

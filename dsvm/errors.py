@@ -19,3 +19,11 @@ class Stopped(DsvmError):
 
 class ClusterError(DsvmError, RuntimeError):
     """The cluster cannot carry the job on."""
+
+
+class Damaged(StorageError):
+    """What was read is not what was written. The storage itself answers."""
+
+
+class Contested(StorageError):
+    """Another writer has the path."""

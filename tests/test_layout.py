@@ -3,6 +3,8 @@
 import ast
 import subprocess
 import sys
+from collections import Counter
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -10,27 +12,26 @@ import pytest
 import dsvm
 
 PACKAGE = Path(dsvm.__file__).parent
+MODULES = [*PACKAGE.rglob("*.py")]
 LAYERS = [
-    "kernels",
-    "solver",
-    "runtime",
-    "model",
-    "storage",
-    "cluster",
-    "estimators",
-    "workflows",
-    "cli",
+    *("kernels", "solver", "runtime", "model", "display", "stores", "inputs", "cluster"),
+    *("ingestion", "training", "estimators", "export", "report", "tuning", "cli"),
 ]
 MATHEMATICS = LAYERS[:4]
 
 
+def nodes(path, kind):
+    return [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, kind)]
+
+
+def imports_of(path):
+    for node in nodes(path, ast.Import | ast.ImportFrom):
+        module = node.module.split(".") if isinstance(node, ast.ImportFrom) else []
+        yield from ([*module, *alias.name.split(".")] for alias in node.names)
+
+
 def imports(layer):
-    for path in (PACKAGE / layer).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import):
-                yield from (alias.name.split(".") for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                yield from ([*node.module.split("."), alias.name] for alias in node.names)
+    return [name for path in (PACKAGE / layer).rglob("*.py") for name in imports_of(path)]
 
 
 def test_every_folder_is_a_layer():
@@ -39,11 +40,25 @@ def test_every_folder_is_a_layer():
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_point_downwards(layer):
-    found = list(imports(layer))
+    found = imports(layer)
     above = LAYERS[LAYERS.index(layer) + 1 :]
     assert not [name for name in found if name[0] == "dsvm" and set(name[1:2]) & set(above)]
     if layer in MATHEMATICS:
         assert not {name[0] for name in found} & {"dask", "distributed", "zarr", "fsspec"}
+
+
+def test_no_modules_import_each_other_even_for_types():
+    paths = {path.relative_to(PACKAGE.parent).with_suffix("").parts: path for path in MODULES}
+    graph = {
+        module: {(*name[:end],) for name in imports_of(path) for end in (-1, None)} & paths.keys()
+        for module, path in paths.items()
+    }
+    assert len([*TopologicalSorter(graph).static_order()]) == len(MODULES)
+
+
+def test_no_two_classes_have_one_name():
+    names = Counter(it.name.lstrip("_") for path in MODULES for it in nodes(path, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 @pytest.mark.parametrize(

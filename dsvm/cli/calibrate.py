@@ -31,9 +31,9 @@ def calibrate(
 
     Unless a cluster is asked for, it works on threads, in this process.
     """
-    from dsvm.estimators.recalibration import recalibrate
-    from dsvm.workflows.facts import of_model
-    from dsvm.workflows.overwriting import check_model, save_over
+    from dsvm.report.facts import of_model
+    from dsvm.stores.overwriting import check_model, save_over
+    from dsvm.training.recalibration import recalibrate
 
     target = options.location(context, output)
     with options.cluster(context) as client:

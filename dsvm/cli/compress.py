@@ -27,8 +27,8 @@ def compress(
     DATA is rows like those to be predicted, such as the training data. It needs no labels.
     Unless a cluster is asked for, it works on threads, in this process.
     """
-    from dsvm.estimators import compression
-    from dsvm.workflows.overwriting import check_model, save_over
+    from dsvm.stores.overwriting import check_model, save_over
+    from dsvm.training import compression
 
     target = options.location(context, output)
     check_model(target, data, overwrite, compressed=True)

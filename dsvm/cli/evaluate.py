@@ -25,7 +25,7 @@ def evaluate(
 
     Unless a cluster is asked for, it works on threads, in this process.
     """
-    from dsvm.workflows.evaluate import evaluate
+    from dsvm.report.evaluate import evaluate
 
     with options.cluster(context) as client:
         fitted = options.cut(context, options.model(context, model, client))

@@ -25,7 +25,7 @@ def export(
     json: options.Json = False,
 ) -> None:
     """Write a model as ONNX, as a LIBSVM model file, or as a pickled scikit-learn estimator."""
-    from dsvm.workflows.export.files import export
+    from dsvm.export.files import export
 
     fitted, target = options.model(context, model, None), options.location(context, output)
     chosen = format or _BY_SUFFIX.get(str(target).lower().rpartition(".")[2], "libsvm")

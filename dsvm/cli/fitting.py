@@ -11,12 +11,12 @@ from dsvm.cli.console import NOT_CONVERGED, print_facts, say
 from dsvm.errors import Stopped
 
 if TYPE_CHECKING:
-    from dsvm.estimators.training import Run
+    from dsvm.ingestion.data import Data
+    from dsvm.inputs.sources import DataSource
     from dsvm.model.fitted import Model
     from dsvm.model.parameters import Parameters
-    from dsvm.storage.location import Location
-    from dsvm.storage.sources import DataSource
-    from dsvm.workflows.data import Data
+    from dsvm.stores.location import Location
+    from dsvm.training.train import Run
 
 
 @contextmanager
@@ -31,11 +31,11 @@ def fitting(
 
     printer = RoundPrinter()
     try:
-        from dsvm.estimators.samples import sampled
-        from dsvm.estimators.setup import check_source
-        from dsvm.estimators.training import CHECKPOINT_SECONDS, Run, title_of
-        from dsvm.workflows.overwriting import check_model
-        from dsvm.workflows.whole import beside
+        from dsvm.stores.overwriting import check_model
+        from dsvm.stores.whole import beside
+        from dsvm.training.samples import sampled
+        from dsvm.training.setup import check_source
+        from dsvm.training.train import CHECKPOINT_SECONDS, Run, title_of
 
         check_model(output, data.paths, given["overwrite"])
         # Beside the model, raw files' rows are on storage that is large and that workers can see.
@@ -73,8 +73,8 @@ def fitting(
 def save(
     context: typer.Context, model: "Model", source: "DataSource", output: "Location"
 ) -> "Model":
-    from dsvm.estimators.samples import over_whole
-    from dsvm.workflows.overwriting import save_over
+    from dsvm.stores.overwriting import save_over
+    from dsvm.training.samples import over_whole
 
     given = context.params
     return save_over(over_whole(model, source), output, given["data"], given["overwrite"])
@@ -82,8 +82,8 @@ def save(
 
 def conclude(model: "Model", output: "Location", as_json: bool, **more: Any) -> None:
     """Print the saved model's facts, and end with the status that it has earned."""
-    from dsvm.estimators.training import shortfall
-    from dsvm.workflows.facts import of_model
+    from dsvm.report.facts import of_model
+    from dsvm.training.train import shortfall
 
     print_facts({"model": str(output), **of_model(model), **more}, as_json)
     if message := shortfall(model):

@@ -6,11 +6,12 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from dsvm.cli.console import console, print_table, shown
-from dsvm.workflows.report.words import number
-from dsvm.workflows.tuning import grid
-from dsvm.workflows.tuning.grid import Candidate
-from dsvm.workflows.tuning.search import ERRORS, SearchResult
-from dsvm.workflows.tuning.trials import Trial
+from dsvm.report.metrics import ERRORS
+from dsvm.report.words import number
+from dsvm.tuning import grid
+from dsvm.tuning.grid import Candidate
+from dsvm.tuning.search import SearchResult
+from dsvm.tuning.trials import Trial
 
 _BEST_LISTED = 15
 _SHADES = " ░▒▓█"  # they carry the map where there is no colour

@@ -30,8 +30,8 @@ def ingest(
     Unless a cluster is asked for, tables are read on threads, in this process.
     If it is interrupted, run the same command again: finished parts are kept.
     """
-    from dsvm.workflows.destination import Destination
-    from dsvm.workflows.ingest import Ingest, ingest_array
+    from dsvm.ingestion.destination import Destination
+    from dsvm.ingestion.job import Ingest, ingest_array
 
     data, memory = options.data(context, files), context.params["memory"]
     to = Destination(options.location(context, store), append, batch, overwrite)

@@ -16,7 +16,7 @@ def inspect(
     json: options.Json = False,
 ) -> None:
     """Describe a data store, a model or a folder of checkpoints."""
-    from dsvm.workflows.facts import of_path
+    from dsvm.report.facts import of_path
 
     facts = of_path(options.data(context, [path]))
     if json:

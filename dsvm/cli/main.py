@@ -6,16 +6,36 @@ the rest of dsvm inside those functions, so that `dsvm --help` loads no numerica
 
 import io
 import sys
+from copy import copy
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
 from dsvm import __version__
 from dsvm.cli.console import FAILED, logging_to_stderr, print_json, say
-from dsvm.cli.repeats import CommandWithoutRepeats
 from dsvm.errors import DsvmError
 from dsvm.signals import terminable
+
+
+class CommandWithoutRepeats(TyperCommand):
+    """Refuses an option that is given two values. Typer would keep the last, and say nothing."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        # A twin whose options are all repeatable collects every value that was given.
+        twin = copy(self)
+        twin.params = [copy(parameter) for parameter in self.params]
+        single = [it for it in twin.params if isinstance(it, TyperOption) and not it.multiple]
+        for option in single:
+            option.multiple = True
+        given, _, _ = twin.make_parser(ctx).parse_args(list(args))
+        for option in single:
+            if len(set(given.get(option.name or "", ()))) > 1:
+                name = "/".join([*option.opts, *option.secondary_opts])
+                ctx.fail(f"{name} takes one value, and was given several. Pass it once.")
+        return super().parse_args(ctx, args)
+
 
 COMMANDS = [
     "ingest",

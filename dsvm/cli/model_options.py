@@ -9,8 +9,8 @@ import typer
 from typer import Option
 
 if TYPE_CHECKING:
+    from dsvm.inputs.sources import DataSource
     from dsvm.model.parameters import Parameters
-    from dsvm.storage.sources import DataSource
 
 
 def _gamma(text: str) -> float | str:
@@ -109,8 +109,7 @@ LIMITS = {
 def parameters(context: typer.Context, **instead: Any) -> "Parameters":
     """An option that the task or kernel would ignore is refused: it is a slip."""
     from dsvm.errors import InputError
-    from dsvm.model.parameters import Parameters
-    from dsvm.workflows.facts import parameters_in_use
+    from dsvm.model.parameters import Parameters, parameters_in_use
 
     values = {**context.params, **instead}
     values["class_weight"] = _class_weight(values["class_weight"])

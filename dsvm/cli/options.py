@@ -17,10 +17,10 @@ from dsvm.sizes import parse_bytes
 if TYPE_CHECKING:
     from distributed import Client
 
+    from dsvm.ingestion.data import Data
+    from dsvm.ingestion.readers.options import ReadOptions, Roles
     from dsvm.model.fitted import Model
-    from dsvm.storage.location import Location
-    from dsvm.storage.readers.options import ReadOptions, Roles
-    from dsvm.workflows.data import Data
+    from dsvm.stores.location import Location
 
 Command = Callable[..., None]
 
@@ -225,7 +225,7 @@ def read_options(context: typer.Context) -> "ReadOptions":
     """From the reader options that the command declares, by their fields' names."""
     from dataclasses import fields
 
-    from dsvm.storage.readers.options import ReadOptions
+    from dsvm.ingestion.readers.options import ReadOptions
 
     given = {field.name: context.params.get(field.name) for field in fields(ReadOptions)}
     given["storage_options"] = storage_options(context.params.get("storage_option"))
@@ -237,8 +237,8 @@ def read_options(context: typer.Context) -> "ReadOptions":
 
 def roles(context: typer.Context) -> "Roles":
     """From the command's `target`, `weight`, `drop`, `aside` and `categorical`."""
+    from dsvm.ingestion.readers.options import Roles
     from dsvm.model.schema import one_or_several
-    from dsvm.storage.readers.options import Roles
 
     given = context.params
     lists = (tuple(given.get(name) or ()) for name in ("drop", "aside", "categorical"))
@@ -247,13 +247,13 @@ def roles(context: typer.Context) -> "Roles":
 
 
 def location(context: typer.Context, path: str) -> "Location":
-    from dsvm.storage.location import Location
+    from dsvm.stores.location import Location
 
     return Location(path, storage_options(context.params.get("storage_option")))
 
 
 def data(context: typer.Context, paths: list[str]) -> "Data":
-    from dsvm.workflows.data import Data
+    from dsvm.ingestion.data import Data
 
     arrays = {name: value for name in ARRAYS if (value := context.params.get(name))}
     return Data(tuple(paths), read_options(context), roles(context), **arrays)
@@ -280,8 +280,8 @@ def cluster(
 def model(context: typer.Context, path: str, client: "Client | None") -> "Model":
     """Loaded within the budget, which on a cluster is also its workers'."""
     from dsvm.cluster.jobs import budget_on
-    from dsvm.estimators.training import caution
-    from dsvm.storage.models import load_model
+    from dsvm.stores.models import load_model
+    from dsvm.training.train import caution
 
     loaded = load_model(location(context, path), budget_on(client, context.params.get("memory")))
     if message := caution(loaded):

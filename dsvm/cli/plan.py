@@ -9,7 +9,7 @@ from dsvm.cli.console import print_json, print_table
 
 if TYPE_CHECKING:
     from dsvm.runtime.plan import Plan
-    from dsvm.workflows.cost.estimate import Estimate
+    from dsvm.tuning.cost.estimate import Estimate
 
 Planning = Annotated[
     bool, typer.Option("--plan", help="Only print the memory plan, and estimate the cost.")
@@ -19,7 +19,8 @@ Planning = Annotated[
 def print_plan(plan: "Plan", estimate: "Estimate | None", as_json: bool) -> None:
     if as_json:
         sizes = {name: it for name, it in vars(plan).items() if isinstance(it, int | float)}
-        sizes |= {"resident_share": plan.resident_share, "column_bytes": 0}  # a released key
+        sizes |= {"resident_share": plan.resident_share, "column_bytes": 0}  # the keys are public
+        sizes["core_rows"], sizes["parcel_rows"] = map(sizes.pop, ("block_rows", "message_rows"))
         print_json({**plan.resources._asdict(), **sizes, "estimate": estimate and asdict(estimate)})
         return
     print_table(["memory", "size", "holds"], plan.lines())
@@ -29,7 +30,7 @@ def print_plan(plan: "Plan", estimate: "Estimate | None", as_json: bool) -> None
 
 
 def _print_estimate(estimate: "Estimate") -> None:
-    from dsvm.cluster.dashboard.markup import span
+    from dsvm.display.markup import span
     from dsvm.runtime.budget import format_bytes
 
     figures = [

@@ -39,7 +39,7 @@ def predict(
 
     Unless a cluster is asked for, it works on threads, in this process.
     """
-    from dsvm.workflows.predict import Columns, predict
+    from dsvm.report.predictions import Columns, predict
 
     given, target = options.data(context, data), options.location(context, output)
     columns = Columns(tuple(ids or ()), decision, probability, top, slack)

@@ -3,8 +3,8 @@
 import sys
 
 from dsvm.cli.console import say
-from dsvm.cluster.dashboard.markup import span
-from dsvm.runtime.standing import Standing, kept
+from dsvm.display.markup import span
+from dsvm.runtime.standing import FitStatus, kept
 from dsvm.solver.records import Round
 
 
@@ -12,13 +12,13 @@ class RoundPrinter:
     """A table on a terminal; elsewhere lines that each make sense alone."""
 
     def __init__(self) -> None:
-        self._standing = Standing()
+        self._standing = FitStatus()
         self._heading = (
             f"{'round':>6}{'gap':>11}{'objective':>17}{'support vectors':>17}{'time':>11}"
             f"{'left, about':>14}"
         )
 
-    def watch(self, standing: Standing) -> None:
+    def watch(self, standing: FitStatus) -> None:
         self._standing = standing
 
     def __call__(self, record: Round) -> None:

@@ -16,7 +16,7 @@ def remove(
     json: options.Json = False,
 ) -> None:
     """Drop batches from a data store, without rewriting the others."""
-    from dsvm.workflows.destination import remove
+    from dsvm.ingestion.destination import remove
 
     location = options.location(context, store)
     rows = remove(location, names)

@@ -26,11 +26,11 @@ def report(
     It leads with how well the model predicts, set against a trivial one: the score that `tune`
     left in it, and with --data the held-out scores and their pictures. The fit follows.
     """
-    from dsvm.workflows.overwriting import check_file
-    from dsvm.workflows.report.held_out import held_out
-    from dsvm.workflows.report.page import check_reportable, is_report, report
-    from dsvm.workflows.report.quality import verdict
-    from dsvm.workflows.whole import whole_file
+    from dsvm.report.held_out import held_out
+    from dsvm.report.page import check_reportable, is_report, report
+    from dsvm.report.quality import verdict
+    from dsvm.stores.overwriting import check_file
+    from dsvm.stores.whole import whole_file
 
     for name in ("target", "labels", "weights", "outlier"):
         if context.params[name] and not data:

@@ -36,8 +36,8 @@ def train(
     Unless told otherwise, it starts a local cluster that uses every core.
     """
     chosen, output = model_options.parameters(context), options.location(context, model)
-    from dsvm.storage.manifest import is_written
-    from dsvm.workflows.facts import unloaded
+    from dsvm.report.facts import unloaded
+    from dsvm.stores.manifest import is_written
 
     previous = None
     if warm_start is not None:
@@ -47,14 +47,14 @@ def train(
         else:
             say(f"There is no model at {earlier} yet, so the fit starts afresh.")
     with fitting(context, options.data(context, data), output, chosen) as (source, chosen, run):
-        from dsvm.estimators import training
-        from dsvm.estimators.samples import over_sample
+        from dsvm.training.samples import over_sample
+        from dsvm.training.train import train
 
         if plan:
-            from dsvm.workflows.cost.estimate import plan_fit
+            from dsvm.tuning.cost.estimate import plan_fit
 
             print_plan(*plan_fit(source, chosen, run), json)
             return
-        fitted = training.train(source, chosen, run, previous and over_sample(previous, source))
+        fitted = train(source, chosen, run, previous and over_sample(previous, source))
         fitted = save(context, fitted, source, output)
     conclude(fitted, output, json)

@@ -15,7 +15,7 @@ from dsvm.cli.fitting import conclude, fitting, save
 from dsvm.cli.plan import Planning, print_plan
 
 if TYPE_CHECKING:
-    from dsvm.workflows.tuning.search import SearchResult
+    from dsvm.tuning.search import SearchResult
 
 _LINE_SECONDS = 5
 _Metric = Literal[
@@ -84,8 +84,8 @@ def tune(
     If it is interrupted, run the same command again: finished fits are kept. At --max-time it
     trains the best so far, and says what was not tried.
     """
-    from dsvm.workflows.tuning import search
-    from dsvm.workflows.whole import beside
+    from dsvm.stores.whole import beside
+    from dsvm.tuning import search
 
     if gap and not time:
         raise typer.BadParameter("Pass --time too.", param_hint="--gap")
@@ -110,7 +110,7 @@ def tune(
         wanted = search.Search(values, metric, folds, group, time, exhaustive, ledger, _progress())
         wanted = replace(wanted, gap=gap, outlier=outlier)
         if plan:
-            from dsvm.workflows.cost.estimate import plan_search
+            from dsvm.tuning.cost.estimate import plan_search
 
             print_plan(*plan_search(source, chosen, run, wanted), json)
             return

@@ -32,12 +32,12 @@ def verify(
     """
     from tempfile import TemporaryDirectory
 
-    from dsvm.estimators import verification
-    from dsvm.estimators.samples import over_sample, sampled
-    from dsvm.estimators.training import Run
-    from dsvm.storage.location import Location
-    from dsvm.workflows.data import in_order
-    from dsvm.workflows.facts import one_or_each
+    from dsvm.ingestion.data import in_order
+    from dsvm.report.facts import one_or_each
+    from dsvm.stores.location import Location
+    from dsvm.training import verification
+    from dsvm.training.samples import over_sample, sampled
+    from dsvm.training.train import Run
 
     memory = context.params["memory"]
     with options.cluster(context) as client, TemporaryDirectory(prefix="dsvm-") as scratch:

@@ -1,1 +1,1 @@
-"""All that knows distributed: tasks on workers, local clusters, the dashboard."""
+"""Running on Dask: the executor, the plugins, local clusters and the dashboard."""

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import signal
 import time
 import warnings
 from collections.abc import Iterator
@@ -114,7 +115,7 @@ def _start(
             processes=True,
             memory_limit=limit,
             host=LOOPBACK,
-            preload=["dsvm.cluster.local_worker"],
+            preload=[__name__],
             dashboard_address=f"{LOOPBACK}:{DASHBOARD_PORT if dashboard else 0}",
             scheduler_kwargs={"dashboard": dashboard},
             silence_logs=logging.CRITICAL,  # a task's failure reaches the user as an exception
@@ -142,3 +143,11 @@ def hosting_workers() -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+
+
+def dask_setup(worker: object) -> None:
+    """Dask calls this in each worker of a local cluster.
+
+    A terminal sends Ctrl-C to the workers too. The command saves its work, then closes them.
+    """
+    signal.signal(signal.SIGINT, signal.SIG_IGN)

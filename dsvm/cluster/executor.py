@@ -17,7 +17,7 @@ from distributed import Client, span
 import dsvm
 from dsvm import dask_internals as internals
 from dsvm.cluster import tasks, worker_plugin
-from dsvm.cluster.dashboard.watched import Work
+from dsvm.cluster.dashboard.watched import Activity
 from dsvm.cluster.job_tasks import JobTasks
 from dsvm.cluster.monitor import SEARCH, watching
 from dsvm.cluster.roster import POLL_SECONDS, Roster, begin, wait_for
@@ -191,8 +191,8 @@ class DaskExecutor:
 class _News:
     """Tells the dashboard of the calls, which are too many to tell of each."""
 
-    def __init__(self, tell: Callable[[Work], None]) -> None:
-        self._tell, self._work, self._told = tell, Work(), -math.inf
+    def __init__(self, tell: Callable[[Activity], None]) -> None:
+        self._tell, self._work, self._told = tell, Activity(), -math.inf
 
     def waiting(self, call: Call, finished: set[str], seconds: float) -> None:
         at_work = {it.worker for it in call.shares if it.work is not None} - finished
@@ -211,7 +211,7 @@ class _News:
 
     def send(self) -> None:
         self._tell(self._work)
-        self._work, self._told = Work(), time.monotonic()
+        self._work, self._told = Activity(), time.monotonic()
 
     def _add_crew(self, call: Call) -> None:
         self._work.crew = [*{*self._work.crew, *(share.worker for share in call.shares)}]

@@ -1,4 +1,4 @@
-"""Tells the scheduler about a job, for those who watch. Training never depends on it."""
+"""Tells the scheduler about a job: for those who watch, and so that an adaptive cluster grows."""
 
 import asyncio
 import json
@@ -16,7 +16,7 @@ from distributed import Client
 
 from dsvm import dask_internals as internals
 from dsvm.cluster.dashboard.plugin import NEWS, Monitor
-from dsvm.cluster.dashboard.searches import Table
+from dsvm.cluster.dashboard.searches import Leaderboard
 from dsvm.errors import DsvmError
 
 log = logging.getLogger("dsvm")
@@ -34,7 +34,7 @@ SEARCH: ContextVar[Tell] = ContextVar("search", default=lambda news: None)
 
 
 @contextmanager
-def watching_search(client: Client, table: Table) -> Iterator[Tell]:
+def watching_search(client: Client, table: Leaderboard) -> Iterator[Tell]:
     """Fits within belong to the search."""
     with watching(client, table.id, table, at_once=True) as tell:  # or its fits might overtake it
         token = SEARCH.set(tell)
@@ -47,10 +47,10 @@ def watching_search(client: Client, table: Table) -> Iterator[Tell]:
 @contextmanager
 def watching(client: Client, job: str, first: Any, at_once: bool = False) -> Iterator[Tell]:
     """The last message says how the job has ended. `at_once` waits for the first to arrive."""
-    line, state, reason = _Line(client), "ended", ""
+    line, state, reason = _Channel(client), "ended", ""
 
     def tell(news: Any) -> None:
-        line.send(type(news).__name__.lower(), job, news)
+        line.send(type(news).__name__, job, news)
 
     tell(first)
     if at_once:
@@ -72,14 +72,14 @@ def watching(client: Client, job: str, first: Any, at_once: bool = False) -> Ite
 
 def page_link(client: Client) -> str:
     """The address of the dsvm page, which exists by now; else that of Dask's dashboard."""
-    line = _Line(client)
+    line = _Channel(client)
     line.send("hello")
     line.flush(_INSTALL_SECONDS)
     link: str = client.dashboard_link
     return urljoin(link, "dsvm") if client in _installed else link
 
 
-class _Line:
+class _Channel:
     """Delivers messages in order, from the client's event loop. Sending never waits or raises."""
 
     def __init__(self, client: Client) -> None:

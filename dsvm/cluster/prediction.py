@@ -1,9 +1,8 @@
 """Applying a model to data chunk by chunk: in this process, on workers, or as a Dask array."""
 
 import math
-import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -11,15 +10,17 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from dsvm.arrays import Array
-from dsvm.cluster.jobs import budget_on, executor_on
+from dsvm.cluster.jobs import budget_on, executor_on, own_worker
 from dsvm.errors import InputError
+from dsvm.inputs.sources import DataSource, open_source
 from dsvm.model.alignment import Alignment
 from dsvm.model.fitted import Model
+from dsvm.model.schema import Schema
+from dsvm.model.unseen import count_unseen, unseen_warning
 from dsvm.model.vectors import batch_rows
 from dsvm.runtime.budget import format_bytes, usable
 from dsvm.runtime.executor import Watch
 from dsvm.runtime.source import Chunk, Part
-from dsvm.storage.sources import DataSource, open_source
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -98,10 +99,7 @@ def _apply(
 
 def threads_here() -> int | None:
     """For `Model.using`: one inside a Dask task, which has one thread; else every core."""
-    with suppress(KeyError, ValueError):
-        sys.modules["distributed"].get_worker()
-        return 1
-    return None
+    return None if own_worker() is None else 1
 
 
 def _for_tasks(model: Model, memory: int | None) -> Model:
@@ -183,3 +181,31 @@ def _block(
 def of_decisions(function: Callable[[Model, Array], T], model: Model, chunk: Chunk) -> T:
     """With `partial`, makes a function of decision values one that `map_chunks` takes."""
     return function(model, model.decide(chunk))
+
+
+def warning_by_partition(X: Any, model: Model) -> Any:
+    """The same Dask collection. Each partition of a frame warns when it is computed."""
+    columns = tuple(it for it in model.preparation.schema.columns or () if it.kind == "category")
+    if not columns or not hasattr(X, "map_partitions"):
+        return X
+    schema, task = Schema(len(columns), columns), model.parameters.task
+    return X.map_partitions(_warn, schema, task, meta=X, enforce_metadata=False)
+
+
+def _warn(partition: Any, schema: Schema, task: str) -> Any:
+    from distributed import warn  # on a worker, it warns the clients too
+
+    if len(partition):
+        source = open_source(partition)
+        chunk = source.part(0, len(partition)).read()
+        chunk = Alignment.between(source.schema, schema).apply(chunk)
+        if counts := count_unseen(schema, chunk):
+            warn(unseen_warning(counts, task))
+    return partition
+
+
+def counting(
+    function: Callable[[Model, Chunk], T], model: Model, chunk: Chunk
+) -> tuple[T, Counter[str]]:
+    """With `partial`, a function of chunks whose results go to `warning_at_end`."""
+    return function(model, chunk), count_unseen(model.preparation.schema, chunk)

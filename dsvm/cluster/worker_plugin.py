@@ -57,7 +57,7 @@ class TaskKey(NamedTuple):
 
 
 @dataclass
-class _Job:
+class _HostedJob:
     worker: Worker
     round: TaskKey
     handed_out: int = -1  # the last call whose share went to a task
@@ -73,7 +73,7 @@ class Plugin(WorkerPlugin):
 
     def setup(self, worker: Any) -> None:
         self.host = worker
-        self.jobs: dict[str, _Job] = {}
+        self.jobs: dict[str, _HostedJob] = {}
         self._arrived: dict[TaskKey, float] = {}  # the tasks that Dask still wants, and since when
         self._inboxes: dict[TaskKey, Inbox] = {}  # of those that have started
         self._started = asyncio.Event()
@@ -134,7 +134,7 @@ class Plugin(WorkerPlugin):
                 self._dismiss(key)
         elif job is None:
             threads = Threads(min(internals.threads(self.host), usable_cores()))
-            self.jobs[key.job] = _Job(Worker(threads, self.host.local_directory), key)
+            self.jobs[key.job] = _HostedJob(Worker(threads, self.host.local_directory), key)
             allocator.adjust(has_jobs=True)
         else:
             older, job.round = sorted([job.round, key], key=lambda it: it.serial)
@@ -182,7 +182,9 @@ class Plugin(WorkerPlugin):
         compute, send = partial(self._compute, job, call), partial(self._pass_on, job)
         return await relay.answer(job.worker, call, compute, send)
 
-    async def _compute(self, job: _Job, call: Call, function: Callable[[], Any], own: bool) -> Any:
+    async def _compute(
+        self, job: _HostedJob, call: Call, function: Callable[[], Any], own: bool
+    ) -> Any:
         def is_for_call(key: TaskKey) -> bool:
             job.worker.threads.check()
             return key.job == job.round.job and key.serial == call.serial and not key.is_round
@@ -198,7 +200,7 @@ class Plugin(WorkerPlugin):
             self._dismiss(task)
         return await asyncio.wrap_future(result)
 
-    async def _pass_on(self, job: _Job, call: Call) -> Reply:
+    async def _pass_on(self, job: _HostedJob, call: Call) -> Reply:
         """Straight to the peer if that works. Any error means only that it has not."""
         peer, message, answer = call.shares[0].worker, dumps(call), None
         content = {"job": job.round.job, "message": internals.as_frame(message)}
@@ -221,7 +223,7 @@ class Plugin(WorkerPlugin):
         return reply
 
 
-def _run(job: _Job, function: Callable[[], Any], result: Future[Any], metered: bool) -> None:
+def _run(job: _HostedJob, function: Callable[[], Any], result: Future[Any], metered: bool) -> None:
     if not result.set_running_or_notify_cancel():
         return
     try:

@@ -1,1 +1,1 @@
-"""The scikit-learn classes, and the training that turns their arguments into problems."""
+"""The scikit-learn classes."""

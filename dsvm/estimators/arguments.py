@@ -13,14 +13,14 @@ from sklearn.exceptions import DataConversionWarning
 
 from dsvm.arrays import Array
 from dsvm.errors import InputError
-from dsvm.estimators.training import Run
+from dsvm.inputs.anndata import is_anndata
 from dsvm.model.fitted import Model
 from dsvm.model.parameters import check_choice, check_number
 from dsvm.model.schema import Column, Schema
 from dsvm.sizes import parse_bytes
 from dsvm.solver.records import Round
-from dsvm.storage.anndata import is_anndata
-from dsvm.storage.location import Location
+from dsvm.stores.location import Location
+from dsvm.training.train import Run
 
 
 def run_of(estimator: Any) -> Run:

@@ -15,27 +15,36 @@ from sklearn.utils import Tags
 
 from dsvm.arrays import Array, Block
 from dsvm.cluster.jobs import choose_client
-from dsvm.cluster.prediction import map_blocks, map_chunks, of_decisions, threads_here
+from dsvm.cluster.pixels import map_pixels
+from dsvm.cluster.prediction import (
+    counting,
+    map_blocks,
+    map_chunks,
+    of_decisions,
+    threads_here,
+    warning_by_partition,
+)
 from dsvm.errors import InputError
-from dsvm.estimators import arguments, cubes
-from dsvm.estimators.compression import compress_on
+from dsvm.estimators import arguments
 from dsvm.estimators.credentials import SECRET, Private, bare_url, hidden
-from dsvm.estimators.partitions import warning_by_partition
-from dsvm.estimators.recalibration import recalibrate
-from dsvm.estimators.training import CHECKPOINT_SECONDS, caution, shortfall, title_of, train
+from dsvm.inputs import cubes
+from dsvm.inputs.sources import DataSource, open_source
 from dsvm.model import outputs
 from dsvm.model.compression.record import Compression
 from dsvm.model.fitted import Model
 from dsvm.model.labels import check_targets, joined_labels, unlabelled
 from dsvm.model.layout import layout_of
 from dsvm.model.parameters import KernelFunction, Parameters
-from dsvm.model.unseen import counting, warning_at_end
+from dsvm.model.stored import check_version, from_stored, to_stored
+from dsvm.model.unseen import warning_at_end
 from dsvm.runtime.budget import default_memory, format_bytes
 from dsvm.runtime.source import Chunk
 from dsvm.solver.records import Round
-from dsvm.storage.location import Location
-from dsvm.storage.models import save_model
-from dsvm.storage.sources import DataSource, open_source
+from dsvm.stores.location import Location
+from dsvm.stores.models import save_model
+from dsvm.training.compression import compress_on
+from dsvm.training.recalibration import recalibrate
+from dsvm.training.train import CHECKPOINT_SECONDS, caution, shortfall, title_of, train
 
 T = TypeVar("T")
 Path = str | os.PathLike[str]
@@ -181,7 +190,7 @@ class SupportVectorMachine(Private):
         """`function(model, decision values)` over the rows of X."""
         model = self._to_predict()
         if cubes.is_cube(X, feature_dim):
-            return cubes.map_pixels(function, model, X, feature_dim)
+            return map_pixels(function, model, X, feature_dim)
         arguments.check_width(X, model, type(self).__name__)
         if hasattr(X, "to_delayed") and X.ndim == 2:
             return map_blocks(function, model, warning_by_partition(X, model))
@@ -389,8 +398,14 @@ class SupportVectorMachine(Private):
         """Only an estimator that is yet to be fitted, in another process, takes credentials."""
         state = super().__getstate__()
         if "model_" in state:
-            state |= {"model_": _whole(self.model_), **self._without_credentials()}
+            state |= {"model_": _stored(self.model_), **self._without_credentials()}
         return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if isinstance(stored := state.get("model_"), tuple):  # 00c232d pickled the model itself
+            check_version(stored[0], "The pickle")
+            state = state | {"model_": from_stored(*stored)}
+        super().__setstate__(state)
 
 
 def read_only(values: Any) -> Array:
@@ -406,16 +421,16 @@ def _cautioned(model: Model) -> Model:
     return model
 
 
-def _whole(model: Model) -> Model:
-    """With the support vectors that it would read from a store."""
-    if model.vectors is None or not model.vectors.streamed:
-        return model
-    if (size := model.vectors.count * model.vectors.row_bytes) > default_memory() / _PICKLE_COPIES:
+def _stored(model: Model) -> tuple[Any, ...]:
+    """The arguments of `from_stored`, with the support vectors that it would read from a store."""
+    vectors = model.vectors
+    size = vectors.count * vectors.row_bytes if vectors and vectors.streamed else 0
+    if size and size > default_memory() / _PICKLE_COPIES:
         raise InputError(
             f"The model's support vectors take {format_bytes(size)}, too much for a pickle. "
             "Write it with save(path), and open it with dsvm.load(path)."
         )
-    return replace(model, vectors=replace(model.vectors, rows=model.vectors.whole()))
+    return *to_stored(model), None if vectors is None else vectors.whole(), model.kernel.function
 
 
 def _warn(message: str) -> None:

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from sklearn.base import BaseEstimator
 
-from dsvm.storage.location import Location
+from dsvm.stores.location import Location
 
 SECRET = ("storage_options", "checkpoint")
 

@@ -10,8 +10,8 @@ from dsvm.estimators.classifiers import SVC, NuSVC
 from dsvm.estimators.outliers import OneClassSVM
 from dsvm.estimators.regressors import SVR, NuSVR
 from dsvm.model.parameters import KernelFunction
-from dsvm.storage.location import Location
-from dsvm.storage.models import load_model
+from dsvm.stores.location import Location
+from dsvm.stores.models import load_model
 
 _CLASSES: tuple[type[SupportVectorMachine], ...] = (SVC, NuSVC, SVR, NuSVR, OneClassSVM)
 

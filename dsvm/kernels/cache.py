@@ -1,4 +1,4 @@
-"""Kernel values that are kept from round to round, where they are dear."""
+"""Kernel values that are kept from round to round, where they are costly."""
 
 from typing import Any
 

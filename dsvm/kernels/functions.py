@@ -77,13 +77,13 @@ class Traits:
 
     rounding: float = 0.0  # the typical error of one float32 kernel value
     local: bool = False  # most pairs of rows are so far apart that their tiles can be skipped
-    dear: bool = False  # a value costs more to compute than to fetch from memory
+    costly: bool = False  # a value costs more to compute than to fetch from memory
     bias: float = 1.0  # errors that do not cancel may be so many times `rounding`, on any worker
 
 
 _SAMPLE_ROWS = 96
 _FAR = 20.0  # exp(-20) is below float32's resolution of a sum
-_DEAR_LENGTH = 100  # values in a row; at 22 recomputing is as fast, at 784 nine times slower
+_COSTLY_LENGTH = 100  # values in a row; at 22 recomputing is as fast, at 784 nine times slower
 BOXED_WIDTH = 512  # wider rows have no bounding boxes: they would cost more than they save
 
 
@@ -94,7 +94,9 @@ def traits(kernel: Kernel, rows: Rows) -> Traits:
     block = rows.block().astype(np.float64)
     if rows.sparse:
         block = block[:, np.unique(block.indices)]
-    dear = kernel.name != "linear" and rows.mean_length * (3 if rows.sparse else 1) > _DEAR_LENGTH
+    costly = (
+        kernel.name != "linear" and rows.mean_length * (3 if rows.sparse else 1) > _COSTLY_LENGTH
+    )
     with np.errstate(all="ignore"):
         if kernel.radial and not (rows.sparse and block.shape[1] > BOXED_WIDTH):
             block = block.toarray() if rows.sparse else block
@@ -115,4 +117,4 @@ def traits(kernel: Kernel, rows: Rows) -> Traits:
             scale = 1 + kernel.gamma * typical
     split = kernel.name == "rbf" and not rows.sparse and rows.width >= amx.LEAST_COLUMNS
     rounding = float(np.nan_to_num(scale, nan=math.inf)) * 2.0**-24
-    return Traits(rounding, local, dear, amx.DIAGONAL_BIAS if split else 1.0)
+    return Traits(rounding, local, costly, amx.DIAGONAL_BIAS if split else 1.0)

@@ -8,8 +8,10 @@ from scipy import sparse
 
 from dsvm.arrays import Array, Block
 from dsvm.model.statistics import slabs
+from dsvm.runtime.source import Chunk
 
 SAMPLED_ROWS = 32  # evenly spaced. Even of two labels, another order passes once in 2**32.
+MODULUS = 2**64
 
 
 def mixed(bits: Array) -> Array:
@@ -64,3 +66,12 @@ def _values(values: Array) -> Array:
     texts, places = np.unique(values.astype(str), return_inverse=True)
     digests = b"".join(blake2b(text.encode(), digest_size=8).digest() for text in texts)
     return np.frombuffer(digests, "<u8")[places]
+
+
+def fingerprint(chunk: Chunk) -> int:
+    """The chunk's share, modulo MODULUS."""
+    hashes = mixed(np.arange(chunk.start + 1, chunk.start + 1 + chunk.X.shape[0]))
+    hashes = mixed(hashes + row_hashes(chunk.X))
+    for column in (chunk.y, chunk.weight):
+        hashes = mixed(hashes + (np.uint64(1) if column is None else row_hashes(column)))
+    return int(hashes.sum(dtype=np.uint64))

@@ -12,7 +12,7 @@ from dsvm.kernels.jit import jit
 from dsvm.kernels.rows import Flat, Rows
 from dsvm.model.gaps import column_name, rows_with_gaps
 from dsvm.model.schema import Schema
-from dsvm.model.statistics import ColumnStatistics, Moments, Sample, occupied, united
+from dsvm.model.statistics import ColumnStatistics, Moments, Reservoir, occupied, united
 from dsvm.runtime.budget import INTERPRETER, format_bytes, usable
 from dsvm.runtime.source import Chunk, Fold, Shape
 
@@ -70,7 +70,9 @@ def _measure(schema: Schema, missing: str | None, chunk: Chunk) -> ColumnStatist
     for at, count in category_counts(schema).items():
         codes = X[:, [at]].toarray() if sparse.issparse(X) else X[:, at]
         tallies[at] = np.bincount(codes[codes >= 0].astype(np.intp), minlength=count)
-    return ColumnStatistics(len(rows), columns, moments, Sample.of(X, chunk.start + rows), tallies)
+    return ColumnStatistics(
+        len(rows), columns, moments, Reservoir.of(X, chunk.start + rows), tallies
+    )
 
 
 def fills(summary: ColumnStatistics) -> Array:

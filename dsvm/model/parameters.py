@@ -18,6 +18,20 @@ KERNELS = (*COMPILED, "precomputed")
 CALLABLE = "callable"  # the name of a kernel that is a Python function
 
 KernelFunction = Callable[[Block, Block], Array]
+_OF_TASK = {
+    "classify": ("C", "multiclass", "class_weight", "probability"),
+    "nu-classify": ("nu", "multiclass", "class_weight", "probability"),
+    "regress": ("C", "epsilon", "scale_target"),
+    "nu-regress": ("C", "nu", "scale_target"),
+    "one-class": ("nu",),
+}
+_OF_KERNEL = {
+    "poly": ("gamma", "degree", "coef0"),
+    "rbf": ("gamma", "sigma"),
+    "sigmoid": ("gamma", "coef0"),
+    "laplacian": ("gamma",),
+    "chi2": ("gamma",),
+}
 
 
 @dataclass(frozen=True)
@@ -148,3 +162,9 @@ def _not_negative(value: float) -> bool:
 
 def _count(value: float) -> bool:
     return isinstance(value, Integral) and int(value) >= 0
+
+
+def parameters_in_use(parameters: Parameters) -> tuple[str, ...]:
+    """The names of those that mean something to this task and kernel."""
+    own = *_OF_TASK[parameters.task], *_OF_KERNEL.get(parameters.kernel_name, ())
+    return "task", "kernel", *own, "tol", "scale", "missing"

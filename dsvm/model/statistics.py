@@ -110,7 +110,7 @@ class Moments:
 
 
 @dataclass(frozen=True)
-class Sample:
+class Reservoir:
     """The `size` rows whose numbers have the lowest hashes: the same however they are chunked."""
 
     size: int
@@ -118,20 +118,20 @@ class Sample:
     X: Block
 
     @classmethod
-    def of(cls, X: Block, numbers: Array) -> "Sample":
+    def of(cls, X: Block, numbers: Array) -> "Reservoir":
         dense_size = int(np.clip(SAMPLE_VALUES // X.shape[1], *SAMPLE_ROWS))
         return cls._lowest(
             SPARSE_SAMPLE_ROWS if sparse.issparse(X) else dense_size, _hash(numbers), X
         )
 
     @classmethod
-    def _lowest(cls, size: int, hashes: Array, X: Block) -> "Sample":
+    def _lowest(cls, size: int, hashes: Array, X: Block) -> "Reservoir":
         if len(hashes) <= size:
             return cls(size, hashes, X)
         kept = np.argpartition(hashes, size)[:size]
         return cls(size, hashes[kept], X[kept])
 
-    def merge(self, other: "Sample") -> "Sample":
+    def merge(self, other: "Reservoir") -> "Reservoir":
         both = [self.X, other.X]
         X = sparse.vstack(both, format="csr") if sparse.issparse(self.X) else np.vstack(both)
         return self._lowest(self.size, np.concatenate([self.hashes, other.hashes]), X)
@@ -163,7 +163,7 @@ class ColumnStatistics:
     rows: int
     columns: Array  # those that `moments` is of: the others hold only zeros
     moments: Moments
-    sample: Sample | None
+    sample: Reservoir | None
     tallies: dict[int, Array]  # for each column of categories, how often each one occurs
 
     def merge(self, other: "ColumnStatistics") -> "ColumnStatistics":

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from scipy import sparse
 
@@ -10,9 +10,6 @@ from dsvm.arrays import Array
 from dsvm.model.alignment import UNSEEN
 from dsvm.model.schema import Schema
 from dsvm.runtime.source import Chunk
-
-if TYPE_CHECKING:
-    from dsvm.model.fitted import Model
 
 T = TypeVar("T")
 
@@ -29,13 +26,6 @@ def unseen_rows(schema: Schema, chunk: Chunk) -> dict[str, Array]:
 
 def count_unseen(schema: Schema, chunk: Chunk) -> Counter[str]:
     return +Counter({name: int(rows.sum()) for name, rows in unseen_rows(schema, chunk).items()})
-
-
-def counting(
-    function: Callable[["Model", Chunk], T], model: "Model", chunk: Chunk
-) -> tuple[T, Counter[str]]:
-    """With `partial`, a function of chunks whose results go to `warning_at_end`."""
-    return function(model, chunk), count_unseen(model.preparation.schema, chunk)
 
 
 def warning_at_end(

@@ -17,7 +17,7 @@ from dsvm.kernels.products import Evaluator, Expansion, fill_tiles, matrix
 from dsvm.kernels.rows import Rows
 from dsvm.kernels.threads import Threads
 from dsvm.runtime.meter import Meter
-from dsvm.solver.group import Anchors, GroupMatrix, GroupOrder, GroupStep, values_needed
+from dsvm.solver.group import Anchors, GroupMatrix, GroupStep, GroupSubtask, values_needed
 from dsvm.solver.kkt import Rule, is_free
 from dsvm.solver.operator import Draw
 from dsvm.solver.subproblem import SubProblem
@@ -30,8 +30,8 @@ class Stepped(NamedTuple):
     effect: Any = 0  # K times their sum
 
 
-class SentOrder(NamedTuple):
-    """A `GroupOrder` in a third of its bytes, all of which pass the scheduler and the root."""
+class SentSubtask(NamedTuple):
+    """A `GroupSubtask` in a third of its bytes, all of which pass the scheduler and the root."""
 
     beta: Array
     residual: Array  # less the anchors' mean, so that the draw's type holds them
@@ -40,21 +40,21 @@ class SentOrder(NamedTuple):
     rest: tuple[Array, Array, float, float]
 
     @staticmethod
-    def of(order: GroupOrder, draw: Draw, bounds: bool) -> "SentOrder":
-        rows = order.rows
+    def of(subtask: GroupSubtask, draw: Draw, bounds: bool) -> "SentSubtask":
+        rows = subtask.rows
         residual = (rows.residual - rows.residual[: draw.anchors].mean()).astype(draw.dtype)
         cut = slice(None if bounds else draw.anchors)
         ends = np.array([rows.low[cut], rows.high[cut]])
-        rest = order.ahead.astype(draw.dtype), order.pull, order.stiffness, order.tol
-        return SentOrder(rows.beta, residual, ends, rows.rule, rest)
+        rest = subtask.ahead.astype(draw.dtype), subtask.pull, subtask.stiffness, subtask.tol
+        return SentSubtask(rows.beta, residual, ends, rows.rule, rest)
 
-    def unpacked(self, ids: Array, bounds: Array) -> GroupOrder:
+    def unpacked(self, ids: Array, bounds: Array) -> GroupSubtask:
         """`bounds` are the last that were sent for the group, and are brought up to date."""
         bounds[:, : self.bounds.shape[1]] = self.bounds
         rows = SubProblem(
             ids, self.beta, self.residual.astype(float), bounds[0], bounds[1], self.rule
         )
-        return GroupOrder(rows, self.rest[0].astype(float), *self.rest[1:])
+        return GroupSubtask(rows, self.rest[0].astype(float), *self.rest[1:])
 
 
 def keeps_lines(kernel: Kernel, traits: Traits) -> bool:
@@ -96,10 +96,10 @@ class HeldDraw:
             batch[group], end = slice(end, end + size), end + size
         yield batch
 
-    def step(self, rows: Rows, sent: dict[int, SentOrder], meter: Meter) -> Stepped:
+    def step(self, rows: Rows, sent: dict[int, SentSubtask], meter: Meter) -> Stepped:
         """See `Operator.step`. `rows` are the draw's."""
         draw, found = self.draw, dict[int, GroupStep]()
-        orders = {
+        subtasks = {
             at: it.unpacked(
                 draw.ids[draw.members(at)], self._bounds.setdefault(at, it.bounds.copy())
             )
@@ -120,20 +120,20 @@ class HeldDraw:
                 fill = partial(self._fill, members, meter)
                 room = self._room[places[group]]
                 self._matrices[group] = GroupMatrix(
-                    anchors_factor, *shape, orders[group].stiffness, room, fill
+                    anchors_factor, *shape, subtasks[group].stiffness, room, fill
                 )
             with meter.timing("solve"):
-                return self._matrices[group].solve(orders[group])
+                return self._matrices[group].solve(subtasks[group])
 
         for batch in self._batches:
             if len(self._batches) > 1:
                 self._matrices.clear()
             found.update(zip(batch, self.threads.map(partial(solve, batch), batch), strict=True))
         step, free = np.zeros(len(rows)), np.zeros(len(rows), bool)
-        for group, order in orders.items():
+        for group, subtask in subtasks.items():
             members, beta = draw.members(group), found[group].beta
-            step[members] += beta - order.rows.beta
-            free[members] |= is_free(beta, order.rows.low, order.rows.high)
+            step[members] += beta - subtask.rows.beta
+            free[members] |= is_free(beta, subtask.rows.low, subtask.rows.high)
         return Stepped(found, self._effect(rows, step, free, meter))
 
     def _effect(self, rows: Rows, step: Array, free: Array, meter: Meter) -> Array:

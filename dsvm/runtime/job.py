@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from dsvm.errors import ClusterError
 from dsvm.runtime.executor import Capacity, Executor, WorkersLost
-from dsvm.runtime.messages import Call, Sealed, Share
+from dsvm.runtime.messages import Call, Pickled, Share
 from dsvm.runtime.placement import Placement
 from dsvm.runtime.plan import Plan, Resources, make_plan, reading_rows, useful_workers
 from dsvm.runtime.profile import profile
@@ -183,12 +183,12 @@ class Job:
         given_up, shares = self.placement.given_up, []
         for name, member in self.members.items():
             if everyone or name in work or name == self.root:
-                own = Sealed(work[name]) if name in work else None
+                own = Pickled(work[name]) if name in work else None
                 shares.append(Share(name, member.state, own, tuple(given_up[name])))
                 member.resident -= given_up[name]
         afresh = self._setup is not None and any(share.state is None for share in shares)
-        setup, serial = Sealed(self._setup) if afresh else None, next(_SERIALS)
-        call = Call(serial, request.name, request.long, Sealed(request), shares, setup, **pools)
+        setup, serial = Pickled(self._setup) if afresh else None, next(_SERIALS)
+        call = Call(serial, request.name, request.long, Pickled(request), shares, setup, **pools)
         sent = self.executor.traffic["coordinator"]
         reply = self.executor.call(call, self.watch)
         self.spent["bytes_sent"] += self.executor.traffic["coordinator"] - sent

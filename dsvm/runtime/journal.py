@@ -9,13 +9,13 @@ from dsvm.runtime import snapshots, time_left
 from dsvm.runtime.job import Job
 from dsvm.runtime.settings import Settings
 from dsvm.runtime.snapshots import Pass, State
-from dsvm.runtime.standing import Stage, Standing, still_left
+from dsvm.runtime.standing import FitStatus, RoundsBegin, still_left
 from dsvm.runtime.task import Task
 from dsvm.solver.ids import union
 from dsvm.solver.progress import Progress
 from dsvm.solver.records import Round
 from dsvm.solver.rounds import Effort
-from dsvm.solver.violators import Findings, Question
+from dsvm.solver.violators import Criteria, Violators
 
 log = logging.getLogger("dsvm")
 
@@ -27,13 +27,13 @@ class Journal:
         self.job, self.settings = job, settings
         snapshot = settings.checkpointer.load() if settings.checkpointer else None
         self.state = State([None] * problems)
-        self._standing = Standing()
+        self._standing = FitStatus()
         if snapshot is not None:
             self.state = snapshots.unpack(snapshot, problems)
             rounds = len(history := self.state.history)
             log.info("Resuming from the checkpoint of round %d.", rounds)
             before = history[-1].checkpoints if history else 0  # this one came after the record
-            self._standing = Standing(checkpoints=before + 1, saved=rounds, resumed=rounds)
+            self._standing = FitStatus(checkpoints=before + 1, saved=rounds, resumed=rounds)
         self._began = time.monotonic() - self.state.seconds
         self._round_began = self.state.seconds
         self._live: list[Progress] = []
@@ -43,7 +43,9 @@ class Journal:
     def begin(self, task: Task) -> None:
         settings, history = self.settings, self.state.history
         earlier = [*(replace(it, gaps=(), workers=()) for it in history[:-1]), *history[-1:]]
-        self.job.announce(Stage(settings.tol, task.width, task.names, settings.calibrates, earlier))
+        self.job.announce(
+            RoundsBegin(settings.tol, task.width, task.names, settings.calibrates, earlier)
+        )
         self.tell()
 
     def follow(self, problems: list[Progress], first: int, chunk_rows: int) -> None:
@@ -55,19 +57,19 @@ class Journal:
         self._catch_up()
         return [progress or Progress() for progress in self.state.problems]
 
-    def scan(self, questions: Mapping[int, Question], exact: bool) -> Pass:
+    def scan(self, criteria_of: Mapping[int, Criteria], exact: bool) -> Pass:
         """A new pass; or the checkpoint's, if that is the one to be done."""
         self._catch_up()
         scan, self._resumed = self._resumed, None
         if (
             scan is None
             or self.state.cut != self._cut
-            or scan.findings.keys() != questions.keys()
+            or scan.findings.keys() != criteria_of.keys()
             or (exact and not scan.exact)
         ):
-            scan = Pass({at: Findings(it.quotas) for at, it in questions.items()}, exact)
+            scan = Pass({at: Violators(it.quotas) for at, it in criteria_of.items()}, exact)
         for at, findings in scan.findings.items():
-            findings.quotas = questions[at].quotas
+            findings.quotas = criteria_of[at].quotas
         self.state.scan, self.state.cut = scan, self._cut
         return scan
 

@@ -19,41 +19,41 @@ from dsvm.kernels.threads import Threads
 from dsvm.runtime.groups import HeldDraw
 from dsvm.runtime.meter import Meter
 from dsvm.runtime.plan import Plan
-from dsvm.solver.decomposition import CORE, NEGLIGIBLE
+from dsvm.solver.decomposition import BLOCK, NEGLIGIBLE
 from dsvm.solver.operator import Draw
 from dsvm.solver.smo import MOST_ROWS
-from dsvm.solver.subproblem import Order
+from dsvm.solver.subproblem import Subtask
 
 _LEAF = 64  # rows that share a bounding box
 
 
 class Matrices:
-    """A worker's room for kernel values: for cores and the cache, or else for a draw.
+    """A worker's room for kernel values: for blocks and the cache, or else for a draw.
 
     It is used again and again, because fresh pages cost more than tiles.
     """
 
     def __init__(self, kernel: Kernel, plan: Plan, threads: Threads) -> None:
         self.kernel, self.traits, self.threads = kernel, plan.profile.traits, threads
-        self.core_rows = plan.core_rows  # in float64
+        self.block_rows = plan.block_rows  # in float64
         self.cache = KernelCache(kernel, plan.cache_rows)
-        self._core = (self.core_rows + 1) * padded(self.core_rows)
-        self._size = max(threads.count * self._core, plan.draw_bytes // 8)
+        self._block = (self.block_rows + 1) * padded(self.block_rows)
+        self._size = max(threads.count * self._block, plan.draw_bytes // 8)
         self._idle = list(range(threads.count))[::-1]
         self._room = aligned(self._size, np.float64)  # untouched pages cost no memory
         self._held: tuple[Any, HeldDraw] | None = None
 
-    def for_cores(self) -> None:
+    def for_blocks(self) -> None:
         if self._held and self.cache.most:  # the draw has had the cache's share
             self._room = aligned(self._size, np.float64)
         self._held = None
 
     @contextmanager
-    def core(self) -> Iterator[Array]:
+    def block(self) -> Iterator[Array]:
         """One thread's room."""
         at = self._idle.pop()
         try:
-            yield self._room[at * self._core : (at + 1) * self._core]
+            yield self._room[at * self._block : (at + 1) * self._block]
         finally:
             self._idle.append(at)
 
@@ -79,19 +79,19 @@ class SubMatrix:
     """Meets `solver.operator.KernelMatrix`."""
 
     def __init__(
-        self, shared: Matrices, rows: Rows, order: Order, meter: Meter, room: Array
+        self, shared: Matrices, rows: Rows, subtask: Subtask, meter: Meter, room: Array
     ) -> None:
         self.shared, self.traits, self.meter, self._room = shared, shared.traits, meter, room
         self.layout = np.arange(len(rows))
-        if self.traits.local and len(rows) > CORE:
-            self.layout = cell_order(rows, _LEAF, order.seed)
-        self.rows, self._negligible = rows[self.layout], NEGLIGIBLE * order.target
+        if self.traits.local and len(rows) > BLOCK:
+            self.layout = cell_order(rows, _LEAF, subtask.seed)
+        self.rows, self._negligible = rows[self.layout], NEGLIGIBLE * subtask.target
         self._boxes = boxes_of(self.rows if self.traits.local else rows[:0])
         places = find(shared.cache.ids, self.rows.ids)
         self._places = places if (places >= 0).all() else None
 
     def most_rows(self, dtype: Any) -> int:
-        most = self.shared.core_rows
+        most = self.shared.block_rows
         if dtype == np.float32:  # the same room holds twice the values
             most = max(most, math.isqrt(2 * most**2) // padded(1) * padded(1))
         return min(most, MOST_ROWS)

@@ -18,7 +18,7 @@ def dumps(value: Any) -> bytes:
     return cloudpickle.dumps(value, protocol=5)
 
 
-class Sealed:
+class Pickled:
     """A value that is pickled once, and opened only where it is used. Workers on the way pass it
     on as bytes, and no log shows what it holds.
     """
@@ -33,7 +33,7 @@ class Sealed:
 
     def __reduce__(self) -> tuple[Any, ...]:
         self._pickled = self._pickled or dumps(self._value)
-        return Sealed, (None, self._pickled)
+        return Pickled, (None, self._pickled)
 
 
 class Share(NamedTuple):
@@ -43,7 +43,7 @@ class Share(NamedTuple):
     # What the worker called its state in its last reply; with None it starts afresh. An address is
     # not enough to know it by: it may have restarted, or let go of all that it held.
     state: str | None
-    work: Sealed | None = None  # without any, it only takes the rows and passes the call on
+    work: Pickled | None = None  # without any, it only takes the rows and passes the call on
     dropped: tuple[int, ...] = ()  # chunks that are no longer its own
 
 
@@ -53,13 +53,13 @@ class Call(NamedTuple):
     serial: int  # a call that was given up may still arrive after a later one
     name: str
     long: bool  # see `Request`
-    request: Sealed
+    request: Pickled
     shares: Sequence[Share]
-    setup: Sealed | None = None  # the task and its plan, if any worker starts afresh
+    setup: Pickled | None = None  # the task and its plan, if any worker starts afresh
     keep: Array | None = None  # all other rows leave the pools, but for the root's
     root_keeps: Array | None = None
     publish: Array | None = None  # rows that the root sends along to all others
-    rows: Sealed | None = None  # those rows
+    rows: Pickled | None = None  # those rows
     root: bool = True  # the first worker is the root
 
 

@@ -15,24 +15,24 @@ from dsvm.kernels.cells import cell_order
 from dsvm.kernels.products import Expansion
 from dsvm.kernels.rows import Rows
 from dsvm.runtime import requests
-from dsvm.runtime.groups import SentOrder
+from dsvm.runtime.groups import SentSubtask
 from dsvm.runtime.job import Job, Places
 from dsvm.runtime.journal import Journal
 from dsvm.runtime.plan import Plan
 from dsvm.runtime.publisher import Publisher
 from dsvm.runtime.report import Report
-from dsvm.runtime.scan import Change, Inquiry, ScanChunks, ScanShare, Select
+from dsvm.runtime.scan import Change, Query, ScanChunks, ScanShare, Select
 from dsvm.runtime.snapshots import Pass
 from dsvm.runtime.task import Task
 from dsvm.runtime.worker import Request
 from dsvm.solver.bundles import Bundle, Solved
-from dsvm.solver.group import GroupOrder, GroupStep
+from dsvm.solver.group import GroupStep, GroupSubtask
 from dsvm.solver.ids import NONE, Table, union
 from dsvm.solver.operator import Draw, Scan, Scope
 from dsvm.solver.problem import LabelledRows
 from dsvm.solver.progress import Progress, changes, multipliers
-from dsvm.solver.subproblem import Order, Outcome
-from dsvm.solver.violators import Findings, Question
+from dsvm.solver.subproblem import SubSolution, Subtask
+from dsvm.solver.violators import Criteria, Violators
 
 T = TypeVar("T")
 
@@ -48,7 +48,7 @@ class ShardedOperator:
         self.job, self.task, self.plan, self.journal = job, task, plan, journal
         self.batch, self._linear = task.batch, task.kernel.name == "linear"
         self._scope = lru_cache(1)(partial(plan.scope, self._linear))
-        self._publisher = Publisher(job, plan, self._liked)
+        self._publisher = Publisher(job, plan, self._rows_to_keep)
         self._stamps = itertools.count(1)
         self._w: tuple[Sequence[Progress], Any] | None = None  # the last normals, and whose
         self._exact = False
@@ -58,7 +58,7 @@ class ShardedOperator:
         self._scan_stamp = self._set_stamp = 0
         self._asked: list[int] = []
         self._shuffled = NONE  # the chunks, for `look`
-        self._found: dict[int, Findings] = {}
+        self._found: dict[int, Violators] = {}
         self._drawn: tuple[Draw, int, Array] | None = None  # the last, its serial and sorted ids
 
     @property
@@ -66,10 +66,10 @@ class ShardedOperator:
         return self._scope(tuple(it.capacity.threads for it in self.job.members.values()))
 
     def scan(
-        self, problems: Sequence[Progress], questions: Mapping[int, Question], exact: bool
+        self, problems: Sequence[Progress], criteria_of: Mapping[int, Criteria], exact: bool
     ) -> Scan:
-        problems, asked = tuple(problems), list(questions)
-        scan = self.journal.scan(questions, exact)
+        problems, asked = tuple(problems), list(criteria_of)
+        scan = self.journal.scan(criteria_of, exact)
         stamp, exact = next(self._stamps), scan.exact
         updates, carried = [], None
         if self._scanned and exact == self._exact and not self._linear:
@@ -85,23 +85,27 @@ class ShardedOperator:
         while waiting := set(range(self.plan.chunks)) - scan.done:
             for change in updates or (updates := self._rebuild(stamp)):
                 request = ScanChunks(change, None, stamp, asked, carried)
-                waiting -= self._apply(request, waiting, scan, dict(questions), beta)
+                waiting -= self._apply(request, waiting, scan, dict(criteria_of), beta)
             updates, carried = [], None
         return Scan(scan.findings, exact, scan.complete)
 
     def look(
-        self, problems: Sequence[Progress], questions: Mapping[int, Question], part: int, parts: int
-    ) -> dict[int, Findings]:
+        self,
+        problems: Sequence[Progress],
+        criteria_of: Mapping[int, Criteria],
+        part: int,
+        parts: int,
+    ) -> dict[int, Violators]:
         if not part:
-            seed = next(iter(questions.values())).seed
+            seed = next(iter(criteria_of.values())).seed
             self._shuffled = np.random.default_rng(seed).permutation(self.plan.chunks)
         self._scanned = self._selected = tuple(problems)
-        stamp, asked = next(self._stamps), list(questions)
-        scan = Pass({at: Findings(it.quotas) for at, it in questions.items()}, self._exact)
+        stamp, asked = next(self._stamps), list(criteria_of)
+        scan = Pass({at: Violators(it.quotas) for at, it in criteria_of.items()}, self._exact)
         request = ScanChunks(self._rebuild(stamp)[0], None, stamp, asked, None)
         chunks, self._found = set(self._shuffled[part::parts].tolist()), scan.findings
         self._apply(
-            request, chunks, scan, dict(questions), multipliers([problems[at] for at in asked])
+            request, chunks, scan, dict(criteria_of), multipliers([problems[at] for at in asked])
         )
         return scan.findings
 
@@ -110,7 +114,7 @@ class ShardedOperator:
         request: ScanChunks,
         chunks: set[int],
         scan: Pass,
-        questions: dict[int, Question],
+        criteria_of: dict[int, Criteria],
         beta: Table,
     ) -> set[int]:
         """One change on these chunks, and after the last, the inquiry. Returns those it missed."""
@@ -123,14 +127,14 @@ class ShardedOperator:
                 return self._publisher.call(request, shares, change.table.ids)
             floors = {at: findings.floors for at, findings in scan.findings.items()}
             share = 1 / min(len(self.job.members), len(chunks))
-            inquiry = Inquiry(questions, share, self._publisher.wants_offers(), floors)
+            query = Query(criteria_of, share, self._publisher.wants_offers(), floors)
             bounds = self.job.placement.bounds
             shares = {
                 name: ScanShare(own, [beta.between(*bounds(it.number)) for it in own])
                 for name, own in places.items()
             }
-            asking = ScanChunks(change, inquiry, request.scan, request.asked, request.carried)
-            return self._publisher.call(asking, shares, change.table.ids, _entering(questions))
+            asking = ScanChunks(change, query, request.scan, request.asked, request.carried)
+            return self._publisher.call(asking, shares, change.table.ids, _entering(criteria_of))
 
         work = len(change.table.ids) * (self.plan.profile.length + 16) * (1 + change.exact)
         for numbers, report in self.job.over_chunks(call, chunks, work / _RATE):
@@ -158,8 +162,8 @@ class ShardedOperator:
         return [Change(start, end, table.cut(cut), exact) for start, end, cut in steps]
 
     def select(
-        self, problems: Sequence[Progress], questions: Mapping[int, Question], afresh: bool
-    ) -> dict[int, Findings]:
+        self, problems: Sequence[Progress], criteria_of: Mapping[int, Criteria], afresh: bool
+    ) -> dict[int, Violators]:
         new, old = ([each[at] for at in self._asked] for each in (problems, self._selected))
         table = changes(new, old)
         if afresh := afresh and not (self._exact or self._linear):
@@ -172,20 +176,23 @@ class ShardedOperator:
 
         def attempt() -> Report:
             owners = [name for name, owned in self.job.placement.owned.items() if owned]
-            inquiry = Inquiry(dict(questions), 1 / len(owners), self._publisher.wants_offers())
-            request = Select(change, beta, inquiry, afresh)
+            query = Query(dict(criteria_of), 1 / len(owners), self._publisher.wants_offers())
+            request = Select(change, beta, query, afresh)
             shares = dict.fromkeys(owners, True)
-            return self._publisher.call(request, shares, change.table.ids, _entering(questions))
+            return self._publisher.call(request, shares, change.table.ids, _entering(criteria_of))
 
         self._found = self.job.persist(attempt).findings
         for at, findings in self._found.items():
-            findings.quotas = questions[at].quotas
+            findings.quotas = criteria_of[at].quotas
         return self._found
 
-    def optimise(self, orders: Sequence[Order]) -> list[Outcome]:
-        needs, sizes = union(order.rows.ids for order in orders), [len(it.rows) for it in orders]
-        outcomes = self._spread(requests.Optimise(), orders, sizes, needs)
-        return [outcomes[at] for at in range(len(orders))]
+    def optimise(self, subtasks: Sequence[Subtask]) -> list[SubSolution]:
+        needs, sizes = (
+            union(subtask.rows.ids for subtask in subtasks),
+            [len(it.rows) for it in subtasks],
+        )
+        solutions = self._spread(requests.Optimise(), subtasks, sizes, needs)
+        return [solutions[at] for at in range(len(subtasks))]
 
     def solve(self, bundles: Sequence[Bundle]) -> list[Solved]:
         needs, sizes = union(it.ids for it in bundles), [it.beta.size for it in bundles]
@@ -197,18 +204,18 @@ class ShardedOperator:
         return self._on_root(request, ids)
 
     def step(
-        self, draw: Draw, orders: Sequence[GroupOrder]
+        self, draw: Draw, subtasks: Sequence[GroupSubtask]
     ) -> tuple[list[GroupStep], Array] | None:
         sends = [False, True]  # whether the draw goes along
         if self._drawn is None or self._drawn[0] is not draw:
             self._drawn, sends = (draw, next(self._stamps), np.sort(draw.ids)), [True]
-        (_, serial, needs), sizes = self._drawn, [len(it.rows) for it in orders]
+        (_, serial, needs), sizes = self._drawn, [len(it.rows) for it in subtasks]
         for send in sends:
             request = requests.Step(serial, draw if send else None)
-            sent = [SentOrder.of(order, draw, bounds=send) for order in orders]
+            sent = [SentSubtask.of(subtask, draw, bounds=send) for subtask in subtasks]
             steps, effect = self._spread(request, sent, sizes, needs)
-            if len(steps) == len(orders):
-                return [steps[at] for at in range(len(orders))], effect.astype(np.float64)
+            if len(steps) == len(subtasks):
+                return [steps[at] for at in range(len(subtasks))], effect.astype(np.float64)
         return None
 
     def reduce(
@@ -236,7 +243,7 @@ class ShardedOperator:
 
     def rows(self, ids: Array) -> Block:
         """The prepared rows with these sorted ids."""
-        size, request = self.plan.parcel_rows, requests.OnRoot("fetch", Rows.block)
+        size, request = self.plan.message_rows, requests.OnRoot("fetch", Rows.block)
         blocks = [
             self._on_root(request, ids[at : at + size], ids) for at in range(0, len(ids), size)
         ]
@@ -273,12 +280,12 @@ class ShardedOperator:
 
         return self.job.persist(attempt)
 
-    def _liked(self) -> tuple[Array, Array]:
+    def _rows_to_keep(self) -> tuple[Array, Array]:
         return Report(self._found).candidates(), union(it.ids for it in self._selected)
 
 
-def _entering(questions: Mapping[int, Question]) -> int:
-    return sum(sum(question.quotas[1:]) for question in questions.values())
+def _entering(criteria_of: Mapping[int, Criteria]) -> int:
+    return sum(sum(criteria.quotas[1:]) for criteria in criteria_of.values())
 
 
 def _sum(coefficients: Any, rows: Rows) -> Any:

@@ -19,22 +19,21 @@ from dsvm.solver.smo import MOST_ROWS
 _CHUNK_BYTES = 32 << 20  # of a streamed chunk: larger ones read no faster
 _CHUNK_ROWS = 1 << 18
 _LEAST_READING = 100_000_000  # a survey may take this, so that the plan can name a budget that does
-_LEAST_ROWS = 128  # of a core and a sub-problem; a chunk may have a quarter
+_LEAST_ROWS = 128  # of a block and a sub-problem; a chunk may have a quarter
 # For each row of a sub-problem: candidates, multipliers, steps, their effects, and messages.
 _ENTRY_BYTES = 500
 _MEMBER_BYTES, _MEMBER_PROBLEM_BYTES = 200, 48  # for each row of the working set, beside its values
 # Shares of the room. Residuals, the working set, resident chunks and the cache get what they leave.
 _READING, _STORED_CHUNK = 0.2, 0.25  # the larger, if a chunk is then one of the store's own
-_CORES = 0.15
+_BLOCKS = 0.15
 _WORKING = 0.55, 0.4, 0.25  # for sub-problems: the first, unless another spares reading
 _DESCENT = 0.62  # for those of coordinate descent, whose sweeps over the rows they make fewer
 _ENTRIES = 0.25  # at most, within the working share
 _MODEL = 0.1  # for support vectors that stay in memory after the fit
 # Of the working share: rows on their way between workers, and rows packed for tiles.
-_PARCELS, _PACKED = 0.2, 0.15
-_PARCEL_COPIES = (
-    12  # a worker's own report and four peers', and a copy of each; one on its way down
-)
+_MESSAGES, _PACKED = 0.2, 0.15
+# A worker's own report and four peers', and a copy of each; and one on its way down.
+_MESSAGE_COPIES = 12
 _WORKING_SET = 1 / 3  # of what is left, where not all chunks can be resident
 _DISK_GAIN = 3  # it goes to disk only if that lets it hold so many times the rows
 _TURNS = 8  # sub-problems that a working set on disk should hold
@@ -43,7 +42,7 @@ _STEP = 4096  # a step's matrix then costs about what its round trips do
 _GROUPS = 4096  # see `Scope.group_rows`
 _DRAW_SECONDS, _DRAW_SECONDS_HERE = 0.2, 0.05  # on workers, it is mostly round trips
 _ANCHOR_BYTES = 40  # for each pair of anchors: their matrix, its factor, and the inverse
-_CORE_ROWS = math.isqrt(MOST_ROWS**2 // 2) + 128  # in float64: room for the largest in float32
+_BLOCK_ROWS = math.isqrt(MOST_ROWS**2 // 2) + 128  # in float64: room for the largest in float32
 # A worker with fewer rows than this costs a step more than it saves. A few cost next to nothing.
 _SHARD_ROWS, _FEW_WORKERS = 3000, 8
 
@@ -86,10 +85,10 @@ class Plan:
     problems: int  # that advance together
     pool_rows: int  # in all sub-problems together
     working_rows: int  # in one sub-problem
-    parcel_rows: int  # in one message
+    message_rows: int  # in one message
     packed_rows: int  # more are packed anew for each chunk, strip by strip
     model_rows: int  # more support vectors are streamed
-    core_rows: int  # in float64
+    block_rows: int  # in float64
     group_rows: int
     draw_seconds: float
     first_rows: int
@@ -115,12 +114,12 @@ class Plan:
     @property
     def cache_rows(self) -> int:
         """The old and the new matrix meet when the cache grows."""
-        return min(self.rows, math.isqrt(self.gram_bytes // 8)) if self.profile.traits.dear else 0
+        return min(self.rows, math.isqrt(self.gram_bytes // 8)) if self.profile.traits.costly else 0
 
     @property
     def draw_bytes(self) -> int:
-        """A draw has the room of all cores, and of the cache."""
-        return self.resources.threads * 8 * self.core_rows**2 + self.gram_bytes
+        """A draw has the room of all blocks, and of the cache."""
+        return self.resources.threads * 8 * self.block_rows**2 + self.gram_bytes
 
     def shard_rows(self, problems: int, on_disk: bool) -> int:
         """How many rows of the working set one shard can hold."""
@@ -146,7 +145,7 @@ class Plan:
             threads=sum(threads),
             pool_rows=self.pool_rows,
             sub_problem_rows=self.working_rows,
-            core_rows=self.core_rows,
+            block_rows=self.block_rows,
             working_set_rows=shards * self.shard_rows(self.problems, self.set_on_disk),
             first_rows=self.first_rows,
             step_rows=self.step_rows,
@@ -166,7 +165,7 @@ class Plan:
                 self.reading_bytes,
                 f"{self.chunks:,} chunks of {self.chunk_rows:,} rows, {self.read_ahead} read ahead",
             ),
-            ("tiles", self.tile_bytes, f"kernel matrices of up to {self.core_rows:,} rows"),
+            ("tiles", self.tile_bytes, f"kernel matrices of up to {self.block_rows:,} rows"),
             (
                 "sub-problems",
                 self.working_bytes,
@@ -285,7 +284,7 @@ class _Working(NamedTuple):
     problems: int
     pool_rows: int
     working_rows: int
-    parcel_rows: int
+    message_rows: int
     packed_rows: int
     working_bytes: int
 
@@ -295,15 +294,15 @@ def _working(
 ) -> _Working:
     """Only the pool grows with the sub-problems. Their rows travel, and are packed, in pieces."""
     space, row = share * room, profile.row_bytes + 64
-    copies = min(_PARCEL_COPIES, 2 + 2 * resources.workers)
-    parcel_rows = max(1, min(rows, int(_PARCELS * space / (copies * row))))
-    in_parcels = parcel_rows * copies * row
+    copies = min(_MESSAGE_COPIES, 2 + 2 * resources.workers)
+    message_rows = max(1, min(rows, int(_MESSAGES * space / (copies * row))))
+    in_messages = message_rows * copies * row
     packed = profile.packed_bytes
     strips = resources.threads * max(1, STRIP_VALUES / profile.length)
     packed_rows = int(max(strips, _PACKED * space / packed))
     if profile.by_descent:
         packed_rows = min(packed_rows, resources.threads * descent.LEAST_ROWS)
-    space -= in_parcels
+    space -= in_messages
     pool = max(space - packed_rows * packed, 0) / (row + _ENTRY_BYTES)
     pool_rows = max(0, min(rows, int(max(pool, space / (row + _ENTRY_BYTES + packed)))))
     packed_rows = min(packed_rows, pool_rows)
@@ -313,8 +312,8 @@ def _working(
     batches = math.ceil(problems / max(1, together // min(rows, 8 * _LEAST_ROWS)))
     problems = math.ceil(problems / batches)
     working_rows = min(rows, int(together / problems))
-    size = int(in_parcels + in_rows + problems * working_rows * _ENTRY_BYTES)
-    return _Working(problems, pool_rows, working_rows, parcel_rows, packed_rows, size)
+    size = int(in_messages + in_rows + problems * working_rows * _ENTRY_BYTES)
+    return _Working(problems, pool_rows, working_rows, message_rows, packed_rows, size)
 
 
 def _spend(
@@ -329,13 +328,13 @@ def _spend(
         return None
 
     working = _working(rows, profile, problems, resources, room, share)
-    largest = min(rows, descent.LEAST_ROWS) if profile.by_descent else rows  # of a core
-    core_rows = _core_rows(_CORES * room, largest, threads)
+    largest = min(rows, descent.LEAST_ROWS) if profile.by_descent else rows  # of a block
+    block_rows = _block_rows(_BLOCKS * room, largest, threads)
     in_flight = read_ahead * (shape.row_bytes + profile.label_bytes + profile.row_bytes)
     in_flight += profile.row_bytes + 3 * _residual_row_bytes(working.problems) + 300
     in_flight += (3 * read_ahead + 2) * profile.target_bytes
     least = min(rows, _LEAST_ROWS)
-    if min(working.working_rows, core_rows) < least or _READING * room / in_flight < least / 4:
+    if min(working.working_rows, block_rows) < least or _READING * room / in_flight < least / 4:
         return None
 
     stored = (shape.stored_rows + 0.5) * in_flight
@@ -344,8 +343,8 @@ def _spend(
     shard = -(-rows // chunk // workers) * chunk if rows > chunk else rows
     shard = rows if workers == 1 else min(rows, 2 * max(shard, chunk))  # shards grow after a loss
     reading = int(chunk * in_flight + read_ahead * shape.read_bytes)
-    cores = _core_bytes(core_rows, threads)
-    left = int(usable(budget) - reading - threads * panel - cores - working.working_bytes) - 1
+    blocks = _block_bytes(block_rows, threads)
+    left = int(usable(budget) - reading - threads * panel - blocks - working.working_bytes) - 1
     residuals = min(shard * _residual_row_bytes(working.problems), int(0.7 * left))
     residuals *= not profile.by_descent  # they are computed from w
     left -= residuals
@@ -357,9 +356,9 @@ def _spend(
     members = int(min(shard * (stored if on_disk else held), space))
     resident = min(resident, left - members)
     left -= members + resident
-    if not profile.traits.dear:  # larger cores come before kept values
-        core_rows = max(core_rows, _core_rows(cores + left, largest, threads))
-    left += cores - _core_bytes(core_rows, threads)
+    if not profile.traits.costly:  # larger blocks come before kept values
+        block_rows = max(block_rows, _block_rows(blocks + left, largest, threads))
+    left += blocks - _block_bytes(block_rows, threads)
     return Plan(
         resources=resources,
         profile=profile,
@@ -367,13 +366,13 @@ def _spend(
         chunk_rows=chunk,
         read_ahead=read_ahead,
         model_rows=min(working.pool_rows, int(_MODEL * room / profile.row_bytes)),
-        core_rows=core_rows,
+        block_rows=block_rows,
         group_rows=_GROUPS,
         draw_seconds=_DRAW_SECONDS_HERE if resources.in_process else _DRAW_SECONDS,
         first_rows=_FIRST_LOCAL if profile.traits.local else _FIRST,
         step_rows=_STEP,
         reading_bytes=reading,
-        tile_bytes=int(threads * panel + _core_bytes(core_rows, threads)),
+        tile_bytes=int(threads * panel + _block_bytes(block_rows, threads)),
         residual_bytes=residuals,
         resident_bytes=resident,
         shard_set_bytes=members,
@@ -383,10 +382,10 @@ def _spend(
     )
 
 
-def _core_rows(room: float, rows: int, threads: int) -> int:
-    most = min(_CORE_ROWS, rows, math.isqrt(int(room / threads / 8)))
-    return bisect_right(range(most + 1), room, key=lambda it: _core_bytes(it, threads)) - 1
+def _block_rows(room: float, rows: int, threads: int) -> int:
+    most = min(_BLOCK_ROWS, rows, math.isqrt(int(room / threads / 8)))
+    return bisect_right(range(most + 1), room, key=lambda it: _block_bytes(it, threads)) - 1
 
 
-def _core_bytes(rows: int, threads: int) -> int:
+def _block_bytes(rows: int, threads: int) -> int:
     return threads * 8 * (rows + 128) ** 2 + _ANCHOR_BYTES * most_anchors(rows) ** 2

@@ -19,14 +19,14 @@ from dsvm.runtime.worker import Request
 from dsvm.solver.ids import NONE, among, union
 
 # Rows that are worth keeping if the pools are full: candidates, and support vectors.
-Liked = Callable[[], tuple[Array, Array]]
+RowsToKeep = Callable[[], tuple[Array, Array]]
 
 
 class Publisher:
     """Its methods are for use within `Job.persist`."""
 
-    def __init__(self, job: Job, plan: Plan, liked: Liked) -> None:
-        self.job, self.plan, self._liked = job, plan, liked
+    def __init__(self, job: Job, plan: Plan, rows_to_keep: RowsToKeep) -> None:
+        self.job, self.plan, self._rows_to_keep = job, plan, rows_to_keep
         self._held = NONE  # by the root
         self._published = NONE  # held by all
         self._offered = 0  # that the root had already
@@ -51,14 +51,14 @@ class Publisher:
     def call(self, request: Request, shares: Mapping[str, Any], needs: Array, room: int = 0) -> Any:
         """`Job.call` with the sorted rows `needs` in the pools, and room for more on the root."""
         self._follow()
-        self._make_room(needs, min(room, self.plan.parcel_rows))
+        self._make_room(needs, min(room, self.plan.message_rows))
         self._hold(needs)
         if not shares.keys() - {self.job.root}:
             return self._call(request, shares)
-        new, parcel = needs[~among(needs, self._published)], self.plan.parcel_rows
-        while len(new) > parcel:
-            self._call(Publish(), {}, new[:parcel])
-            new = new[parcel:]
+        new, message = needs[~among(needs, self._published)], self.plan.message_rows
+        while len(new) > message:
+            self._call(Publish(), {}, new[:message])
+            new = new[message:]
         return self._call(request, shares, new)
 
     def _call(self, request: Request, shares: Mapping[str, Any], publish: Array = NONE) -> Any:
@@ -67,11 +67,11 @@ class Publisher:
         self._evicted = {}
         if len(publish):
             self._published = union([self._published, publish])
-        if isinstance(result, Report) and len(result.stocked):
-            self._offered += int(among(result.stocked, self._held).sum()) * (
+        if isinstance(result, Report) and len(result.taken):
+            self._offered += int(among(result.taken, self._held).sum()) * (
                 len(self.job.members) > 1
             )
-            self._held = union([self._held, result.stocked])
+            self._held = union([self._held, result.taken])
         return result
 
     def _follow(self) -> None:
@@ -91,7 +91,7 @@ class Publisher:
         if len(self._held) + missing + room <= capacity:
             return
         keep = needs[among(needs, self._held)]
-        for ids, spare in zip(self._liked(), (0, room + capacity // 8), strict=True):
+        for ids, spare in zip(self._rows_to_keep(), (0, room + capacity // 8), strict=True):
             ids = ids[among(ids, self._held) & ~among(ids, keep)]
             keep = union([keep, ids[: max(0, capacity - missing - len(keep) - spare)]])
         if len(keep) < len(self._held):
@@ -103,8 +103,8 @@ class Publisher:
             self._fetch(missing)
 
     def _fetch(self, ids: Array) -> None:
-        """One parcel of the sorted `ids`, from whole chunks where that is possible."""
-        job, room = self.job, self.plan.parcel_rows
+        """One message of the sorted `ids`, from whole chunks where that is possible."""
+        job, room = self.job, self.plan.message_rows
         chunks, firsts = np.unique(ids // self.plan.chunk_rows, return_index=True)
         wanted = dict(zip(chunks.tolist(), np.split(ids, firsts[1:]), strict=True))
         queue = sorted(

@@ -7,18 +7,18 @@ from dsvm.arrays import Array
 from dsvm.kernels.rows import Rows
 from dsvm.runtime.worker import Request, Worker
 from dsvm.solver.ids import NONE, among, union
-from dsvm.solver.violators import Findings
+from dsvm.solver.violators import Violators
 
 _LARGE_PART = 4096  # rows
 
 
 @dataclass
 class Report:
-    findings: dict[int, Findings] = field(default_factory=dict)
+    findings: dict[int, Violators] = field(default_factory=dict)
     rows: list[Rows] = field(default_factory=list)  # that the root may lack
     complete: bool = True  # no row was shrunk
     missed: list[int] = field(default_factory=list)  # chunks whose sums must first be rebuilt
-    stocked: Array = field(default_factory=lambda: NONE)  # the rows that the root took
+    taken: Array = field(default_factory=lambda: NONE)  # the rows that the root took
 
     def candidates(self) -> Array:
         return union(findings.ids() for findings in self.findings.values())
@@ -48,21 +48,21 @@ class Reporting(Request):
     quotas: Mapping[int, tuple[int, int, int]] = {}
 
     def merge(self, worker: Worker, results: list[Report]) -> Report:
-        report = Report({at: Findings(quotas) for at, quotas in self.quotas.items()})
+        report = Report({at: Violators(quotas) for at, quotas in self.quotas.items()})
         for other in results:
             for at, findings in other.findings.items():
                 report.findings[at].merge(findings)
             report.rows += other.rows
             report.missed += other.missed
             report.complete &= other.complete
-        report.prune(worker.shard.plan.parcel_rows)
+        report.prune(worker.shard.plan.message_rows)
         return report
 
     def finish(self, worker: Worker, result: Report) -> Report:
         pool, offered = worker.pool, union(rows.ids for rows in result.rows)
         for rows in result.rows:
             pool.add(rows[~pool.holds(rows.ids)][: self.room(worker)])
-        result.rows, result.stocked = [], offered[pool.holds(offered)]
+        result.rows, result.taken = [], offered[pool.holds(offered)]
         return result
 
     def room(self, worker: Worker) -> int | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from dsvm.arrays import Array
 from dsvm.kernels.products import Expansion
-from dsvm.runtime.groups import SentOrder, Stepped
+from dsvm.runtime.groups import SentSubtask, Stepped
 from dsvm.runtime.matrix import SubMatrix
 from dsvm.runtime.report import Report, Reporting
 from dsvm.runtime.shard import Place, read, read_ahead
@@ -18,11 +18,11 @@ from dsvm.solver.decomposition import optimise
 from dsvm.solver.ids import Table, union
 from dsvm.solver.operator import Draw
 from dsvm.solver.problem import LabelledRows
-from dsvm.solver.subproblem import Order, Outcome
+from dsvm.solver.subproblem import SubSolution, Subtask
 
 
 @dataclass(frozen=True)
-class _Fold(Request):
+class _Reducing(Request):
     function: Callable[[Any], Any]
     combine: Callable[[Any, Any], Any]
 
@@ -30,7 +30,7 @@ class _Fold(Request):
         return reduce(self.combine, results)
 
 
-class Measure(_Fold):
+class Measure(_Reducing):
     """A pass over raw chunks: see `source.Fold`."""
 
     name, long = "survey", True
@@ -45,7 +45,7 @@ class Measure(_Fold):
         return self.merge(worker, (result for _, result in results))
 
 
-class Visit(_Fold):
+class Visit(_Reducing):
     """A pass over prepared chunks: see `Operator.reduce`."""
 
     name = "start"
@@ -89,7 +89,7 @@ class Fetch(Reporting):
 
 
 class Publish(Request):
-    """Nothing to do: the call brings a parcel of the rows that a later one needs."""
+    """Nothing to do: the call brings a message of the rows that a later one needs."""
 
     name = "stock"
 
@@ -108,22 +108,22 @@ class OnRoot(Request):
 class Optimise(Request):
     name = "optimise"
 
-    def run(self, worker: Worker, share: dict[int, Order]) -> dict[int, Outcome]:
+    def run(self, worker: Worker, share: dict[int, Subtask]) -> dict[int, SubSolution]:
         matrices, meter = worker.matrices, worker.meter
-        matrices.for_cores()
+        matrices.for_blocks()
         if matrices.cache.most:
-            ids = union(order.rows.ids for order in share.values())
+            ids = union(subtask.rows.ids for subtask in share.values())
             with meter.timing("kernel"):
                 meter.entries += matrices.cache.cover(ids, worker.pool, worker.threads)
 
-        def solve(order: Order) -> Outcome:
-            rows = worker.pool.get(order.rows.ids)
-            if order.by_descent:
+        def solve(subtask: Subtask) -> SubSolution:
+            rows = worker.pool.get(subtask.rows.ids)
+            if subtask.by_descent:
                 with meter.timing("solve"):
-                    return descent.optimise(order, rows, worker.threads)
-            with matrices.core() as room:
-                matrix = SubMatrix(matrices, rows, order, meter, room)
-                return optimise(order, matrix, worker.threads, partial(meter.timing, "solve"))
+                    return descent.optimise(subtask, rows, worker.threads)
+            with matrices.block() as room:
+                matrix = SubMatrix(matrices, rows, subtask, meter, room)
+                return optimise(subtask, matrix, worker.threads, partial(meter.timing, "solve"))
 
         return dict(zip(share, worker.threads.map(solve, share.values()), strict=True))
 
@@ -133,10 +133,10 @@ class SolveBundles(Request):
 
     def run(self, worker: Worker, share: dict[int, Bundle]) -> dict[int, Solved]:
         matrices, meter = worker.matrices, worker.meter
-        matrices.for_cores()
+        matrices.for_blocks()
 
         def solve(bundle: Bundle) -> Solved:
-            with matrices.core() as room:
+            with matrices.block() as room:
                 with meter.timing("kernel"):
                     gram = matrices.whole(worker.pool.get(bundle.ids), room)
                 meter.entries += len(gram) ** 2
@@ -148,7 +148,7 @@ class SolveBundles(Request):
 
 @dataclass(frozen=True)
 class Step(Request):
-    """See `Operator.step`. A share has the orders of some groups.
+    """See `Operator.step`. A share has the subtasks of some groups.
 
     The draw is sent with its first step, and again if a worker lacks it.
     """
@@ -157,7 +157,7 @@ class Step(Request):
     serial: int  # of the draw
     draw: Draw | None
 
-    def run(self, worker: Worker, share: dict[int, SentOrder]) -> Stepped:
+    def run(self, worker: Worker, share: dict[int, SentSubtask]) -> Stepped:
         held = worker.matrices.for_draw(self.serial, self.draw, sorted(share))
         if held is None:
             return Stepped({})

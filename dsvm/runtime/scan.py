@@ -15,7 +15,7 @@ from dsvm.runtime.worker import Worker
 from dsvm.runtime.working_set import Members
 from dsvm.solver.ids import Table, locate, union
 from dsvm.solver.problem import Labels
-from dsvm.solver.violators import FIELDS, Findings, Marks, Question, Residuals
+from dsvm.solver.violators import FIELDS, Criteria, Marks, Residuals, Violators
 
 _THREAD_ROWS = 20_000  # rows x problems that are worth waking a thread for
 
@@ -31,29 +31,31 @@ class Change(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Inquiry:
-    questions: dict[int, Question]
+class Query:
+    """What a scan is to report of each problem."""
+
+    criteria_of: dict[int, Criteria]
     share: float  # of all rows, that one worker has
     offer: bool  # the root may lack candidates' rows
-    floors: dict[int, Array] | None = None  # see `Findings`
+    floors: dict[int, Array] | None = None  # see `Violators`
 
     def blank(self) -> Report:
         floors = self.floors or {}
         return Report(
             {
-                at: Findings.of_share(it, self.share, floors.get(at))
-                for at, it in self.questions.items()
+                at: Violators.of_share(it, self.share, floors.get(at))
+                for at, it in self.criteria_of.items()
             }
         )
 
 
-class Inquiring(Reporting):
-    inquiry: Inquiry | None
+class Inspecting(Reporting):
+    query: Query | None
 
     @property
     def quotas(self) -> Mapping[int, tuple[int, int, int]]:  # type: ignore[override]
-        questions = {} if self.inquiry is None else self.inquiry.questions
-        return {at: question.quotas for at, question in questions.items()}
+        criteria_of = {} if self.query is None else self.query.criteria_of
+        return {at: criteria.quotas for at, criteria in criteria_of.items()}
 
 
 class ScanShare(NamedTuple):
@@ -62,10 +64,10 @@ class ScanShare(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ScanChunks(Inquiring):
+class ScanChunks(Inspecting):
     long = True
     change: Change
-    inquiry: Inquiry | None  # None while more changes are to come
+    query: Query | None  # None while more changes are to come
     scan: int  # the stamp after the last change
     asked: list[int]
     carried: int | None  # the stamp of working sets that are as far as this scan will be
@@ -75,8 +77,8 @@ class ScanChunks(Inquiring):
         return "certify" if self.change.exact and self.change.normals is None else "scan"
 
     def run(self, worker: Worker, share: ScanShare) -> Report:
-        change, shard, inquiry = self.change, worker.shard, self.inquiry
-        report = Report() if inquiry is None else inquiry.blank()
+        change, shard, query = self.change, worker.shard, self.query
+        report = Report() if query is None else query.blank()
         worker.working_set.begin(self.scan, self.asked, self.carried)
         places = []
         for place in share.places:
@@ -94,14 +96,14 @@ class ScanChunks(Inquiring):
                 sums = self._update(worker, updater, number, held)
             if not np.isfinite(sums.values.sum()):
                 raise shard.task.kernel.overflow()
-            if inquiry is not None:
-                needed = _inspect_chunk(inquiry, worker, number, held, sums, tables[number], report)
+            if query is not None:
+                needed = _inspect_chunk(query, worker, number, held, sums, tables[number], report)
                 if not change.exact and not needed.all():
                     values = sums.values.compress(needed, axis=1)
                     sums = Sums(sums.stamp, sums.active[needed], values, complete=False)
             if change.normals is None:
                 shard.put(number, sums)
-        report.prune(shard.plan.parcel_rows)
+        report.prune(shard.plan.message_rows)
         return report
 
     def _update(
@@ -136,7 +138,7 @@ class ScanChunks(Inquiring):
 
 
 def _inspect_chunk(
-    inquiry: Inquiry,
+    query: Query,
     worker: Worker,
     number: int,
     held: HeldChunk,
@@ -145,7 +147,7 @@ def _inspect_chunk(
     report: Report,
 ) -> Array:
     """Add the chunk to the report and the working set. Returns which active rows must stay so."""
-    problems, columns = list(inquiry.questions), multipliers.values.tocsc()
+    problems, columns = list(query.criteria_of), multipliers.values.tocsc()
     count, starts = len(sums.active), columns.indptr.tolist()
     slots = np.full(len(held.rows), count)  # among the active rows; the shrunk share a spare one
     slots[sums.active] = np.arange(count)
@@ -158,7 +160,7 @@ def _inspect_chunk(
 
     rows, labels = held.rows[sums.active], held.labels.take(sums.active)
     marks = _inspect(
-        inquiry,
+        query,
         worker,
         rows.ids,
         labels,
@@ -177,28 +179,28 @@ def _inspect_chunk(
                 *labels.take(joining),
             )
             worker.working_set.admit(number, rows[joining], members)
-    if not inquiry.offer:
+    if not query.offer:
         return marks.active
     ids = union(findings.ids(prune=False) for findings in report.findings.values())
     ids = ids[held.within(ids)]
-    most = worker.shard.plan.parcel_rows
+    most = worker.shard.plan.message_rows
     offered = held.rows[ids[~worker.pool.holds(ids)][:most] - held.first]
     report.offer(offered if number in worker.shard.resident else offered.copy(), most)
     return marks.active
 
 
 def _inspect(
-    inquiry: Inquiry, worker: Worker, ids: Array, labels: Labels, state: Any, report: Report
+    query: Query, worker: Worker, ids: Array, labels: Labels, state: Any, report: Report
 ) -> Marks:
     """`state(line)` gives the sums and the multipliers of each problem in the inquiry."""
-    batch, asked = worker.shard.task.batch, list(inquiry.questions.items())
+    batch, asked = worker.shard.task.batch, list(query.criteria_of.items())
 
     def inspect(lines: range) -> Marks:
         marks, scratch = Marks.blank(len(ids)), np.empty((len(ids), FIELDS))
         for line in lines:
-            problem, question = asked[line]
+            problem, criteria = asked[line]
             rows = Residuals(ids, labels.of(batch, problem), batch.table(problem), *state(line))
-            report.findings[problem].inspect(rows, question, marks, scratch)
+            report.findings[problem].inspect(rows, criteria, marks, scratch)
         return marks
 
     count = min(worker.threads.count, len(asked), 1 + len(asked) * len(ids) // _THREAD_ROWS)
@@ -207,17 +209,17 @@ def _inspect(
 
 
 @dataclass(frozen=True)
-class Select(Inquiring):
+class Select(Inspecting):
     """The columns of `change` and `beta` are the working set's problems."""
 
     name = "select"
     change: Change
     beta: Array  # problems x changed rows: where they are now
-    inquiry: Inquiry
+    query: Query
     afresh: bool  # the change is from zero
 
     def run(self, worker: Worker, share: Any) -> Report:
-        working_set, change, report = worker.working_set, self.change, self.inquiry.blank()
+        working_set, change, report = worker.working_set, self.change, self.query.blank()
         if not len(working_set) or working_set.stamp not in (change.before, change.after):
             return report
         members = working_set.members
@@ -233,13 +235,13 @@ class Select(Inquiring):
             here, places = working_set.locate(change.table.ids)
             members.beta[:, places] = self.beta[:, here]
         working_set.stamp = change.after
-        lines = [working_set.problems.index(problem) for problem in self.inquiry.questions]
+        lines = [working_set.problems.index(problem) for problem in self.query.criteria_of]
 
         def state(line: int) -> tuple[Array, Array]:
             return members.sums[lines[line]], members.beta[lines[line]]
 
-        _inspect(self.inquiry, worker, members.ids, members.labels, state, report)
+        _inspect(self.query, worker, members.ids, members.labels, state, report)
         ids = report.candidates()
-        ids = ids[~worker.pool.holds(ids)][: worker.shard.plan.parcel_rows * self.inquiry.offer]
+        ids = ids[~worker.pool.holds(ids)][: worker.shard.plan.message_rows * self.query.offer]
         report.rows = [working_set.pool.get(ids)] if len(ids) else []
         return report

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from dsvm.arrays import Array
-from dsvm.runtime.standing import Standing
+from dsvm.runtime.standing import FitStatus
 from dsvm.solver.records import Round
 
 
@@ -35,7 +35,7 @@ class Settings:
     deadline: float | None = None  # on the clock of time.monotonic
     callback: Callable[[Round], object] | None = None
     checkpointer: Checkpointer | None = None
-    watcher: Callable[[Standing], object] | None = None  # is told before each callback, too
+    watcher: Callable[[FitStatus], object] | None = None  # is told before each callback, too
     title: str = ""  # for the dashboard: the candidate, in a search
     near: bool = False  # the start is near the optimum
     calibrates: bool = False  # its problems are folds, for probabilities

@@ -7,7 +7,7 @@ import numpy as np
 from dsvm.runtime.settings import Snapshot
 from dsvm.solver.progress import Progress
 from dsvm.solver.records import Round, WorkerRecord
-from dsvm.solver.violators import Findings
+from dsvm.solver.violators import Violators
 
 _FIGURES = [it for it in fields(Progress) if it.name not in ("ids", "beta")]
 
@@ -16,13 +16,13 @@ _FIGURES = [it for it in fields(Progress) if it.name not in ("ids", "beta")]
 class Pass:
     """A scan as far as it has come."""
 
-    findings: dict[int, Findings]
+    findings: dict[int, Violators]
     exact: bool
     complete: bool = True  # no row was shrunk
     done: set[int] = field(default_factory=set)  # chunks
     whole: bool = True  # false while findings are being added, where an interrupt may land
 
-    def add(self, findings: dict[int, Findings], complete: bool, chunks: set[int]) -> None:
+    def add(self, findings: dict[int, Violators], complete: bool, chunks: set[int]) -> None:
         self.whole = False
         for problem, found in findings.items():
             self.findings[problem].merge(found)
@@ -82,7 +82,7 @@ def unpack(snapshot: Snapshot, count: int) -> State:
         tables = np.split(arrays["scan_candidates"], np.cumsum(scan["counts"])[:-1])
         worst = np.split(arrays["scan_worst"], len(tables))
         found = {
-            problem: Findings(
+            problem: Violators(
                 (0, 0, 0), totals=arrays["scan_totals"][at], worst=worst[at], tables=[tables[at]]
             )
             for at, problem in enumerate(scan["problems"])

@@ -25,7 +25,7 @@ class Subject:
 
 
 @dataclass(frozen=True)
-class Stage:
+class RoundsBegin:
     """The rounds begin: those of the model, or of folds that calibrate its probabilities."""
 
     tol: float
@@ -41,7 +41,7 @@ class Loss:
 
 
 @dataclass(frozen=True)
-class Standing:
+class FitStatus:
     seconds: float = 0.0  # since the fit began, earlier runs of a resumed one included
     left: float | None = None  # seconds; see `time_left`
     checkpoints: int = 0  # so far
@@ -54,7 +54,7 @@ class Standing:
         return None if self.left is None else still_left(self.left, waited)
 
 
-Announce = Callable[[Stage | Round | Standing | Loss], None]
+Announce = Callable[[RoundsBegin | Round | FitStatus | Loss], None]
 
 
 def kept(rounds: int) -> str:

@@ -10,7 +10,7 @@ from dsvm.solver.problem import Batch
 
 
 @dataclass(frozen=True)
-class Labelled:
+class PreparedChunk:
     """A chunk as the solver needs it: prepared, finite, and with three numbers for each row.
 
     With several targets each of those arrays is targets x rows, and C-ordered.
@@ -28,6 +28,6 @@ class Task:
 
     kernel: Kernel
     batch: Batch
-    label: Callable[[Chunk], Labelled]
+    label: Callable[[Chunk], PreparedChunk]
     width: int  # of Labelled.X
     names: tuple[str, ...] = ()  # of the problems, for progress and messages: "7", "a vs b"

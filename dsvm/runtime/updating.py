@@ -13,7 +13,7 @@ from dsvm.runtime.worker import Worker
 from dsvm.solver.ids import Table
 from dsvm.solver.problem import Batch
 
-_KIND_ROWS = 50  # with fewer rows of each kind, their tiles are too empty to pay
+KIND_ROWS = 50  # with fewer rows of each kind, their tiles are too empty to pay
 
 
 class Updater:
@@ -48,7 +48,7 @@ class Updater:
         if not len(rows):
             return np.zeros((len(self.batch), 0))
         takes_part, present = self.batch.low < self.batch.high, np.flatnonzero(np.bincount(kinds))
-        if takes_part[:, present].mean() > 0.5 or len(rows) < _KIND_ROWS * len(present):
+        if takes_part[:, present].mean() > 0.5 or len(rows) < KIND_ROWS * len(present):
             return self._evaluate(self._evaluator, rows)
         out = np.zeros((len(self.batch), len(rows)))
 

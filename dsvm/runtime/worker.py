@@ -9,7 +9,7 @@ import psutil
 
 from dsvm.kernels.threads import Cancelled, Threads
 from dsvm.runtime.matrix import Matrices
-from dsvm.runtime.messages import Call, Reply, Sealed, dumps
+from dsvm.runtime.messages import Call, Pickled, Reply, dumps
 from dsvm.runtime.meter import Meter
 from dsvm.runtime.plan import Plan
 from dsvm.runtime.pool import Pool
@@ -56,11 +56,11 @@ class Worker:
         """To a call for this worker alone."""
         return self.merge(call, [self.work(call)])
 
-    def published(self, call: Call) -> Sealed:
+    def published(self, call: Call) -> Pickled:
         """On the root: the rows that go along with the call."""
         assert call.publish is not None
         self._open(call)
-        return Sealed(pickled=dumps(self.pool.get(call.publish)))
+        return Pickled(pickled=dumps(self.pool.get(call.publish)))
 
     def work(self, call: Call) -> Reply:
         self._open(call)

@@ -5,9 +5,8 @@ few rows. So problems that share rows form a **bundle**, which has one kernel ma
 is solved in one compiled call.
 """
 
-from collections.abc import Iterator, Sequence
-from operator import add
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,17 +16,12 @@ from dsvm.kernels.products import padded
 from dsvm.kernels.simd import aligned, lanes
 from dsvm.solver import violators
 from dsvm.solver.kkt import Rule
-from dsvm.solver.problem import Batch, LabelledRows, Labels
+from dsvm.solver.problem import Batch, Labels
 from dsvm.solver.progress import SPENT, Progress
-from dsvm.solver.smo import RESIDUAL, WORK_ROWS, Core, most_steps, take_steps
-from dsvm.solver.violators import Findings, Marks, Question, Residuals, Tallies, inspect_rows
+from dsvm.solver.smo import RESIDUAL, WORK_ROWS, KernelBlock, most_steps, take_steps
+from dsvm.solver.violators import Criteria, Marks, Residuals, Tallies, Violators, inspect_rows
 
-if TYPE_CHECKING:
-    from dsvm.solver.operator import Operator
-
-_LEAST_PROBLEMS = 20
 MOST_ROWS = 512  # of one problem: beyond it, float32 and lines on demand save more than this does
-_BUNDLE_ROWS, _BUNDLE_PROBLEMS = 384, 256
 _TARGET = 0.9  # of tol
 
 
@@ -41,7 +35,7 @@ class Bundle(NamedTuple):
 
 class Solved(NamedTuple):
     beta: Array
-    totals: Array  # for each problem, as in `Findings`
+    totals: Array  # for each problem, as in `Violators`
     worst: Array
 
     def multipliers(self, bundle: Bundle) -> Iterator[tuple[int, Progress]]:
@@ -51,63 +45,8 @@ class Solved(NamedTuple):
             used = beta.nonzero()[0]
             yield at, Progress(ids[used], beta[used])
 
-    def findings(self, at: int) -> Findings:
-        return Findings((0, 0, 0), self.totals[at, :0], self.totals[at], self.worst[at], [])
-
-
-def may_serve(operator: "Operator", slack: float = 1) -> bool:
-    """Whether the problems are many, and small if all kinds have as many rows."""
-    batch, scope = operator.batch, operator.scope
-    if len(batch) < _LEAST_PROBLEMS or batch.hard or scope.pool_rows < scope.rows:
-        return False
-    return bool(scope.rows * np.mean(batch.low < batch.high) <= slack * MOST_ROWS)
-
-
-def among(
-    operator: "Operator", problems: Sequence[Progress], asked: Sequence[int], tol: Sequence[float]
-) -> Iterator[Bundle]:
-    """Of those problems that are small; none unless they are many."""
-    batch, scope = operator.batch, operator.scope
-    if len(asked) < _LEAST_PROBLEMS or not may_serve(operator, slack=2):
-        return
-    parts = batch.low < batch.high  # problems x kinds
-    pieces = [labels for _, labels in sorted(operator.reduce(_labels, add))]
-    labels = Labels(
-        *(np.atleast_2d(np.concatenate(it, axis=-1)) for it in zip(*pieces, strict=True))
-    )
-    counts = np.bincount(labels.any_kind, minlength=parts.shape[1])
-    chosen, sizes = np.array(asked), parts @ counts
-    chosen = chosen[(sizes[chosen] > 0) & (sizes[chosen] <= min(MOST_ROWS, scope.core_rows // 3))]
-    if len(chosen) < _LEAST_PROBLEMS:
-        return
-    room = min(scope.core_rows, max(_BUNDLE_ROWS, 3 * int(sizes[chosen].max())))
-    for some in _sharing_rows(chosen, parts[chosen], counts, room):
-        ids = np.flatnonzero(np.take(parts[some].any(axis=0), labels.any_kind))
-        ids = ids[np.argsort(labels.any_kind[ids], kind="stable")]
-        beta = np.zeros((len(some), len(ids)))
-        for line, at in enumerate(some.tolist()):
-            if len(problems[at].ids):
-                beta[line] = problems[at].at(ids)
-        yield Bundle(some, ids, labels.take(ids), beta, np.array([tol[at] for at in some]))
-
-
-def _labels(held: LabelledRows) -> list[tuple[int, Labels]]:
-    return [(held.first, held.labels)]
-
-
-def _sharing_rows(problems: Array, parts: Array, counts: Array, room: int) -> Iterator[Array]:
-    """Kinds are cut into blocks of half the room. Pairs of the same two blocks stay together."""
-    blocks = (np.cumsum(counts) - 1) // (room // 2)
-    first, last = parts.argmax(axis=1), parts.shape[1] - 1 - parts[:, ::-1].argmax(axis=1)
-    _, keys = np.unique(blocks[first] * (blocks[-1] + 1) + blocks[last], return_inverse=True)
-    order = np.argsort(keys, kind="stable")
-    waiting = np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
-    while waiting:
-        some = waiting.pop()
-        if len(some) > _BUNDLE_PROBLEMS or parts[some].any(axis=0) @ counts > room:
-            waiting += np.array_split(some, 2)
-        else:
-            yield problems[some]
+    def findings(self, at: int) -> Violators:
+        return Violators((0, 0, 0), self.totals[at, :0], self.totals[at], self.worst[at], [])
 
 
 def solve(bundle: Bundle, batch: Batch, gram: Array) -> Solved:
@@ -176,13 +115,13 @@ def _solve_each(
         spare = budget - spent if budget - spent > SPENT * budget else 0.0
         rule = Rule(epsilon, sided, not np.isnan(budget), spare)
         if count:
-            core = Core(matrix, numbers[1 : count + 1], work, beta, low, high)
-            take_steps(core, rule, tol, most)
+            block = KernelBlock(matrix, numbers[1 : count + 1], work, beta, low, high)
+            take_steps(block, rule, tol, most)
         _multiply(matrix, beta, sums)
-        question = Question(0.0, epsilon, (1, 1, 1), 0, 0.0, -np.inf, np.inf)
+        criteria = Criteria(0.0, epsilon, (1, 1, 1), 0, 0.0, -np.inf, np.inf)
         found = Tallies(out.totals[p], out.worst[p], floors)
         inspect_rows(
-            Residuals(members[:count], own, table, sums, beta), question, found, marks, unused
+            Residuals(members[:count], own, table, sums, beta), criteria, found, marks, unused
         )
         for a in range(count):
             out.beta[p, members[a]] = beta[a]
@@ -190,7 +129,7 @@ def _solve_each(
 
 @jit
 def _multiply(matrix: Array, beta: Array, sums: Array) -> float:
-    """sums = K beta, from the lines of a `Core`. Returns |beta|_1."""
+    """sums = K beta, from the lines of a `KernelBlock`. Returns |beta|_1."""
     size = 0.0
     sums[:] = 0.0
     for a in range(len(beta)):

@@ -12,17 +12,17 @@ from dsvm.solver import precision, violators
 from dsvm.solver.kkt import Rule, found_epsilon, midpoint, standing
 from dsvm.solver.progress import PATIENT_ROUNDS, Progress
 from dsvm.solver.records import Reason
-from dsvm.solver.violators import Findings
+from dsvm.solver.violators import Violators
 
 _HEADWAY = 0.7  # a gap that falls to this share of its best is not stalled
 
 
-def inspected(progress: Progress, findings: Findings, rule: Rule) -> Progress:
+def inspected(progress: Progress, findings: Violators, rule: Rule) -> Progress:
     """With the gap, w0 and counts of the rows that were inspected."""
     return replace(progress, **_figures(findings, rule))
 
 
-def _figures(findings: Findings, rule: Rule) -> dict[str, Any]:
+def _figures(findings: Violators, rule: Rule) -> dict[str, Any]:
     """Fields of `Progress`, which is slow to copy where problems are many and small.
 
     w0 is the mean of `up` over the free rows; without any, the middle of its interval.
@@ -49,7 +49,7 @@ def _figures(findings: Findings, rule: Rule) -> dict[str, Any]:
 
 
 def scanned(
-    progress: Progress, findings: Findings, rule: Rule, traits: Traits, exact: bool, complete: bool
+    progress: Progress, findings: Violators, rule: Rule, traits: Traits, exact: bool, complete: bool
 ) -> Progress:
     """After a scan. It certifies the gap if it was in float64 over all rows.
 

@@ -1,6 +1,6 @@
-"""Optimises a sub-problem in one process, core by core.
+"""Optimises a sub-problem in one process, block by block.
 
-A core is as many rows as SMO handles well: their kernel matrix is built, the steps are taken, and
+A block is as many rows as SMO handles well: their kernel matrix is built, the steps are taken, and
 one product brings the residuals of the other rows up to date.
 """
 
@@ -15,26 +15,26 @@ import numpy as np
 from dsvm.arrays import Array
 from dsvm.kernels.products import padded
 from dsvm.kernels.threads import Threads
-from dsvm.solver import cores, precision
+from dsvm.solver import blocks, precision
 from dsvm.solver.hulls import require_separable
 from dsvm.solver.operator import KernelMatrix
 from dsvm.solver.selection import SLACK
-from dsvm.solver.smo import Core, most_steps, take_steps, work_for
-from dsvm.solver.subproblem import Order, Outcome, SubProblem
+from dsvm.solver.smo import KernelBlock, most_steps, take_steps, work_for
+from dsvm.solver.subproblem import SubProblem, SubSolution, Subtask
 
-CORE = 1024  # the least: its float32 matrix stays in the processor's cache
+BLOCK = 1024  # the least: its float32 matrix stays in the processor's cache
 _LOCAL_FREE = 4096  # a local kernel's matrix is mostly zeros, and a larger one does not pay
-_SOME_FREE = 2048  # the size of a core that cannot hold every free row
+_SOME_FREE = 2048  # the size of a block that cannot hold every free row
 _ROOM = 0.2  # for violators beside the free rows, as a share of those
-# A sub-problem is a single core if it has no more than this many rows beside the free ones. Lines
+# A sub-problem is a single block if it has no more than this many rows beside the free ones. Lines
 # of its matrix are then built on demand, at least so many at a time.
 _WHOLE, _LINES = 4608, 384
 _AT_ONCE = 1700  # rows whose whole matrix costs less than building it in pieces
-_CORE_GAP = 0.1  # a core is solved to this share of the sub-problem's gap
+_BLOCK_GAP = 0.1  # a block is solved to this share of the sub-problem's gap
 _LINES_GAP = 0.3  # to this while violators wait for their lines
 _STRETCH = 10  # with every line built, SMO that would stop within so many targets goes to the end
 NEGLIGIBLE = 0.1  # of the target: what skipped tiles may add up to
-_SWEEPS = 40  # the cores may cover the rows this many times
+_SWEEPS = 40  # the blocks may cover the rows this many times
 _HULL_ROWS = 1500
 _HEADROOM = 1e-4  # products of kernel values must be finite too
 
@@ -42,52 +42,54 @@ Timer = Callable[[], AbstractContextManager[Any]]
 
 
 class _Choice(NamedTuple):
-    core: Array
+    block: Array
     tol: float
-    more: Array | None = None  # if the core is all rows: those that get a line now
+    more: Array | None = None  # if the block is all rows: those that get a line now
 
 
 def optimise(
-    order: Order, matrix: KernelMatrix, threads: Threads, timer: Timer = nullcontext
-) -> Outcome:
+    subtask: Subtask, matrix: KernelMatrix, threads: Threads, timer: Timer = nullcontext
+) -> SubSolution:
     """`timer` is entered around SMO."""
-    return _Decomposition(order, matrix, threads, timer).run()
+    return _Decomposition(subtask, matrix, threads, timer).run()
 
 
 class _Decomposition:
-    def __init__(self, order: Order, matrix: KernelMatrix, threads: Threads, timer: Timer) -> None:
-        self.order, self.matrix, self.threads, self.timer = order, matrix, threads, timer
-        self.rows = order.rows[matrix.layout]
+    def __init__(
+        self, subtask: Subtask, matrix: KernelMatrix, threads: Threads, timer: Timer
+    ) -> None:
+        self.subtask, self.matrix, self.threads, self.timer = subtask, matrix, threads, timer
+        self.rows = subtask.rows[matrix.layout]
         self.steps, self.most_steps = 0, 50_000 + 500 * len(self.rows)
         self.dtype: Any = np.float32  # until its rounding would hide the target
         self.travelled = 0.0  # the squared length of all float32 steps: rounding grows with it
         self.spread = np.ptp(self.rows.residual)  # and with this
-        self.lines = np.zeros(len(self.rows), np.int64)  # that are built: see `smo.Core`
+        self.lines = np.zeros(len(self.rows), np.int64)  # that are built: see `smo.KernelBlock`
 
     @cached_property
     def random(self) -> np.random.Generator:
         """Seeding costs more than SMO on a few rows, and they draw nothing."""
-        return np.random.default_rng(self.order.seed)
+        return np.random.default_rng(self.subtask.seed)
 
-    def run(self) -> Outcome:
-        order, covered = self.order, 0
-        if not self._resolves(order.target):
+    def run(self) -> SubSolution:
+        subtask, covered = self.subtask, 0
+        if not self._resolves(subtask.target):
             self.dtype = np.float64
-        for choice in self._cores():
+        for choice in self._blocks():
             self.threads.check()
             moved = self._solve(*choice)
             if moved is None:
                 self.dtype, self.lines[:] = np.float64, 0
                 continue
-            covered += len(choice.core if choice.more is None else self.lines.nonzero()[0])
+            covered += len(choice.block if choice.more is None else self.lines.nonzero()[0])
             if not moved or self.steps >= self.most_steps or covered > _SWEEPS * len(self.rows):
                 break
         back = self.matrix.layout.argsort()
-        return Outcome(self.rows.beta[back], self.rows.residual[back], self.steps)
+        return SubSolution(self.rows.beta[back], self.rows.residual[back], self.steps)
 
-    def _cores(self) -> Iterator[_Choice]:
-        """Cores of violators, with all free rows if they fit."""
-        target, count = self.order.target, len(self.rows)
+    def _blocks(self) -> Iterator[_Choice]:
+        """Blocks of violators, with all free rows if they fit."""
+        target, count = self.subtask.target, len(self.rows)
         while True:
             now = self.rows.standing()
             if (gap := now.gap) <= target:
@@ -99,24 +101,24 @@ class _Decomposition:
             if count <= min(most, _AT_ONCE):
                 yield _Choice(np.arange(count), max(target, 1e-3 * gap), np.flatnonzero(~built))
                 continue
-            free, chosen = self.rows.free, cores.extremes(self.rows, wants)
+            free, chosen = self.rows.free, blocks.extremes(self.rows, wants)
             frees = int(np.count_nonzero(free))
             if built.any() or count <= min(most, frees + _WHOLE):
                 chosen |= free | built
                 wants[:, chosen] = -np.inf
                 violators, left = int(np.sum(wants > 0)), int(np.sum(~chosen))
                 more = min(max(_LINES, violators // 6), 2 * violators + 16, left)
-                cores.add_worst(chosen, wants, more)
-                tol = max(target, (_LINES_GAP if violators > more else _CORE_GAP) * gap)
+                blocks.add_worst(chosen, wants, more)
+                tol = max(target, (_LINES_GAP if violators > more else _BLOCK_GAP) * gap)
                 yield _Choice(np.arange(count), tol, np.flatnonzero(chosen & ~built))
             elif frees + 256 <= most:
-                size = min(most, max(CORE, padded(frees + max(256, int(_ROOM * frees)))))
+                size = min(most, max(BLOCK, padded(frees + max(256, int(_ROOM * frees)))))
                 chosen |= free
-                cores.add_worst(chosen, self._drawn(wants, gap, size), size - chosen.sum())
-                yield _Choice(np.flatnonzero(chosen), max(target, _CORE_GAP * gap))
+                blocks.add_worst(chosen, self._drawn(wants, gap, size), size - chosen.sum())
+                yield _Choice(np.flatnonzero(chosen), max(target, _BLOCK_GAP * gap))
             else:
-                chosen = cores.anchored(self.rows, wants, min(most, _SOME_FREE), self.random)
-                yield _Choice(np.flatnonzero(chosen), max(target, _CORE_GAP * gap))
+                chosen = blocks.anchored(self.rows, wants, min(most, _SOME_FREE), self.random)
+                yield _Choice(np.flatnonzero(chosen), max(target, _BLOCK_GAP * gap))
 
     def _drawn(self, wants: Array, gap: float, room: int) -> Array:
         """If not all violators find room, chance has a say: see `selection.SLACK`."""
@@ -128,26 +130,26 @@ class _Decomposition:
     def _resolves(self, tol: float) -> bool:
         return precision.resolves(self.travelled, self.spread, self.matrix.traits, tol)
 
-    def _solve(self, core: Array, tol: float, more: Array | None) -> bool | None:
-        """Optimise the core. Whether any multiplier moved; None if float32 failed."""
+    def _solve(self, block: Array, tol: float, more: Array | None) -> bool | None:
+        """Optimise the block. Whether any multiplier moved; None if float32 failed."""
         single = self.dtype == np.float32
-        if single and not self._resolves(self.order.target):
+        if single and not self._resolves(self.subtask.target):
             return None
         if more is None:
-            gram, lines = self.matrix.lines(core, core, self.dtype), np.arange(1, len(core) + 1)
+            gram, lines = self.matrix.lines(block, block, self.dtype), np.arange(1, len(block) + 1)
         else:
             kept, lines = int(self.lines.max()), self.lines
-            gram = self.matrix.lines(more, core, self.dtype, kept)
+            gram = self.matrix.lines(more, block, self.dtype, kept)
             lines[more] = kept + 1 + np.arange(len(more))
-        largest = np.abs(gram[lines, np.arange(len(core))]).max()
+        largest = np.abs(gram[lines, np.arange(len(block))]).max()
         if not largest < _HEADROOM * math.sqrt(np.finfo(self.dtype).max):
             if single:
                 return None
             raise self.matrix.overflow()
-        part = self.rows[core] if more is None else self.rows
-        last = tol < _STRETCH * self.order.target and self.lines.all()
+        part = self.rows[block] if more is None else self.rows
+        last = tol < _STRETCH * self.subtask.target and self.lines.all()
         with self.timer():
-            beta, change, steps = _step(gram, lines, part, self.order.target if last else tol)
+            beta, change, steps = _step(gram, lines, part, self.subtask.target if last else tol)
         step, self.steps = beta - part.beta, self.steps + steps
         if single:
             self.travelled += float(np.square(step).sum())
@@ -157,22 +159,22 @@ class _Decomposition:
         if not len(changed):
             return False
         if more is None:
-            change = self.matrix.product(core[changed], step[changed], self.dtype)
+            change = self.matrix.product(block[changed], step[changed], self.dtype)
         elif not np.isfinite(change).all():
             raise self.matrix.overflow()
         moved = self.rows.beta.copy()
-        moved[core] = beta
+        moved[block] = beta
         self.rows = self.rows.moved(moved, self.rows.residual - change)
         self.spread = np.ptp(self.rows.residual)
-        running = steps >= most_steps(len(core)) or np.abs(beta).max() * largest > 1e9
+        running = steps >= most_steps(len(block)) or np.abs(beta).max() * largest > 1e9
         if running and np.isinf(part.high).any():
-            self._check_margin(core, beta)
+            self._check_margin(block, beta)
         return True
 
-    def _check_margin(self, core: Array, beta: Array) -> None:
+    def _check_margin(self, block: Array, beta: Array) -> None:
         """Multipliers that keep growing may mean that no margin exists. A subset is proof."""
         count = min(_HULL_ROWS, self.matrix.most_rows(np.float64) // 2)
-        chosen, self.lines[:] = core[np.argsort(-np.abs(beta))[:count]], 0
+        chosen, self.lines[:] = block[np.argsort(-np.abs(beta))[:count]], 0
         gram = self.matrix.lines(chosen, chosen, np.float64)[1:, : len(chosen)]
         require_separable(gram, np.where(self.rows.high[chosen] > 0, 1.0, -1.0))
 
@@ -181,6 +183,6 @@ def _step(gram: Array, lines: Array, rows: SubProblem, tol: float) -> tuple[Arra
     """The multipliers after SMO, the fall of the residuals, and the steps taken."""
     work, residual = work_for(gram, rows.residual - rows.standing().w0)
     beta, before = rows.beta.copy(), residual.astype(np.float64)
-    core = Core(gram, lines, work, beta, rows.low, rows.high)
-    steps = take_steps(core, rows.rule, tol, most_steps(len(rows)))
+    block = KernelBlock(gram, lines, work, beta, rows.low, rows.high)
+    steps = take_steps(block, rows.rule, tol, most_steps(len(rows)))
     return beta, before - residual, steps

@@ -25,7 +25,7 @@ from dsvm.kernels.threads import Threads
 from dsvm.solver import newton
 from dsvm.solver.kkt import is_free, offsets
 from dsvm.solver.problem import Batch
-from dsvm.solver.subproblem import Order, Outcome, SubProblem
+from dsvm.solver.subproblem import SubProblem, SubSolution, Subtask
 
 LEAST_ROWS = 2000  # on fewer, SMO is as quick, and does not mind how the rows are scaled
 _RHO = 0.03  # times the median squared length of a row; from 0.01 to 0.1 it matters little
@@ -158,7 +158,7 @@ def suits(batch: Batch, rows: int, width: int) -> bool:
     )
 
 
-def optimise(order: Order, rows: Rows, threads: Threads) -> Outcome:
+def optimise(order: Subtask, rows: Rows, threads: Threads) -> SubSolution:
     start = best = order.rows
     state, sweep = _begin(start, rows), len(rows) * (rows.mean_length + _VISIT_WORK)
     tally, active, tol = state.tally, len(rows), 0.9 * order.target
@@ -177,7 +177,7 @@ def optimise(order: Order, rows: Rows, threads: Threads) -> Outcome:
         if tally[GAP] <= tol and gap > 0.7 * before:
             tol *= 0.7
         active, tally[GAP], tally[WORK] = _recall(now, state, gap), gap, tally[WORK] + sweep
-    return Outcome(best.beta, best.residual, 10 + int(tally[VISITS]) // _VISITS_A_STEP)
+    return SubSolution(best.beta, best.residual, 10 + int(tally[VISITS]) // _VISITS_A_STEP)
 
 
 def _begin(start: SubProblem, rows: Rows) -> Descent:

@@ -6,7 +6,7 @@ A group has its own rows and all anchors A. With Q = K(., A) K(A, A)^-1 K(A, .),
 
 for G groups and a stiffness s. All groups can push in Q's few strong directions, so each pays for
 those G times. What is left of K couples them only weakly, and s covers that. Where the anchors
-explain little of other rows, Q is taken as zero outside their own block.
+explain little of other rows, Q is taken as zero outside K(A, A).
 """
 
 from collections.abc import Callable
@@ -20,7 +20,7 @@ from dsvm.kernels.jit import inner, jit
 from dsvm.kernels.products import padded
 from dsvm.kernels.simd import aligned
 from dsvm.solver.kkt import Rule
-from dsvm.solver.smo import RESIDUAL, WORK_ROWS, Core, most_steps, take_steps
+from dsvm.solver.smo import RESIDUAL, WORK_ROWS, KernelBlock, most_steps, take_steps
 from dsvm.solver.subproblem import SubProblem
 
 _BAND = 128  # lines of a matrix that are worked on at a time
@@ -28,7 +28,7 @@ _JITTER = 1e-5  # of the anchors' mean K_ii, on their diagonal: twins make K(A, 
 _TINY = 1e-12  # of the largest value
 
 
-class GroupOrder(NamedTuple):
+class GroupSubtask(NamedTuple):
     """`rows` are the group's share of each anchor, and then its own rows."""
 
     rows: SubProblem  # with the residuals that the group is to go by
@@ -84,7 +84,7 @@ def values_needed(anchors: int, own: int) -> int:
 class GroupMatrix:
     """Holds M / s = K + (G / s - 1) Q. In the anchors' lines, Q is K.
 
-    A later order's stiffness scales all of M: to change s alone would cost as much as a step.
+    A later subtask's stiffness scales all of M: to change s alone would cost as much as a step.
     """
 
     def __init__(
@@ -115,20 +115,20 @@ class GroupMatrix:
         if stiffness != groups:
             self._stiffen(groups / stiffness)
 
-    def solve(self, order: GroupOrder) -> GroupStep:
+    def solve(self, subtask: GroupSubtask) -> GroupStep:
         """The feasible step d that maximises r.d - (d - p)' M (d - p) / 2, for the momentum p."""
-        rows, s = order.rows, order.stiffness
+        rows, s = subtask.rows, subtask.stiffness
         parts = _Parts(self.gram, self.features, self.anchors.factor, self.anchors.whiten)
         work = aligned(WORK_ROWS * self.gram.shape[1], self.gram.dtype).reshape(WORK_ROWS, -1)
-        core = Core(self.gram, self._lines, work, rows.beta.copy(), rows.low, rows.high)
+        block = KernelBlock(self.gram, self._lines, work, rows.beta.copy(), rows.low, rows.high)
         slope, goal = np.empty(len(rows)), np.empty(len(rows))
-        momentum = order.ahead, order.pull
-        spare = _set_off(parts, core, rows.rule, rows.residual, s, *momentum, slope, goal)
+        momentum = subtask.ahead, subtask.pull
+        spare = _set_off(parts, block, rows.rule, rows.residual, s, *momentum, slope, goal)
         rule = rows.rule._replace(epsilon=rows.rule.epsilon / s, spare=spare)
-        steps = take_steps(core, rule, order.tol / s, most_steps(len(rows)))
-        whole, coarse = _curvatures(parts, core, slope, goal)
+        steps = take_steps(block, rule, subtask.tol / s, most_steps(len(rows)))
+        whole, coarse = _curvatures(parts, block, slope, goal)
         strong = self.groups * s / self.stiffness * coarse
-        return GroupStep(core.beta, steps, whole - strong / s, strong)
+        return GroupStep(block.beta, steps, whole - strong / s, strong)
 
     def _stiffen(self, factor: float) -> None:
         count, features = self.count, self.features
@@ -163,7 +163,7 @@ def _flushed(values: Array) -> Array:
 @jit
 def _set_off(
     parts: _Parts,
-    core: Core,
+    block: KernelBlock,
     rule: Rule,
     residual: Array,
     stiffness: float,
@@ -172,11 +172,11 @@ def _set_off(
     slope: Array,
     goal: Array,
 ) -> float:
-    """Moves the core by the momentum, as far as that is feasible. Returns its spare budget.
+    """Moves the block by the momentum, as far as that is feasible. Returns its spare budget.
 
     `goal` gets the multipliers after all of the momentum, and `slope` the residuals there.
     """
-    beta, found, count = core.beta, core.work[RESIDUAL], len(pull)
+    beta, found, count = block.beta, block.work[RESIDUAL], len(pull)
     level = moving = size = 0.0
     for i in range(count):
         level, moving = level + residual[i] / count, moving + abs(pull[i])
@@ -186,10 +186,10 @@ def _set_off(
         goal[i], size = beta[i], size + abs(beta[i])
     if not moving:
         return rule.spare
-    shares = _anchors_part(parts, core, rule, own, pull)
+    shares = _anchors_part(parts, block, rule, own, pull)
     for i in range(len(beta)):
         goal[i] += shares[i] if i < count else own[i - count]
-    _approach(core, rule, goal, count)
+    _approach(block, rule, goal, count)
     spare = rule.spare + size
     for i in range(len(beta)):
         _add(parts.gram[i + 1], goal[i] - beta[i], found)
@@ -214,7 +214,7 @@ def _dot(some: Array, others: Array) -> float:
 
 
 @inner
-def _anchors_part(parts: _Parts, core: Core, rule: Rule, own: Array, pull: Array) -> Array:
+def _anchors_part(parts: _Parts, block: KernelBlock, rule: Rule, own: Array, pull: Array) -> Array:
     """The group's share of the momentum at the anchors.
 
     With it, the group has 1/G of the momentum's effect on the anchors, as nearly as it can while it
@@ -224,10 +224,10 @@ def _anchors_part(parts: _Parts, core: Core, rule: Rule, own: Array, pull: Array
     two = (rule.sided or rule.budgeted) and not rule.spare > 0  # each side of zero has a sum
     wanted, sums, excess = np.zeros(count, whiten.dtype), np.zeros((2, count)), np.zeros(2)
     sides = np.zeros((2, count))
-    for i in range(len(core.beta)):
+    for i in range(len(block.beta)):
         ahead = 0.0 if i < count else own[i - count]
-        last = core.beta[i] if core.beta[i] else -ahead  # its last value that was not zero
-        plus = core.low[i] == 0 or (core.high[i] > 0 and last > 0)
+        last = block.beta[i] if block.beta[i] else -ahead  # its last value that was not zero
+        plus = block.low[i] == 0 or (block.high[i] > 0 and last > 0)
         side = int(two and not plus)
         excess[side] += ahead
         if i < count:
@@ -252,19 +252,19 @@ def _anchors_part(parts: _Parts, core: Core, rule: Rule, own: Array, pull: Array
 
 
 @inner
-def _approach(core: Core, rule: Rule, goal: Array, anchors: int) -> None:
+def _approach(block: KernelBlock, rule: Rule, goal: Array, anchors: int) -> None:
     """Moves the multipliers near `goal`. Only free rows move, and none across zero.
 
     The anchors give way to keep the sums; all rows, if that is too much for them.
     """
-    beta, two = core.beta, rule.sided or rule.budgeted
+    beta, two = block.beta, rule.sided or rule.budgeted
     near = np.empty(len(beta))
     # The steps' sums: by side of zero, by direction, and of the anchors or of all rows.
     totals = np.zeros((2, 2, 2))
     for i in range(len(beta)):
         near[i] = beta[i]
-        if beta[i] != 0 and core.low[i] < beta[i] < core.high[i]:
-            low, high = (0.0, core.high[i]) if beta[i] > 0 else (core.low[i], 0.0)
+        if beta[i] != 0 and block.low[i] < beta[i] < block.high[i]:
+            low, high = (0.0, block.high[i]) if beta[i] > 0 else (block.low[i], 0.0)
             near[i] = min(max(goal[i], low), high)
         step, side = near[i] - beta[i], int(two and beta[i] < 0)
         totals[side, int(step < 0), 0] += step * (i < anchors)
@@ -277,16 +277,18 @@ def _approach(core: Core, rule: Rule, goal: Array, anchors: int) -> None:
             if all_rows or i < anchors:
                 back = excess / totals[side, int(step < 0), int(all_rows)]
                 near[i] = beta[i] + step * max(0.0, 1 - back)
-        beta[i] = min(max(near[i], core.low[i]), core.high[i])
+        beta[i] = min(max(near[i], block.low[i]), block.high[i])
 
 
 @jit
-def _curvatures(parts: _Parts, core: Core, slope: Array, goal: Array) -> tuple[float, float]:
+def _curvatures(
+    parts: _Parts, block: KernelBlock, slope: Array, goal: Array
+) -> tuple[float, float]:
     """turn' M turn / s and turn' Q turn, for the turn from `goal`."""
     count, whole = len(parts.factor), 0.0
     coarse = np.zeros(count, parts.factor.dtype)
     for i in range(len(goal)):
-        turn = core.beta[i] - goal[i]
-        whole += turn * (slope[i] - core.work[RESIDUAL, i])
+        turn = block.beta[i] - goal[i]
+        whole += turn * (slope[i] - block.work[RESIDUAL, i])
         _add(parts.factor[i] if i < count else parts.features[i - count], turn, coarse)
     return whole, _dot(coarse, coarse)

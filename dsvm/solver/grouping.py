@@ -23,13 +23,13 @@ _LOCAL_CELL = 32  # rows that are near each other, so that tiles can be skipped
 # Seconds on one core of a Zen 5. Only their ratios matter, but for the round trips of a draw.
 _MULTIPLY_ADD, _KEPT_VALUE = 1.4e-11, 2e-10
 _SMO = 3e-9  # of one sub-problem, for each of its rows x free rows
-_SWEEPS = 8  # over those kernel values, if it is solved core by core
+_SWEEPS = 8  # over those kernel values, if it is solved block by block
 _GROUP_ROW = 5e-5  # a row's share of its group's matrix, and of SMO in all steps of a draw
 _DRAWS = 3  # that gain as much as solving one sub-problem
 
 
-def most_anchors(core_rows: int) -> int:
-    return min(_ANCHORS, core_rows // 8)
+def most_anchors(block_rows: int) -> int:
+    return min(_ANCHORS, block_rows // 8)
 
 
 def pays(scope: Scope, rows: int, free: int, problems: int, intake: float) -> bool:
@@ -45,7 +45,7 @@ def pays(scope: Scope, rows: int, free: int, problems: int, intake: float) -> bo
         return False
     threads, value = max(1.0, scope.threads / problems), _MULTIPLY_ADD * scope.value_work
     fetched = _KEPT_VALUE if rows <= scope.cache_rows else value
-    sweeps = 1 if free**2 <= 2 * scope.core_rows**2 else _SWEEPS  # in float32
+    sweeps = 1 if free**2 <= 2 * scope.block_rows**2 else _SWEEPS  # in float32
     one = rows * free * (_SMO + sweeps * fetched / min(threads, scope.threads / scope.shards))
     kept = min(1.0, scope.kept_values / (rows * free))
     each = kept * (value + DRAW_STEPS * _KEPT_VALUE) + (1 - kept) * DRAW_STEPS * value
@@ -67,10 +67,10 @@ def draw(rows: SubProblem, operator: Operator, random: np.random.Generator) -> t
     """
     scope, beta = operator.scope, rows.beta
     size, anchors = (_LOCAL_ROWS, _LOCAL_ANCHORS) if scope.traits.local else (_ROWS, _ANCHORS)
-    size = min(size, scope.core_rows // 2)  # so that a core's room holds it in float64
+    size = min(size, scope.block_rows // 2)  # so that a block's room holds it in float64
     groups = scope.threads * math.ceil(len(rows) / (scope.threads * size))
     groups = max(2, math.ceil(len(rows) / size), min(groups, 8 * len(rows) // scope.group_rows))
-    anchors = max(2, min(anchors, most_anchors(scope.core_rows), len(rows) // groups // 2))
+    anchors = max(2, min(anchors, most_anchors(scope.block_rows), len(rows) // groups // 2))
     room = np.minimum(np.abs(beta), np.minimum(rows.high - beta, beta - rows.low))
     claims = (room + 1e-300) / (1 - random.random(len(rows))) ** 0.3
     shared = np.zeros(len(rows), bool)

@@ -9,11 +9,11 @@ import numpy as np
 from dsvm.arrays import Array
 from dsvm.kernels.functions import Traits
 from dsvm.solver.bundles import Bundle, Solved
-from dsvm.solver.group import GroupOrder, GroupStep
+from dsvm.solver.group import GroupStep, GroupSubtask
 from dsvm.solver.problem import Batch, LabelledRows
 from dsvm.solver.progress import Progress
-from dsvm.solver.subproblem import Order, Outcome
-from dsvm.solver.violators import Findings, Question
+from dsvm.solver.subproblem import SubSolution, Subtask
+from dsvm.solver.violators import Criteria, Violators
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ class Scope:
     threads: int  # of all workers
     pool_rows: int  # in all sub-problems together
     sub_problem_rows: int
-    core_rows: int  # in one kernel matrix
+    block_rows: int  # in one kernel matrix
     working_set_rows: int  # over all shards
     first_rows: int  # may always enter a sub-problem that is the whole working set
     step_rows: int  # enter one that is a part of it
@@ -45,7 +45,7 @@ class Scope:
 
 
 class Scan(NamedTuple):
-    findings: dict[int, Findings]
+    findings: dict[int, Violators]
     exact: bool  # in float64
     complete: bool  # no row was shrunk
 
@@ -88,7 +88,7 @@ class Operator(Protocol):
     def scope(self) -> Scope: ...
 
     def scan(
-        self, problems: Sequence[Progress], questions: Mapping[int, Question], exact: bool
+        self, problems: Sequence[Progress], criteria_of: Mapping[int, Criteria], exact: bool
     ) -> Scan:
         """Bring every active row's residuals to these multipliers, and inspect them.
 
@@ -97,22 +97,26 @@ class Operator(Protocol):
         """
 
     def select(
-        self, problems: Sequence[Progress], questions: Mapping[int, Question], afresh: bool
-    ) -> dict[int, Findings]:
+        self, problems: Sequence[Progress], criteria_of: Mapping[int, Criteria], afresh: bool
+    ) -> dict[int, Violators]:
         """`scan` over the working set alone. Rows may drop out of it at any time.
 
         With `afresh`, its residuals are computed anew in float64, and later scans build on those.
         """
 
     def look(
-        self, problems: Sequence[Progress], questions: Mapping[int, Question], part: int, parts: int
-    ) -> dict[int, Findings]:
+        self,
+        problems: Sequence[Progress],
+        criteria_of: Mapping[int, Criteria],
+        part: int,
+        parts: int,
+    ) -> dict[int, Violators]:
         """For the linear kernel: `scan` over one of so many parts of the rows, drawn by the seed of
         part 0. Nothing is known of the other rows afterwards.
         """
 
-    def optimise(self, orders: Sequence[Order]) -> list[Outcome]:
-        """`decomposition.optimise` for each order, side by side. It changes no residual."""
+    def optimise(self, subtasks: Sequence[Subtask]) -> list[SubSolution]:
+        """`decomposition.optimise` for each subtask, side by side. It changes no residual."""
 
     def solve(self, bundles: Sequence[Bundle]) -> list[Solved]:
         """`bundles.solve` for each, side by side. It changes no residual."""
@@ -121,7 +125,7 @@ class Operator(Protocol):
         """A permutation of these sorted rows that lists them in cells of nearby ones."""
 
     def step(
-        self, draw: Draw, orders: Sequence[GroupOrder]
+        self, draw: Draw, subtasks: Sequence[GroupSubtask]
     ) -> tuple[list[GroupStep], Array] | None:
         """Each group's step, side by side, and K times their sum at all rows of the draw.
 
@@ -139,12 +143,12 @@ class KernelMatrix(Protocol):
     layout: Array  # the order in which it holds the rows; all places below are in that order
 
     def most_rows(self, dtype: Any) -> int:
-        """Of a core."""
+        """Of a block."""
 
     def lines(self, rows: Array, columns: Array, dtype: Any, kept: int = 0) -> Array:
         """A line of zeros, `kept` lines of the last call, and then K(rows, columns).
 
-        Lines are filled up with zeros: see `smo.Core`. They are valid until the next call.
+        Lines are filled up with zeros: see `smo.KernelBlock`. They are valid until the next call.
         """
 
     def product(self, places: Array, step: Array, dtype: Any) -> Array:

@@ -16,12 +16,12 @@ import numpy as np
 
 from dsvm.arrays import Array
 from dsvm.kernels.cache import find
-from dsvm.solver import cores, grouping, precision
+from dsvm.solver import blocks, grouping, precision
 from dsvm.solver.decomposition import NEGLIGIBLE
-from dsvm.solver.group import GroupOrder, GroupStep
+from dsvm.solver.group import GroupStep, GroupSubtask
 from dsvm.solver.ids import NONE
 from dsvm.solver.operator import Draw, Operator
-from dsvm.solver.subproblem import Order, SubProblem
+from dsvm.solver.subproblem import SubProblem, Subtask
 
 # A group is solved to this share of the gap. At 0.02 there are as many steps, of twice the SMO.
 _GROUP_GAP = 0.08
@@ -102,56 +102,56 @@ class ParallelSteps:
     def serves(self, problem: int) -> bool:
         return self._courses[problem].futile < _FUTILE_DRAWS
 
-    def worst_rows(self, order: Order) -> Order:
+    def worst_rows(self, subtask: Subtask) -> Subtask:
         """A small sub-problem for what the groups have left of the gap.
 
         Convergence rests on it: the worst rows may lie in different groups.
         """
-        rows, now = order.rows, order.rows.standing()
-        size = min(_WORST_ROWS, self.operator.scope.core_rows)
-        wants, random = rows.wants(now.w0, now.epsilon), np.random.default_rng(order.seed)
-        return replace(order, rows=rows[cores.anchored(rows, wants, size, random)])
+        rows, now = subtask.rows, subtask.rows.standing()
+        size = min(_WORST_ROWS, self.operator.scope.block_rows)
+        wants, random = rows.wants(now.w0, now.epsilon), np.random.default_rng(subtask.seed)
+        return replace(subtask, rows=rows[blocks.anchored(rows, wants, size, random)])
 
-    def run(self, problem: int, order: Order, steps: int) -> Iterator[Drawn]:
+    def run(self, problem: int, subtask: Subtask, steps: int) -> Iterator[Drawn]:
         """Draws, until the gap is the target or about so many steps are taken."""
-        course, random = self._courses[problem], np.random.default_rng(order.seed)
-        first = order.rows.beta
+        course, random = self._courses[problem], np.random.default_rng(subtask.seed)
+        first = subtask.rows.beta
         while steps > 1:
             short = course.single and course.short and not self.operator.scope.traits.local
-            places, starts = grouping.draw(order.rows, self.operator, random)
-            drawn = self._steps(replace(order, rows=order.rows[places]), starts, course)
-            before, after = order.rows, drawn.rows[np.argsort(places)]
-            gap, order = after.standing().gap, replace(order, rows=after)
+            places, starts = grouping.draw(subtask.rows, self.operator, random)
+            drawn = self._steps(replace(subtask, rows=subtask.rows[places]), starts, course)
+            before, after = subtask.rows, drawn.rows[np.argsort(places)]
+            gap, subtask = after.standing().gap, replace(subtask, rows=after)
             course.futile = 0 if before.gain(after) > 0 else course.futile + 1
             steps -= max(1, drawn.steps)
             doubt = precision.short_error(after.beta - before.beta, after.beta - first) * short
             yield drawn._replace(rows=after, doubt=doubt)
-            if gap <= order.target or course.futile:
+            if gap <= subtask.target or course.futile:
                 return
 
-    def _steps(self, order: Order, starts: Array, course: _Course) -> Drawn:
-        rows, traits, steps, smo_steps = order.rows, self.operator.scope.traits, 0, 0.0
+    def _steps(self, subtask: Subtask, starts: Array, course: _Course) -> Drawn:
+        rows, traits, steps, smo_steps = subtask.rows, self.operator.scope.traits, 0, 0.0
         course.follow(rows.ids)
         spread, best = np.ptp(rows.residual), 0.0
-        single = course.single and precision.resolves(0.0, spread, traits, order.target)
-        dtype, negligible = np.float32 if single else np.float64, NEGLIGIBLE * order.target
+        single = course.single and precision.resolves(0.0, spread, traits, subtask.target)
+        dtype, negligible = np.float32 if single else np.float64, NEGLIGIBLE * subtask.target
         explained = _EXPLAINED if self.operator.scope.shards > 1 else _EXPLAINED_ALONE
         draw = Draw(rows.ids, starts, dtype, negligible, single and course.short, explained)
         first = 1.0 if traits.local else _FIRST_STIFFNESS
         stiffness = course.stiffness = min(course.stiffness or first, draw.groups)
-        while (gap := rows.standing().gap) > order.target:
-            if steps >= grouping.DRAW_STEPS * (1 + (gap < _NEARLY * order.target) / 2):
+        while (gap := rows.standing().gap) > subtask.target:
+            if steps >= grouping.DRAW_STEPS * (1 + (gap < _NEARLY * subtask.target) / 2):
                 break
             ahead, pull = course.momentum * course.step, course.momentum * course.effect
             shared = _shared(replace(rows, residual=rows.residual - _FORESIGHT * pull), draw)
             anchors_pull, tol = pull[: draw.anchors] / draw.groups, _GROUP_GAP * gap
-            orders = [
-                GroupOrder(
+            subtasks = [
+                GroupSubtask(
                     shared[draw.members(at)], ahead[draw.own(at)], anchors_pull, stiffness, tol
                 )
                 for at in range(draw.groups)
             ]
-            if (answer := self.operator.step(draw, orders)) is None:
+            if (answer := self.operator.step(draw, subtasks)) is None:
                 course.futile = _FUTILE_DRAWS
                 break
             found, effect = answer

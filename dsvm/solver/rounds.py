@@ -12,7 +12,7 @@ import numpy as np
 
 from dsvm.errors import InputError
 from dsvm.solver import (
-    bundles,
+    bundling,
     certificate,
     descent,
     grouping,
@@ -25,8 +25,8 @@ from dsvm.solver.kkt import Rule
 from dsvm.solver.operator import Operator, Scope
 from dsvm.solver.parallel_step import ParallelSteps
 from dsvm.solver.progress import Progress
-from dsvm.solver.subproblem import Order, SubProblem
-from dsvm.solver.violators import EXTREMES, ROWS, Findings, Question
+from dsvm.solver.subproblem import SubProblem, Subtask
+from dsvm.solver.violators import EXTREMES, ROWS, Criteria, Violators
 
 _WHOLE_GAP = 0.1  # a working set that is one sub-problem is solved to this share of the gap
 _ROUND_GAP = 0.2  # one that is solved in steps, to this share of its widest
@@ -57,7 +57,7 @@ def start(operator: Operator, tol: float, guess: list[Progress] | None = None) -
     """Feasible multipliers: the guess, mended, unless something better is known."""
     if operator.batch.fill is not None:
         return starts.filled(operator)
-    if operator.scope.linear and newton.suits(operator, bundles.may_serve(operator)):
+    if operator.scope.linear and newton.suits(operator, bundling.may_serve(operator)):
         return newton.start(operator, min(operator.batch.tolerances(tol)))
     return starts.mended(operator, guess) if guess else [Progress()] * len(operator.batch)
 
@@ -71,7 +71,7 @@ class Rounds:
         self.operator, self.problems, self._tol = operator, problems, operator.batch.tolerances(tol)
         self._parallel = ParallelSteps(operator)
         self._seed = done * _MOST_STEPS
-        self._findings: dict[int, Findings] = {}
+        self._findings: dict[int, Violators] = {}
         self._in_steps = False  # whether the last scan left a working set behind the operator
         self._refreshed = False
         self._gaps: dict[int, float] = {}  # as of the last look at the working set
@@ -117,7 +117,7 @@ class Rounds:
 
     def _solve_small(self, asked: list[int]) -> Generator[None, None, int]:
         """Solve and certify many small problems, if there are such. Returns their rows."""
-        waiting = bundles.among(self.operator, self.problems, asked, self._tol)
+        waiting = bundling.among(self.operator, self.problems, asked, self._tol)
         traits, held = self.scope.traits, 0
         while some := list(islice(waiting, _BUNDLES * self.scope.threads)):
             for bundle, solved in zip(some, self.operator.solve(some), strict=True):
@@ -133,7 +133,7 @@ class Rounds:
         self._in_steps = self._wants_steps(asked)
         gaps = {at: self._gaps.get(at, self.problems[at].gap) for at in asked}
         self._findings, exact, complete = self.operator.scan(
-            self.problems, self._questions(gaps), exact
+            self.problems, self._criteria(gaps), exact
         )
         traits = self.scope.traits
         for at, findings in self._findings.items():
@@ -185,15 +185,15 @@ class Rounds:
         sizes = {at: max(len(self.problems[at].ids), 2 * first_rows) for at in going}
         limits = {at: len(self.problems[at].ids) + sizes[at] for at in going}
         for _ in range(_MOST_STEPS):
-            orders = {at: self._order(at) for at in going}
-            held = sum(len(it.rows) for it in orders.values())
+            subtasks = {at: self._subtask(at) for at in going}
+            held = sum(len(it.rows) for it in subtasks.values())
             effort.swapped += held - sum(
-                int(np.count_nonzero(it.rows.free)) for it in orders.values()
+                int(np.count_nonzero(it.rows.free)) for it in subtasks.values()
             )
             effort.working_set = max(effort.working_set, held)
-            whole = yield from self._solve(orders, effort)
-            if whole and all(len(it.rows) == self.problems[at].rows for at, it in orders.items()):
-                return len(orders) == len(targets)
+            whole = yield from self._solve(subtasks, effort)
+            if whole and all(len(it.rows) == self.problems[at].rows for at, it in subtasks.items()):
+                return len(subtasks) == len(targets)
             if not self._in_steps:
                 break
             self._select(going, effort)
@@ -225,59 +225,61 @@ class Rounds:
         half, before = (self.scope.sub_problem_rows - EXTREMES) // 2, list(self.problems)
         gaps = {at: self._gaps[at] for at in going}
         for part in range(parts):
-            questions = {
+            criteria_of = {
                 at: it._replace(quotas=(0, half, half), reach=selection.SLACK * gaps[at])
-                for at, it in self._questions(gaps).items()
+                for at, it in self._criteria(gaps).items()
             }
-            self._findings = self.operator.look(self.problems, questions, part, parts)
-            orders = {at: self._order(at) for at in going}
-            for at, order in orders.items():
-                target = _PART_GAP * min(gaps[at], order.rows.standing().gap)
-                orders[at] = replace(order, target=max(target, _LAST_GAP * self._tol[at]))
-            held = sum(len(it.rows) for it in orders.values())
+            self._findings = self.operator.look(self.problems, criteria_of, part, parts)
+            subtasks = {at: self._subtask(at) for at in going}
+            for at, subtask in subtasks.items():
+                target = _PART_GAP * min(gaps[at], subtask.rows.standing().gap)
+                subtasks[at] = replace(subtask, target=max(target, _LAST_GAP * self._tol[at]))
+            held = sum(len(it.rows) for it in subtasks.values())
             effort.swapped, effort.working_set = (
                 effort.swapped + held,
                 max(effort.working_set, held),
             )
-            yield from self._solve({at: it for at, it in orders.items() if len(it.rows)}, effort)
+            yield from self._solve({at: it for at, it in subtasks.items() if len(it.rows)}, effort)
         for at in going:  # a part that cannot move, as with one class in it, is no idle round
             idle = self.problems[at].objective <= before[at].objective
             self.problems[at] = replace(self.problems[at], idle_rounds=int(idle))
 
-    def _order(self, at: int) -> Order:
+    def _subtask(self, at: int) -> Subtask:
         progress = self.problems[at]
         rows = selection.swap(progress, self._findings[at], self._rule(at), self.scope)
         share = _STEP_GAP if self._in_steps else _WHOLE_GAP
         target = share * self._gaps[at] if len(rows) < progress.rows else 0.0
         by_descent = self.scope.by_descent and len(rows) > descent.LEAST_ROWS
         by_descent &= not progress.idle_rounds  # SMO may get on where it did not
-        return Order(rows, max(target, _LAST_GAP * self._tol[at]), self._seed, by_descent)
+        return Subtask(rows, max(target, _LAST_GAP * self._tol[at]), self._seed, by_descent)
 
-    def _solve(self, orders: dict[int, Order], effort: Effort) -> Generator[None, None, bool]:
+    def _solve(self, subtasks: dict[int, Subtask], effort: Effort) -> Generator[None, None, bool]:
         """Each sub-problem in one process, side by side; or in groups, one after another.
 
         Returns whether it was the former for all. Groups may stop short of their target.
         """
         whole, parallel = {}, self._parallel
-        for at, order in orders.items():
-            rows = order.rows
-            if not self._in_groups(at, len(rows), int(rows.free.sum()), len(orders)):
-                whole[at] = order
+        for at, subtask in subtasks.items():
+            rows = subtask.rows
+            if not self._in_groups(at, len(rows), int(rows.free.sum()), len(subtasks)):
+                whole[at] = subtask
             else:
                 crowded = self.problems[at].violators > _CROWDED * len(rows)
                 steps = _CROWDED_STEPS if crowded else _PARALLEL_STEPS
-                for drawn in parallel.run(at, order, steps):
+                for drawn in parallel.run(at, subtask, steps):
                     self._accept(at, rows, drawn.rows, drawn.smo_steps, drawn.doubt)
                     rows, effort.parallel_steps = drawn.rows, effort.parallel_steps + drawn.steps
                     yield
-                if rows.standing().gap > order.target:
-                    whole[at] = parallel.worst_rows(replace(order, rows=rows))
+                if rows.standing().gap > subtask.target:
+                    whole[at] = parallel.worst_rows(replace(subtask, rows=rows))
         if whole:
-            outcomes = self.operator.optimise(list(whole.values()))
-            for (at, order), (beta, residual, steps) in zip(whole.items(), outcomes, strict=True):
-                self._accept(at, order.rows, order.rows.moved(beta, residual), steps)
+            solutions = self.operator.optimise(list(whole.values()))
+            for (at, subtask), (beta, residual, steps) in zip(
+                whole.items(), solutions, strict=True
+            ):
+                self._accept(at, subtask.rows, subtask.rows.moved(beta, residual), steps)
             yield
-        return all(whole.get(at) is order for at, order in orders.items())
+        return all(whole.get(at) is subtask for at, subtask in subtasks.items())
 
     def _in_groups(self, at: int, rows: int, free: int, problems: int) -> bool:
         """For a sub-problem of this size, if there are so many to solve."""
@@ -296,8 +298,8 @@ class Rounds:
 
     def _select(self, going: list[int], effort: Effort) -> None:
         """Apply the last changes to the working sets, and find their violators."""
-        questions = self._questions({at: self._gaps[at] for at in going})
-        self._findings = self.operator.select(self.problems, questions, self._refreshes(going))
+        criteria_of = self._criteria({at: self._gaps[at] for at in going})
+        self._findings = self.operator.select(self.problems, criteria_of, self._refreshes(going))
         held = 0
         for at, findings in self._findings.items():
             progress = self.problems[at]
@@ -310,7 +312,8 @@ class Rounds:
     def _refreshes(self, going: list[int]) -> bool:
         """Whether to rid the working set of float32's errors now, which is done once.
 
-        Else the certificate would find them, and be computed twice: a tenth of shifted150k's time.
+        Else the certificate would find them, and be computed twice: on 16 workers, a tenth of
+        shifted150k's time.
         """
         if self._refreshed or any(self._gaps[at] > _NEAR * self._tol[at] for at in going):
             return False
@@ -320,8 +323,8 @@ class Rounds:
         self._refreshed = any(noises[at] > (1 - _LAST_GAP) * self._tol[at] for at in going)
         return self._refreshed
 
-    def _questions(self, gaps: dict[int, float]) -> dict[int, Question]:
-        scope, self._seed, questions = self.scope, self._seed + 1, {}
+    def _criteria(self, gaps: dict[int, float]) -> dict[int, Criteria]:
+        scope, self._seed, criteria_of = self.scope, self._seed + 1, {}
         for at, gap in gaps.items():
             progress = self.problems[at]
             rows = progress.free + scope.step_rows
@@ -330,10 +333,10 @@ class Rounds:
                 entering = 2 * scope.sub_problem_rows
             elif progress.free and self._in_groups(at, rows, progress.free, len(gaps)):
                 entering = grouping.entering(scope, progress.free)
-            questions[at] = selection.question(
+            criteria_of[at] = selection.criteria_for(
                 progress, self._rule(at), scope, self._in_steps, entering, gap, self._seed
             )
-        return questions
+        return criteria_of
 
     def _rule(self, at: int) -> Rule:
         return self.problems[at].rule(self.operator.batch, at)

@@ -9,7 +9,7 @@ from dsvm.solver.kkt import Rule
 from dsvm.solver.operator import Scope
 from dsvm.solver.progress import Progress
 from dsvm.solver.subproblem import SubProblem
-from dsvm.solver.violators import EXTREMES, Findings, Question, best
+from dsvm.solver.violators import EXTREMES, Criteria, Violators, best
 
 SMALL = 2048  # so few rows are one sub-problem, in float64 from the start
 _GROWTH = 2  # times the support vectors may enter a whole working set
@@ -56,7 +56,7 @@ def quotas(progress: Progress, scope: Scope, entering: int) -> tuple[int, int, i
     return int(_FREE_SHARE * room), entering // 2, entering // 2
 
 
-def question(
+def criteria_for(
     progress: Progress,
     rule: Rule,
     scope: Scope,
@@ -64,12 +64,12 @@ def question(
     entering: int,
     gap: float,
     seed: int,
-) -> Question:
+) -> Criteria:
     """`gap` is the best guess of what the answer will show."""
     wanted = quotas(progress, scope, entering)
     epsilon = progress.epsilon if rule.finds_epsilon else rule.epsilon
     if not len(progress.ids):
-        return Question(math.nan, epsilon, wanted, seed, reach=0.0 if in_steps else -math.inf)
+        return Criteria(math.nan, epsilon, wanted, seed, reach=0.0 if in_steps else -math.inf)
     crowded = in_steps and progress.violators > wanted[1] + wanted[2] and wanted[0] > 0
     slack = SLACK * gap if crowded else 0.0
     reach = min(_REACH * gap, 1e30) if in_steps else -math.inf
@@ -78,10 +78,10 @@ def question(
     # row that was shrunk in error costs it rounds in float64.
     if progress.best_gap == math.inf or scope.traits.local:
         margin = math.inf
-    return Question(progress.w0, epsilon, wanted, seed, slack, reach, max(margin, reach))
+    return Criteria(progress.w0, epsilon, wanted, seed, slack, reach, max(margin, reach))
 
 
-def swap(progress: Progress, findings: Findings, rule: Rule, scope: Scope) -> SubProblem:
+def swap(progress: Progress, findings: Violators, rule: Rule, scope: Scope) -> SubProblem:
     """The free rows, the worst pair, and the best of the other candidates."""
     table = findings.prune()
     cramped = scope.sub_problem_rows < scope.rows

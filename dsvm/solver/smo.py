@@ -30,11 +30,11 @@ MOST_ROWS = 1 << PLACE_BITS
 _STEPS = 30  # for each row, in one call
 _CALL_WORK = 2e9  # steps x rows between two looks at whether to stop: about a second
 _AHEAD = 1024  # values: the processor's own prefetching stops at each page's end
-# The rows of `Core.work`. Where epsilon is found, each side of zero has its own offsets.
+# The rows of `KernelBlock.work`. Where epsilon is found, each side of zero has its own offsets.
 RESIDUAL, DIAGONAL, RISE, FALL, WORK_ROWS = 0, 1, 2, 4, 6
 
 
-class Core(NamedTuple):
+class KernelBlock(NamedTuple):
     """Rows with their kernel matrix."""
 
     gram: Array  # lines x padded(rows); line 0 is zeros
@@ -46,7 +46,7 @@ class Core(NamedTuple):
 
 
 def work_for(gram: Array, residual: Array) -> tuple[Array, Array]:
-    """`Core.work` with these residuals, and the view of them that SMO keeps up to date."""
+    """`KernelBlock.work` with these residuals, and the view of them that SMO keeps up to date."""
     work = aligned(WORK_ROWS * gram.shape[1], gram.dtype).reshape(WORK_ROWS, -1)
     work[RESIDUAL], held = 0, work[RESIDUAL, : len(residual)]
     held[:] = residual
@@ -54,23 +54,23 @@ def work_for(gram: Array, residual: Array) -> tuple[Array, Array]:
 
 
 @inner
-def _mark(core: Core, rule: Rule, i: int) -> None:
-    beta, work = core.beta[i], core.work
+def _mark(block: KernelBlock, rule: Rule, i: int) -> None:
+    beta, work = block.beta[i], block.work
     if rule.sided or rule.budgeted:
-        rise, fall = offsets(beta, core.low[i], core.high[i], 0.0)
+        rise, fall = offsets(beta, block.low[i], block.high[i], 0.0)
         work[RISE, i], work[RISE + 1, i] = (rise, -np.inf) if beta >= 0 else (-np.inf, rise)
         work[FALL, i], work[FALL + 1, i] = (fall, np.inf) if beta > 0 else (np.inf, fall)
     else:
-        work[RISE, i], work[FALL, i] = offsets(beta, core.low[i], core.high[i], rule.epsilon)
+        work[RISE, i], work[FALL, i] = offsets(beta, block.low[i], block.high[i], rule.epsilon)
 
 
 @inner
-def _move(core: Core, i: int, j: int, step: float, rise: int, floor: float) -> int:
+def _move(block: KernelBlock, i: int, j: int, step: float, rise: int, floor: float) -> int:
     """Update the residuals for a step, and find the highest `up`, if it is above `floor`."""
-    gram, work, stride = core.gram, core.work, core.work.shape[1]
+    gram, work, stride = block.gram, block.work, block.work.shape[1]
     best, minus, level = fill(work, 0), fill(work, -step), fill(work, floor)
-    first, second = core.lines[i] * stride, core.lines[j] * stride
-    for at in range(0, len(core.beta), lanes(work)):
+    first, second = block.lines[i] * stride, block.lines[j] * stride
+    for at in range(0, len(block.beta), lanes(work)):
         prefetch(gram, second + at + _AHEAD)
         change = load(gram, first + at) - load(gram, second + at)
         residual = fma(change, minus, load(work, at))
@@ -80,21 +80,21 @@ def _move(core: Core, i: int, j: int, step: float, rise: int, floor: float) -> i
 
 
 @inner
-def _top(core: Core, rise: int) -> float:
-    work = core.work
+def _top(block: KernelBlock, rise: int) -> float:
+    work = block.work
     top = fill(work, -np.inf)
-    for at in range(0, len(core.beta), lanes(work)):
+    for at in range(0, len(block.beta), lanes(work)):
         top = maximum(top, load(work, at) + load(work, rise * work.shape[1] + at))
     return largest(top)
 
 
 @inner
-def _partner(core: Core, i: int, up: float, fall: int, flat: float) -> tuple[int, float]:
+def _partner(block: KernelBlock, i: int, up: float, fall: int, flat: float) -> tuple[int, float]:
     """The best j for i, and up_i - min(down)."""
-    gram, work, stride = core.gram, core.work, core.work.shape[1]
+    gram, work, stride = block.gram, block.work, block.work.shape[1]
     best = gap = fill(work, 0)
-    line = core.lines[i] * stride
-    for at in range(0, len(core.beta), lanes(work)):
+    line = block.lines[i] * stride
+    for at in range(0, len(block.beta), lanes(work)):
         prefetch(gram, line + at + _AHEAD)
         slope = maximum(up - (load(work, at) + load(work, fall * stride + at)), 0.0)
         gap = maximum(gap, slope)
@@ -112,16 +112,16 @@ def _sides(rule: Rule, turn: int) -> tuple[int, int]:
 
 
 @jit
-def take_steps(core: Core, rule: Rule, tol: float, most: int) -> int:
+def take_steps(block: KernelBlock, rule: Rule, tol: float, most: int) -> int:
     """Step until the gap is `tol`, and return how often. work[RESIDUAL] holds r - w0."""
-    gram, work, beta, rows = core.gram, core.work, core.beta, len(core.beta)
+    gram, work, beta, rows = block.gram, block.work, block.beta, len(block.beta)
     for i in range(work.shape[1]):
-        work[DIAGONAL, i] = gram[core.lines[i], i] if i < rows else 0.0
+        work[DIAGONAL, i] = gram[block.lines[i], i] if i < rows else 0.0
         for side in range(2):
             work[RISE + side, i], work[FALL + side, i] = -np.inf, np.inf
     for i in range(rows):
-        if core.lines[i]:
-            _mark(core, rule, i)
+        if block.lines[i]:
+            _mark(block, rule, i)
 
     spare, turns = rule.spare, 4 if rule.budgeted else 2 if rule.sided else 1
     steps = turn = idle = i = 0
@@ -129,12 +129,12 @@ def take_steps(core: Core, rule: Rule, tol: float, most: int) -> int:
     while steps < most and idle < turns:
         rise, fall = _sides(rule, turn)
         if not found:
-            top = _top(core, rise)
-            i = _move(core, 0, 0, 0.0, rise, top - max(tol, 1e-6 * abs(top)))
+            top = _top(block, rise)
+            i = _move(block, 0, 0, 0.0, rise, top - max(tol, 1e-6 * abs(top)))
         up = work[RESIDUAL, i] + work[rise, i]
         # Any less curvature is rounding. Rows of very different sizes have none that is so little.
         flat = max(1e-30, 4 * np.finfo(work.dtype).eps * abs(work[DIAGONAL, i]))
-        j, gap = _partner(core, i, up, fall, flat)
+        j, gap = _partner(block, i, up, fall, flat)
         spends = rule.budgeted and turn & 3 == 3
         slope = np.float64(up) - np.float64(work[RESIDUAL, j] + work[fall, j])
         if not (gap > tol and slope > 0 and i != j) or (spends and spare <= 0):
@@ -142,9 +142,11 @@ def take_steps(core: Core, rule: Rule, tol: float, most: int) -> int:
                 idle, turn = idle + 1, turn + 1
             found = False
             continue
-        curvature = np.float64(work[DIAGONAL, i]) + work[DIAGONAL, j] - 2.0 * gram[core.lines[i], j]
-        ceiling = core.high[i] if beta[i] >= 0 else 0.0
-        floor = core.low[j] if beta[j] <= 0 else 0.0
+        curvature = (
+            np.float64(work[DIAGONAL, i]) + work[DIAGONAL, j] - 2.0 * gram[block.lines[i], j]
+        )
+        ceiling = block.high[i] if beta[i] >= 0 else 0.0
+        floor = block.low[j] if beta[j] <= 0 else 0.0
         step = min(slope / max(curvature, flat), ceiling - beta[i], beta[j] - floor)
         if spends:
             step = min(step, spare / 2)
@@ -153,10 +155,10 @@ def take_steps(core: Core, rule: Rule, tol: float, most: int) -> int:
             spare += 2 * step
         beta[i] = _land(beta[i] + step, ceiling, step)
         beta[j] = -_land(step - beta[j], -floor, step)
-        _mark(core, rule, i)
-        _mark(core, rule, j)
+        _mark(block, rule, i)
+        _mark(block, rule, j)
         steps, idle, turn, found = steps + 1, 0, turn + 1, True
-        i = _move(core, i, j, step, _sides(rule, turn)[0], up - 2 * gap)
+        i = _move(block, i, j, step, _sides(rule, turn)[0], up - 2 * gap)
     return steps
 
 

@@ -58,7 +58,7 @@ class SubProblem:
 
 
 @dataclass(frozen=True)
-class Order:
+class Subtask:
     """Optimise `rows` to the gap `target`."""
 
     rows: SubProblem
@@ -67,8 +67,8 @@ class Order:
     by_descent: bool = False  # in place of SMO
 
 
-class Outcome(NamedTuple):
-    """Where an order ended."""
+class SubSolution(NamedTuple):
+    """Where a subtask ended."""
 
     beta: Array
     residual: Array

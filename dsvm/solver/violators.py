@@ -21,8 +21,8 @@ _NO_FLOORS, _NO_WORST = np.full(3, -np.inf), np.full((EXTREMES, FIELDS), -np.inf
 _SIGNS = np.array([1.0, -1.0, 1.0, -1.0])  # of the extremes' keys
 
 
-class Question(NamedTuple):
-    """What is asked about one problem. The three widths are distances from violating."""
+class Criteria(NamedTuple):
+    """Which of one problem's rows to select. The three widths are distances from violating."""
 
     w0: float  # the best guess; NaN before the first round, which draws rows blindly
     epsilon: float
@@ -79,11 +79,11 @@ def _note(out: Array, at: int, category: int, key: float, row: tuple[float, ...]
 
 @jit
 def inspect_rows(
-    rows: Residuals, question: Question, found: Tallies, marks: Marks, out: Array
+    rows: Residuals, criteria: Criteria, found: Tallies, marks: Marks, out: Array
 ) -> int:
     """Add to `found`, write the candidates to `out`, and return their count."""
     worst, totals, labels, table = found.worst, found.totals, rows.labels, rows.table
-    turns, count = question.quotas[FREE] == 0, 0
+    turns, count = criteria.quotas[FREE] == 0, 0
     for i in range(np.uint64(len(rows.ids))):
         kind, weight, b = np.uint64(labels.kind[i]), labels.weight[i], rows.beta[i]
         low = table[1, kind] * weight if weight > 0 else 0.0
@@ -102,8 +102,8 @@ def inspect_rows(
         if (b > low) & (-r > worst[falling, KEY]):
             _note(worst, falling, falling, -r, row)
 
-        rise, fall = offsets(b, low, high, question.epsilon)
-        up, down = r + rise - question.w0, question.w0 - r - fall
+        rise, fall = offsets(b, low, high, criteria.epsilon)
+        up, down = r + rise - criteria.w0, criteria.w0 - r - fall
         category, key = (UP, up) if up > down else (DOWN, down)
         free = b != 0 and low < b < high
         if b != 0:
@@ -114,19 +114,19 @@ def inspect_rows(
                 category, key = category if turns else FREE, abs(key) + 1e-9
                 totals[PLUS if b > 0 else MINUS] += 1
                 totals[PLUS_SUM if b > 0 else MINUS_SUM] += r
-        if np.isnan(question.w0):
-            heads = _uniform(rows.ids[i], question.seed + 1) < 0.5
+        if np.isnan(criteria.w0):
+            heads = _uniform(rows.ids[i], criteria.seed + 1) < 0.5
             category, key = UP if high > 0 and (low == 0 or heads) else DOWN, 1.0
         totals[VIOLATORS] += key > 0 and not free
-        marks.active[i] |= key > -question.margin
+        marks.active[i] |= key > -criteria.margin
         # Strictly the worst rows are often outliers that resemble each other. Drawing them with a
         # chance in proportion to their violation took 17 rounds on a9a, not 43. Turns want still
         # more chance: it saved up to a third of their rounds.
-        draw = _uniform(rows.ids[i], question.seed)
-        if key > -question.reach:
-            urgency = (key + question.reach) * (_FREE_URGENCY if free else 1) / draw
+        draw = _uniform(rows.ids[i], criteria.seed)
+        if key > -criteria.reach:
+            urgency = (key + criteria.reach) * (_FREE_URGENCY if free else 1) / draw
             marks.urgency[i] = max(marks.urgency[i], urgency)
-        key += question.slack
+        key += criteria.slack
         if key > 0:
             key /= draw * np.sqrt(draw) if turns else draw
         if key > found.floors[category]:
@@ -149,8 +149,8 @@ def best(table: Array, count: int) -> Array:
 
 
 @dataclass
-class Findings:
-    """Of one problem. Memory stays within a small multiple of the quotas, however many rows."""
+class Violators:
+    """One problem's worst rows, and its totals. Memory stays within a multiple of the quotas."""
 
     quotas: tuple[int, int, int]  # of each category
     floors: Array = field(default_factory=_NO_FLOORS.copy)
@@ -167,13 +167,13 @@ class Findings:
         return self.quotas[FREE] == 0
 
     @staticmethod
-    def of_share(question: Question, share: float, floors: Array | None) -> "Findings":
+    def of_share(criteria: Criteria, share: float, floors: Array | None) -> "Violators":
         """For this share of the rows. It may have more than its share of the violators."""
-        free, *others = question.quotas
+        free, *others = criteria.quotas
         up, down = (min(quota, int(1.25 * share * quota) + 16) for quota in others)
-        return Findings((free, up, down), (_NO_FLOORS if floors is None else floors).copy())
+        return Violators((free, up, down), (_NO_FLOORS if floors is None else floors).copy())
 
-    def inspect(self, rows: Residuals, question: Question, marks: Marks, scratch: Array) -> None:
+    def inspect(self, rows: Residuals, criteria: Criteria, marks: Marks, scratch: Array) -> None:
         """Add these rows. `scratch` is at least rows x FIELDS.
 
         They go in ever longer runs, so that the floors have risen before most rows are seen.
@@ -182,14 +182,14 @@ class Findings:
         while start < len(rows.ids):
             run = slice(start, max(3 * start, _FIRST_RUN + 2 * sum(self.quotas[UP:])))
             some, marked = _cut(rows, marks, run)
-            count, start = inspect_rows(some, question, found, marked, scratch), run.stop
+            count, start = inspect_rows(some, criteria, found, marked, scratch), run.stop
             if count > sum(self.quotas[UP:]):
                 self.tables.append(scratch[:count])
                 self.prune()
             elif count:
                 self._add(scratch[:count].copy())
 
-    def merge(self, other: "Findings") -> None:
+    def merge(self, other: "Violators") -> None:
         self.totals += other.totals
         better = other.worst[:, KEY] > self.worst[:, KEY]
         np.copyto(self.worst, other.worst, where=better[:, None])

@@ -13,12 +13,12 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import dsvm
-from dsvm.estimators.training import Run, train
+from dsvm.inputs.sources import open_source
 from dsvm.model.parameters import Parameters
 from dsvm.sizes import parse_bytes
-from dsvm.storage.sources import open_source
-from dsvm.workflows.cost.estimate import plan_fit, plan_search
-from dsvm.workflows.tuning.search import Search, tune
+from dsvm.training.train import Run, train
+from dsvm.tuning.cost.estimate import plan_fit, plan_search
+from dsvm.tuning.search import Search, tune
 from tests.benchmarks.speed import load
 from tests.benchmarks.watch import hardware, header, row, timed
 from tests.clusters import start

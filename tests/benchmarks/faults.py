@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from unittest import mock
 
-from dsvm.storage.checkpoints import Checkpoints
+from dsvm.stores.checkpoints import Checkpoints
 from tests import clusters
 from tests.benchmarks.cluster import estimator, running, stored, warm_up
 from tests.benchmarks.watch import header, row, run_parts

@@ -35,8 +35,8 @@ def plan(**fields):
     return changed(job, "make_plan", partial(replace, **fields))
 
 
-def question(**fields):
-    return changed(selection, "question", lambda it: it._replace(**fields))
+def criteria(**fields):
+    return changed(selection, "criteria_for", lambda it: it._replace(**fields))
 
 
 def setting(name, value):
@@ -56,19 +56,19 @@ SWITCHES = {  # what switches it off, and its case
         setting("kernels.cache.KernelCache.values_of", lambda *_: None),
         "shirt20k",
     ),
-    "shrinking": (question(margin=math.inf), "ijcnn1"),
-    "near-violators": (question(slack=0.0), "flights100k"),
-    "own-pairs": (setting("runtime.updating._KIND_ROWS", math.inf), "letter:ovo"),
+    "shrinking": (criteria(margin=math.inf), "ijcnn1"),
+    "near-violators": (criteria(slack=0.0), "flights100k"),
+    "own-pairs": (setting("runtime.updating.KIND_ROWS", math.inf), "letter:ovo"),
     "sparse": (never("runtime.profile.prefers_sparse"), "w8a"),
     "newton": (never("solver.newton.suits"), "covtype:linear"),
     "descent": (never("solver.descent.suits"), "mixed120k"),
-    "bundles": (setting("solver.bundles._LEAST_PROBLEMS", math.inf), "classes100x20"),
+    "bundles": (setting("solver.bundling._LEAST_PROBLEMS", math.inf), "classes100x20"),
     "lines-on-demand": (setting("solver.decomposition._WHOLE", 0), "cadata"),
     "steps": (plan(shard_set_bytes=0), "flights100k"),
     "groups": (never("solver.grouping.pays"), "covtype100k"),
     "refresh": (setting("solver.rounds._NEAR", 0), "sharp60k"),
-    "short-lines": (setting("solver.parallel_step._SHORT_NOISE", 0), "fashion60k"),
-    "kept-lines": (never("runtime.groups.keeps_lines"), "fashion60k"),
+    "short-lines": (setting("solver.parallel_step._SHORT_NOISE", 0), "shifted150k"),
+    "kept-lines": (never("runtime.groups.keeps_lines"), "shifted150k"),
 }
 
 

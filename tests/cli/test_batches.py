@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from dsvm import InputError, ingest, remove
-from dsvm.storage import metadata
-from dsvm.storage.location import Location
-from dsvm.storage.sources import open_source
+from dsvm.inputs.sources import open_source
+from dsvm.stores import metadata
+from dsvm.stores.location import Location
 from tests.cli.tables import points
-from tests.storage.helpers import read_all
+from tests.stores.helpers import read_all
 
 MONTHS = {"jan": 30, "feb": 20, "mar": 10}
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from dsvm.cli.options import storage_options
-from tests.storage.readers.stored import as_columns, read_back, saved
+from tests.ingestion.readers.stored import as_columns, read_back, saved
 
 
 def test_the_options_reach_the_reader(tmp_path, dsvm):

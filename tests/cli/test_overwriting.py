@@ -103,8 +103,8 @@ def test_a_fit_without_a_round_writes_nothing_and_an_unconverged_model_says_so(d
 
 
 KILLED = """import os, sys
-from dsvm.storage.location import Location
-from dsvm.workflows import whole
+from dsvm.stores.location import Location
+from dsvm.stores import whole
 with getattr(whole, sys.argv[1])(Location(sys.argv[2])) as draft:
     isinstance(draft, Location) and (draft / "chunk").write(b"")
     os.kill(os.getpid(), 9)

@@ -8,7 +8,7 @@ import pytest
 import zarr
 
 from dsvm import load
-from dsvm.storage import models
+from dsvm.stores import models
 from tests.cli.tables import SHOP, files, points, shop
 
 ALL_COLUMNS = ["--id", "customer", "--decision", "--probability"]

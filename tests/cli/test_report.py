@@ -8,10 +8,10 @@ from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
 from dsvm import SVC, SVR, load
-from dsvm.workflows.data import Data
-from dsvm.workflows.report import pictures
-from dsvm.workflows.report.held_out import held_out
-from dsvm.workflows.report.words import number
+from dsvm.ingestion.data import Data
+from dsvm.report import pictures
+from dsvm.report.held_out import held_out
+from dsvm.report.words import number
 from tests.browser import LABELS, assert_labels_are_text, browser_page
 from tests.cli.tables import SHOP, points, shop
 

@@ -9,10 +9,10 @@ from sklearn import metrics, svm
 from sklearn.multiclass import OneVsRestClassifier
 
 from dsvm import SVC, ingest, load
-from dsvm.estimators import samples
-from dsvm.estimators.training import Run
+from dsvm.inputs.sources import open_source
 from dsvm.model.parameters import Parameters
-from dsvm.storage.sources import open_source
+from dsvm.training import samples
+from dsvm.training.train import Run
 from tests.cli.tables import points
 from tests.estimators.helpers import tagged
 

@@ -10,10 +10,10 @@ import pandas as pd
 import pytest
 
 from dsvm import SVC, SearchCV, load
-from dsvm.workflows.tuning.ledger import Ledger
+from dsvm.tuning.ledger import Ledger
 from tests.cli.tables import SHOP, files, points
 from tests.problems import DATA
-from tests.workflows.clocks import time_runs_out
+from tests.tuning.clocks import time_runs_out
 
 pytestmark = pytest.mark.usefixtures("here")
 

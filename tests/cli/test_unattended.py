@@ -9,12 +9,12 @@ import pytest
 
 from dsvm import SVC, ingest, load, remove
 from dsvm.cli.progress import RoundPrinter
-from dsvm.estimators.warm_starts import followed
-from dsvm.runtime.standing import Standing
-from dsvm.storage.sources import open_source
+from dsvm.inputs.sources import open_source
+from dsvm.runtime.standing import FitStatus
+from dsvm.training.warm_starts import followed
 from tests.cli.tables import SHOP, points, shop
 from tests.runtime.scripted import assert_optimal, total
-from tests.storage.helpers import read_all
+from tests.stores.helpers import read_all
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def test_a_failure_prints_one_json_object(dsvm, here, words, status, message):
 
 
 def test_so_does_a_fault_of_dsvms_own(dsvm, here, capsys, monkeypatch):
-    monkeypatch.setattr("dsvm.workflows.facts.of_path", lambda _: 1 / 0)
+    monkeypatch.setattr("dsvm.report.facts.of_path", lambda _: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         dsvm("inspect", "shop.csv", "--json")
     assert json.loads(capsys.readouterr().out)["kind"] == "ZeroDivisionError"
@@ -62,7 +62,7 @@ def test_a_file_with_a_header_and_no_rows_is_no_failure(dsvm, here, name):
 def test_only_a_gap_within_tol_is_called_certified(capsys):
     record, printer = SVC().fit(points(), "y").history_[-1], RoundPrinter()
     for tol in 1e-3, 1e-9:
-        printer.watch(Standing(tol=tol))
+        printer.watch(FitStatus(tol=tol))
         printer(record)
         assert ("certified" in capsys.readouterr().err) == (tol > record.gap)
 

@@ -19,11 +19,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from sklearn.exceptions import ConvergenceWarning
 
 from dsvm import SVC, InputError, ingest
-from dsvm.estimators.training import Run
+from dsvm.inputs.sources import open_source
 from dsvm.model.parameters import Parameters
-from dsvm.storage.sources import open_source
-from dsvm.workflows.tuning import trials
-from dsvm.workflows.tuning.search import Search, tune
+from dsvm.training.train import Run
+from dsvm.tuning import trials
+from dsvm.tuning.search import Search, tune
 from tests.browser import LABELS, assert_labels_are_text, browser_page
 from tests.clusters import outside, start, until
 

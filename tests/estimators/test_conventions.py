@@ -123,7 +123,7 @@ def test_a_small_fit_imports_neither_dask_nor_zarr():
 
 
 def test_workers_and_commands_need_no_scikit_learn():
-    code = "import dsvm.estimators.training, dsvm.estimators.verification, dsvm.cluster.prediction"
+    code = "import dsvm.training.train, dsvm.training.verification, dsvm.cluster.prediction"
     assert "sklearn" not in modules_after(code)
 
 

@@ -12,9 +12,9 @@ from scipy import sparse
 
 from dsvm import SVC, InputError
 from dsvm.cluster import jobs
-from dsvm.estimators import training
+from dsvm.inputs.sources import open_source
 from dsvm.model.parameters import Parameters
-from dsvm.storage.sources import open_source
+from dsvm.training import train as training
 from tests import oracle
 from tests.estimators.helpers import blobs
 from tests.runtime.scripted import surveyed_plan

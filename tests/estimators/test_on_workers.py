@@ -20,8 +20,8 @@ import dsvm
 from dsvm import SVC, InputError, StorageError
 from dsvm.cluster import prediction, tasks
 from dsvm.cluster.prediction import map_chunks
-from dsvm.estimators.verification import verify
-from dsvm.storage.sources import open_source
+from dsvm.inputs.sources import open_source
+from dsvm.training.verification import verify
 from tests.estimators.helpers import blobs, data_for, values
 
 X, y = blobs(300, classes=3, seed=1)

@@ -30,7 +30,7 @@ def test_loading_and_predicting_import_neither_dask_nor_bokeh(tmp_path):
     label, probability, *modules = printed.decode().split()
     assert int(label) == model.predict([[0, 1, 2, 3]])[0]
     assert float(probability) == model.predict_proba([[0, 1, 2, 3]]).max()
-    assert "dsvm.storage.models" in modules
+    assert "dsvm.stores.models" in modules
     assert not {"dask", "distributed", "bokeh"} & set(modules)
 
 

@@ -2,10 +2,13 @@
 
 import copy
 import pickle
+import pickletools
 import shutil
+from pathlib import Path
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
@@ -17,6 +20,28 @@ from tests.estimators.helpers import blobs
 
 X, y = blobs()
 SECRET = {"secret": "hunter2"}
+SAMPLES = Path(__file__).parents[1] / "samples" / "pickles-00c232d"
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("name", sorted(it.stem for it in SAMPLES.glob("*.pkl")))
+def test_a_pickle_of_00c232d_predicts_as_it_did_and_then_names_few_classes(name, monkeypatch):
+    monkeypatch.chdir(SAMPLES)
+    model, rows, expected = pickle.loads(Path(f"{name}.pkl").read_bytes())
+    rows = pd.DataFrame(rows) if isinstance(rows, dict) else rows
+    again = pickle.dumps(model, protocol=2)
+    for each in model, pickle.loads(again):
+        found = getattr(each, "decision_function", each.predict)(rows)
+        np.testing.assert_allclose(found, expected, atol=1e-12)
+    named = {it for code, it, _ in pickletools.genops(again) if code.name == "GLOBAL"}
+    assert {it.split()[1] for it in named if it.startswith("dsvm")} <= {*dsvm.__all__}
+
+
+def test_a_pickle_of_a_later_format_is_refused():
+    state = (model := dsvm.SVC().fit(X, y)).__getstate__()
+    state["model_"][0]["model_version"] = 99
+    with pytest.raises(dsvm.StorageError, match="Upgrade dsvm"):
+        model.__setstate__(state)
 
 
 def test_no_fitted_estimator_is_pickled_with_credentials():

@@ -10,10 +10,10 @@ from sklearn.exceptions import ConvergenceWarning
 
 import dsvm
 from dsvm import SVC, SVR, InputError, NuSVC, NuSVR
-from dsvm.estimators.setup import set_up
-from dsvm.estimators.training import Run, checkpoint_key, warm_start
+from dsvm.inputs.sources import open_source
 from dsvm.model.parameters import Parameters
-from dsvm.storage.sources import open_source
+from dsvm.training.setup import set_up
+from dsvm.training.train import Run, checkpoint_key, warm_start
 from tests.estimators.helpers import blobs, data_for, fold_over, values
 from tests.runtime.scripted import surveyed_plan
 

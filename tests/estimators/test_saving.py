@@ -15,12 +15,12 @@ from sklearn.metrics.pairwise import rbf_kernel
 import dsvm
 from dsvm import SVC, InputError, StorageError, load
 from dsvm.cluster import jobs
-from dsvm.estimators.setup import gathered
-from dsvm.estimators.verification import verify
+from dsvm.inputs.sources import open_source
 from dsvm.model.vectors import Vectors
-from dsvm.storage import models
-from dsvm.storage.location import Location
-from dsvm.storage.sources import open_source
+from dsvm.stores import models
+from dsvm.stores.location import Location
+from dsvm.training.setup import gathered
+from dsvm.training.verification import verify
 from tests.estimators.helpers import NU, blobs, data_for, dense, values
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "model-1.zarr"
@@ -89,7 +89,7 @@ def test_the_stored_sample_of_format_1_opens():
 
 
 def test_a_later_format_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(models, "VERSION", 1)
+    monkeypatch.setattr("dsvm.model.stored.VERSION", 1)
     with pytest.raises(StorageError, match=r"model format 2.*Upgrade"):
         load(SAMPLE.with_name("model-2-compressed.zarr"))
 

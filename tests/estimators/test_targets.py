@@ -17,8 +17,8 @@ from sklearn.multiclass import OneVsRestClassifier
 
 import dsvm
 from dsvm import SVC, SVR, InputError
-from dsvm.estimators.verification import verify
-from dsvm.storage.sources import open_source
+from dsvm.inputs.sources import open_source
+from dsvm.training.verification import verify
 from tests.estimators.helpers import tagged, values
 
 SAMPLES = Path(__file__).parents[1] / "samples"

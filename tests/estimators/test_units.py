@@ -10,8 +10,8 @@ from sklearn.metrics.pairwise import manhattan_distances
 from sklearn.preprocessing import StandardScaler as Scaler
 
 import dsvm
-from dsvm.estimators.verification import verify
-from dsvm.storage.sources import open_source
+from dsvm.inputs.sources import open_source
+from dsvm.training.verification import verify
 from tests.cli.tables import points
 from tests.runtime.scripted import planned
 

@@ -7,8 +7,7 @@ from dsvm.kernels.functions import Kernel
 from dsvm.kernels.rows import Rows
 from dsvm.kernels.threads import Threads
 from dsvm.model.compression.descent import gradient
-from dsvm.model.compression.greedy import forward_selection
-from dsvm.model.compression.least_squares import Examples
+from dsvm.model.compression.least_squares import Examples, forward_selection
 
 
 def squared_error(design, values):

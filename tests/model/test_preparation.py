@@ -11,12 +11,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, Normalizer, StandardScaler
 
 from dsvm.errors import InputError
+from dsvm.inputs.sources import open_source
 from dsvm.model import statistics
 from dsvm.model.learning import Ranges, scale_warning
 from dsvm.model.preparation import Preparation
 from dsvm.model.schema import Column, Schema
 from dsvm.runtime.source import Chunk
-from dsvm.storage.sources import open_source
 
 random = np.random.default_rng(0)
 X = random.normal(3, [1, 10, 1000, 0.01, 1, 0], (200, 6)) * (random.random((200, 6)) < 0.7)
@@ -89,7 +89,7 @@ def test_what_is_learnt_is_the_same_for_any_chunks_in_any_order(kind, monkeypatc
 def test_the_sampled_median_of_sorted_rows_is_close_and_its_sample_bounded():
     rows = np.arange(400_000.0)[:, None]
     assert learn(rows, step=50_000, missing="median").fill[0] == pytest.approx(200_000, rel=0.01)
-    sample = statistics.Sample.of(rows, np.arange(400_000))
+    sample = statistics.Reservoir.of(rows, np.arange(400_000))
     assert len(sample.merge(sample).X) == 100_000
 
 

@@ -15,12 +15,12 @@ import numpy as np
 
 from dsvm.cluster import jobs
 from dsvm.cluster.jobs import open_job
-from dsvm.estimators.setup import check_source, set_up
 from dsvm.kernels.threads import Threads
 from dsvm.runtime import job, profile, relay
 from dsvm.runtime.executor import Capacity, checked
 from dsvm.runtime.messages import Reply, dumps
 from dsvm.runtime.worker import Worker
+from dsvm.training.setup import check_source, set_up
 from tests import oracle
 
 

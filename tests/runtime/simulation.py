@@ -132,7 +132,7 @@ def run(seed):
     fields |= [{}, {"step_rows": 60}, in_groups(40)][random.integers(3)]
     if random.random() < 0.4:
         fields |= {"pool_rows": 300, "working_rows": 300 // (3 if seed % 3 == 1 else 1)}
-        fields |= {"parcel_rows": 70}
+        fields |= {"message_rows": 70}
     if random.random() < 0.3:
         fields |= {"resident_bytes": 0}
     executor, log = Simulated(int(random.integers(6, 9)), random), logging.getLogger("dsvm")

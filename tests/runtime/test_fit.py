@@ -116,7 +116,7 @@ def test_hard_problems_converge_in_groups_and_in_steps(options, workers, positiv
     X, y = rings(3000, columns=2)
     y = y if positives is None else np.arange(3000) < positives
     executor = Scripted(workers)
-    with planned(executor, core_rows=400, **way), as_local(task == "groups"):
+    with planned(executor, block_rows=400, **way), as_local(task == "groups"):
         model = dsvm.SVC(**options).fit(X, y)
     assert task in {name for _, name in executor.handled}
     assert_optimal(model, X, y)
@@ -132,7 +132,7 @@ def test_a_working_set_may_be_nearly_all_free_rows():
 
 def test_groups_of_one_class_converge():
     X, y = blobs(3000)
-    with planned(Scripted(2), group_rows=20, core_rows=400), as_local():
+    with planned(Scripted(2), group_rows=20, block_rows=400), as_local():
         model = dsvm.SVC(gamma=0.5).fit(X + 30 * y[:, None], y)
     assert total(model, "deals")
     assert_optimal(model, X + 30 * y[:, None], y)
@@ -140,7 +140,7 @@ def test_groups_of_one_class_converge():
 
 @pytest.mark.parametrize("form", [np.array, sparse.csr_matrix])
 @pytest.mark.parametrize(
-    "room", [{}, {"gram_bytes": 0, "core_rows": 600}], ids=["ample", "cramped"]
+    "room", [{}, {"gram_bytes": 0, "block_rows": 600}], ids=["ample", "cramped"]
 )
 def test_weighted_classes_of_a_wide_kernel_converge_in_groups(form, room):
     X, y = rings(3000, columns=12, noise=1)

@@ -79,10 +79,10 @@ def test_tasks_that_run_twice_do_no_harm(kernel, way):
     assert_optimal(twice, X, y)
 
 
-def test_no_message_holds_more_rows_than_a_parcel():
+def test_no_message_holds_more_rows_than_a_message():
     down = []
     executor = Scripted(3, lambda _, __, call: call.rows and down.append(len(call.rows.open())))
-    model = fit(executor, IN_STEPS | {"parcel_rows": 150, "resident_bytes": 0})
+    model = fit(executor, IN_STEPS | {"message_rows": 150, "resident_bytes": 0})
     reports = (it.result for it in executor.replies if isinstance(it.result, Report))
     up = [sum(map(len, report.rows)) for report in reports]
     assert max(down) == 150 >= max(up) > 0
@@ -90,13 +90,13 @@ def test_no_message_holds_more_rows_than_a_parcel():
     assert_optimal(model, X, y)
 
 
-def test_a_worker_lost_between_two_parcels_leaves_the_optimum():
+def test_a_worker_lost_between_two_messages_leaves_the_optimum():
     def strike(executor, worker, call):
         if executor.handled.count(("1", "stock")) == 1:
             executor.alive.pop("1", None)
             executor.alive.get("newcomer") or executor.add("newcomer")
 
-    model = fit(Scripted(2, strike), IN_STEPS | {"parcel_rows": 100})
+    model = fit(Scripted(2, strike), IN_STEPS | {"message_rows": 100})
     assert model.history_[-1].lost_workers == 1
     assert_optimal(model, X, y)
 

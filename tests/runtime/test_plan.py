@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 
 import dsvm
 from dsvm.estimators import arguments
+from dsvm.inputs.sources import open_source
 from dsvm.kernels.functions import Traits
 from dsvm.runtime.budget import usable
 from dsvm.runtime.plan import Profile, Resources, make_plan, reading_rows
 from dsvm.runtime.source import Shape
 from dsvm.sizes import parse_bytes
-from dsvm.storage.sources import open_source
 from tests.runtime.scripted import assert_optimal, rings, surveyed_plan
 
 
@@ -32,7 +32,7 @@ def test_a_plan_fits_its_budget_or_names_one_that_does(
 ):
     shape = Shape(rows, columns, False, 4 * columns, 1000, 8000 * columns, False)
     profile = Profile(
-        columns, False, columns, 4 * columns, 5 * columns, 8 * columns, Traits(dear=True)
+        columns, False, columns, 4 * columns, 5 * columns, 8 * columns, Traits(costly=True)
     )
     try:
         plan = make_plan(shape, profile, problems, Resources(budget, workers, threads, False))
@@ -57,7 +57,7 @@ def test_the_plan_for_a_thousand_workers_and_a_hundred_million_rows_fits(threads
     )
     assert plan.resident_share == 1
     assert plan.scope(False, [threads] * 1000).working_set_rows >= 10**8 > plan.working_rows > 10**6
-    assert plan.parcel_rows == few.parcel_rows > 100_000
+    assert plan.message_rows == few.message_rows > 100_000
 
 
 def plan_of(rows, columns, problems=1, stored_rows=1000, budget=700_000_000):

@@ -32,9 +32,11 @@ def test_rows_are_shrunk_and_the_certificate_covers_them():
 
 def test_rows_that_were_wrongly_shrunk_are_found_by_the_certificate():
     X, y = rings(20_000)
-    question = selection.question
+    criteria = selection.criteria_for
     with (
-        mock.patch.object(selection, "question", lambda *it: question(*it)._replace(margin=0.0)),
+        mock.patch.object(
+            selection, "criteria_for", lambda *it: criteria(*it)._replace(margin=0.0)
+        ),
         planned(shard_set_bytes=0, first_rows=2000),
     ):
         model = dsvm.SVC(C=10, gamma=0.5).fit(X, y)
@@ -65,7 +67,7 @@ def test_the_cache_saves_kernel_values_and_may_overflow(room):
 
 def test_workers_keep_the_lines_of_rows_that_move_in_groups():
     (X, y), entries = rings(3000, columns=12, noise=1), []
-    sizes = {"group_rows": 200, "draw_seconds": -np.inf, "core_rows": 500, "first_rows": 500}
+    sizes = {"group_rows": 200, "draw_seconds": -np.inf, "block_rows": 500, "first_rows": 500}
     for room in {"gram_bytes": 0}, {}:
         with planned(Scripted(2), **sizes, **room):
             model = dsvm.SVC(C=10, gamma=0.1).fit(X, y)
@@ -89,7 +91,7 @@ def test_one_vs_one_computes_only_a_rows_own_pairs():
     X, y = blobs(4000, classes=6)
     X[:, 0] += 3 * y  # so that each class has two neighbours
     model = dsvm.SVC(gamma=0.3, multiclass="ovo").fit(X, y)
-    with mock.patch("dsvm.runtime.updating._KIND_ROWS", np.inf):
+    with mock.patch("dsvm.runtime.updating.KIND_ROWS", np.inf):
         plain = dsvm.SVC(gamma=0.3, multiclass="ovo").fit(X, y)
     assert total(plain, "entries") - total(model, "entries") > 0.2 * len(X) * len(model.support_)
     assert model.kkt_gap_ == pytest.approx(plain.kkt_gap_, abs=1e-9)
@@ -146,7 +148,7 @@ def test_scratch_that_cannot_be_written_is_named(tmp_path, monkeypatch):
 def test_free_rows_that_outgrow_the_working_set_take_turns(kernel):
     X, y = rings(1500, columns=500 if kernel == "linear" else 6)
     transport = Scripted(2)
-    with planned(transport, pool_rows=200, working_rows=200, core_rows=200, shard_set_bytes=0):
+    with planned(transport, pool_rows=200, working_rows=200, block_rows=200, shard_set_bytes=0):
         model = dsvm.SVC(C=0.01 if kernel == "linear" else 10, gamma=1, kernel=kernel).fit(X, y)
     assert model.history_[-1].free > 200 >= max(record.working_set for record in model.history_)
     assert_optimal(model, X, y)

@@ -17,7 +17,7 @@ from dsvm.solver.kkt import Rule
 from dsvm.solver.operator import Scan, Scope
 from dsvm.solver.problem import Batch, LabelledRows, Labels
 from dsvm.solver.subproblem import SubProblem
-from dsvm.solver.violators import FIELDS, Findings, Marks, Residuals
+from dsvm.solver.violators import FIELDS, Marks, Residuals, Violators
 from tests.runtime.scripted import rings
 
 
@@ -51,36 +51,36 @@ class DenseOperator:
         count = len(K)
         self.X, self.K, self.batch, self.calls = X, K, batch, []
         self.labels = Labels(kind.astype(np.int64), value + np.zeros(count), np.ones(count))
-        whole = dict.fromkeys(["sub_problem_rows", "core_rows", "working_set_rows"], count)
+        whole = dict.fromkeys(["sub_problem_rows", "block_rows", "working_set_rows"], count)
         whole |= dict.fromkeys(["first_rows", "step_rows", "group_rows"], count)
         whole |= {"value_work": 26, "cache_rows": 0, "kept_values": 0, "draw_seconds": 1}
         whole |= {"shards": 1, "threads": 1, "chunks": 1, "pool_rows": count}
         self.scope = Scope(count, 2, Traits(2.0**-24, local), False, False, True, **whole | sizes)
 
-    def inspect(self, problems, questions, ids):
+    def inspect(self, problems, criteria_of, ids):
         found, marks = {}, Marks.blank(len(ids))
-        for at, question in questions.items():
+        for at, criteria in criteria_of.items():
             beta = problems[at].at(np.arange(len(self.K)))
             labels, sums = self.labels.take(ids), (self.K @ beta)[ids]
             rows = Residuals(ids, labels, self.batch.table(at), sums, beta[ids])
-            found[at] = Findings(question.quotas)
-            found[at].inspect(rows, question, marks, np.empty((len(ids), FIELDS)))
+            found[at] = Violators(criteria.quotas)
+            found[at].inspect(rows, criteria, marks, np.empty((len(ids), FIELDS)))
         return found, marks
 
-    def scan(self, problems, questions, exact):
+    def scan(self, problems, criteria_of, exact):
         self.calls.append("certify" if exact else "scan")
-        found, marks = self.inspect(problems, questions, np.arange(len(self.K)))
+        found, marks = self.inspect(problems, criteria_of, np.arange(len(self.K)))
         self.working_set = np.flatnonzero(marks.urgency)
         return Scan(found, exact, complete=True)
 
-    def select(self, problems, questions, afresh):
+    def select(self, problems, criteria_of, afresh):
         self.calls.append("select")
-        return self.inspect(problems, questions, self.working_set)[0]
+        return self.inspect(problems, criteria_of, self.working_set)[0]
 
     def optimise(self, orders):
         self.calls.append("optimise")
         blocks = (self.K[np.ix_(it.rows.ids, it.rows.ids)] for it in orders)
-        matrices = (DenseMatrix(it, self.scope.traits, self.scope.core_rows) for it in blocks)
+        matrices = (DenseMatrix(it, self.scope.traits, self.scope.block_rows) for it in blocks)
         return [optimise(*it, Threads()) for it in zip(orders, matrices, strict=True)]
 
     def arrange(self, ids, cell, seed):

@@ -7,7 +7,7 @@ import sklearn.svm
 from dsvm.solver import certificate
 from dsvm.solver.kkt import Rule
 from dsvm.solver.progress import Progress
-from dsvm.solver.violators import Question
+from dsvm.solver.violators import Criteria
 from tests.solver.dense import true_gap, two_classes
 
 OPERATOR, T = two_classes(400)
@@ -18,7 +18,7 @@ def judged(tol, exact=True, complete=True):
     peer = sklearn.svm.SVC(C=10, kernel="precomputed", tol=tol).fit(OPERATOR.K, T)
     order = np.argsort(peer.support_)
     progress = Progress(peer.support_[order].astype(np.int64), peer.dual_coef_[0, order])
-    findings = OPERATOR.scan([progress], {0: Question(0.0, 0.0, (9, 9, 9), 0)}, exact).findings[0]
+    findings = OPERATOR.scan([progress], {0: Criteria(0.0, 0.0, (9, 9, 9), 0)}, exact).findings[0]
     traits = OPERATOR.scope.traits
     return certificate.scanned(progress, findings, Rule(0.0), traits, exact, complete), peer
 

@@ -9,7 +9,7 @@ from dsvm.kernels.rows import Rows
 from dsvm.kernels.threads import Threads
 from dsvm.solver import descent
 from dsvm.solver.kkt import Rule
-from dsvm.solver.subproblem import Order, SubProblem
+from dsvm.solver.subproblem import SubProblem, Subtask
 from tests import oracle
 from tests.runtime.scripted import Scripted, assert_optimal, planned, total
 
@@ -30,7 +30,7 @@ def test_a_sub_problem_reaches_the_optimum_of_a_generic_qp_solver(epsilon, offse
     y = np.sign(X[:, 0] + random.normal(size=30)) + (epsilon or 0) * X[:, 1]
     low, high = (-C, C) if epsilon else (np.minimum(y, 0) * C, np.maximum(y, 0) * C)
     start = SubProblem(np.arange(30), np.zeros(30), y, low, high, Rule(epsilon or 0.0))
-    beta, residual, _ = descent.optimise(Order(start, 1e-7, seed), Rows.of(X + offset), Threads())
+    beta, residual, _ = descent.optimise(Subtask(start, 1e-7, seed), Rows.of(X + offset), Threads())
 
     def loss(halves):
         plus, minus = np.split(halves, 2)

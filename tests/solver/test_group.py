@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dsvm.solver.group import Anchors, GroupOrder
+from dsvm.solver.group import Anchors, GroupSubtask
 from tests.solver.dense import group_matrix
 from tests.solver.models import at_start, objective, operator_of, optimum
 
@@ -24,7 +24,7 @@ def test_a_groups_step_is_the_optimum_under_each_stiffness_in_turn(model, apart)
     rows, K = at_start(operator), operator.K
     matrix = group_matrix(K, Anchors.of(K[:ANCHORS, :ANCHORS], np.float64, 0.1), GROUPS, 2.0)
     for stiffness in 2.0, 3.5:
-        order = GroupOrder(rows, np.zeros(40 - ANCHORS), np.zeros(ANCHORS), stiffness, 1e-8)
+        order = GroupSubtask(rows, np.zeros(40 - ANCHORS), np.zeros(ANCHORS), stiffness, 1e-8)
         found, (fine, strong) = (
             matrix.solve(order),
             np.multiply(stiffened(K, 2.0, apart), stiffness / 2),
@@ -42,5 +42,5 @@ def test_momentum_that_leaves_no_slope_is_the_step():
     rows = at_start(operator)
     rows = replace(rows.moved(np.ones(40), np.zeros(40)), rule=rows.rule._replace(epsilon=0.0))
     matrix = group_matrix(K, Anchors.of(K[:ANCHORS, :ANCHORS], np.float64, 0.1), GROUPS, 2.0)
-    found = matrix.solve(GroupOrder(rows, ahead[ANCHORS:], K[:ANCHORS] @ ahead, 2.0, 1e-9))
+    found = matrix.solve(GroupSubtask(rows, ahead[ANCHORS:], K[:ANCHORS] @ ahead, 2.0, 1e-9))
     np.testing.assert_allclose(found.beta - 1, ahead, atol=1e-4)

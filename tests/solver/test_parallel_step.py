@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dsvm.solver.parallel_step import ParallelSteps
-from dsvm.solver.subproblem import Order
+from dsvm.solver.subproblem import Subtask
 from tests.solver.models import MODELS, assert_feasible, at_start, objective, operator_of, optimum
 
 
@@ -12,7 +12,7 @@ def draws(operator, target, most):
     """The rows after each draw, which must be feasible, no worse, and have their true residuals."""
     start = rows = at_start(operator)
     K = operator.K
-    for after, *_ in ParallelSteps(operator).run(0, Order(start, target, seed=0), most):
+    for after, *_ in ParallelSteps(operator).run(0, Subtask(start, target, seed=0), most):
         assert_feasible(start, after.beta)
         assert objective(start, K, after.beta) >= objective(start, K, rows.beta) - 1e-9
         true = start.residual - K @ (after.beta - start.beta)
@@ -62,7 +62,7 @@ def test_groups_are_given_up_where_the_anchors_matrix_is_not_positive_definite()
     operator = operator_of("SVC", 300, threads=3, group_rows=8)
     operator.K = operator.K - 2 * np.eye(300)
     steps, start = ParallelSteps(operator), at_start(operator)
-    (drawn,) = steps.run(0, Order(start, 1e-3, seed=0), 5)
+    (drawn,) = steps.run(0, Subtask(start, 1e-3, seed=0), 5)
     np.testing.assert_array_equal(drawn.rows.beta, start.beta)
     assert not steps.serves(0)
     assert steps.serves(1)

@@ -6,7 +6,7 @@ import numpy as np
 from dsvm.solver import certificate, selection
 from dsvm.solver.kkt import Rule
 from dsvm.solver.progress import Progress
-from dsvm.solver.violators import Findings
+from dsvm.solver.violators import Violators
 from tests.solver.dense import two_classes
 
 RULE = Rule(0.0)
@@ -24,9 +24,9 @@ def midway(**sizes):
 
 
 def asked(operator, progress, ids=None, seed=1):
-    question = selection.question(progress, RULE, operator.scope, True, 200, 1.0, seed)
+    criteria = selection.criteria_for(progress, RULE, operator.scope, True, 200, 1.0, seed)
     ids = np.arange(3000) if ids is None else ids
-    findings, marks = operator.inspect([progress], {0: question}, ids)
+    findings, marks = operator.inspect([progress], {0: criteria}, ids)
     return findings[0], marks
 
 
@@ -45,7 +45,7 @@ def test_a_sub_problem_has_every_free_row_the_worst_pair_and_its_quota_of_violat
 def test_the_draw_does_not_depend_on_how_rows_are_cut():
     operator, _, _, progress = midway()
     whole, _ = asked(operator, progress)
-    merged = Findings(whole.quotas)
+    merged = Violators(whole.quotas)
     for ids in np.array_split(np.arange(3000), 7):
         merged.merge(asked(operator, progress, ids)[0])
     assert set(merged.ids()) == set(whole.ids()) != set(asked(operator, progress, seed=2)[0].ids())

@@ -4,8 +4,8 @@ import pytest
 from dsvm.kernels.threads import Threads
 from dsvm.solver.decomposition import optimise
 from dsvm.solver.kkt import Rule
-from dsvm.solver.smo import RESIDUAL, WORK_ROWS, Core, take_steps
-from dsvm.solver.subproblem import Order
+from dsvm.solver.smo import RESIDUAL, WORK_ROWS, KernelBlock, take_steps
+from dsvm.solver.subproblem import Subtask
 from tests.solver.dense import DenseMatrix, at_zero, true_gap, two_classes
 
 
@@ -16,7 +16,7 @@ def core_of(K, t, C, built=None):
     lines[built] = 1 + np.arange(len(built))
     work, rows = np.zeros((WORK_ROWS, gram.shape[1])), at_zero(t, C)
     work[RESIDUAL, : len(K)] = t
-    return Core(gram, lines, work, rows.beta, rows.low, rows.high)
+    return KernelBlock(gram, lines, work, rows.beta, rows.low, rows.high)
 
 
 def run(core):
@@ -51,7 +51,7 @@ def test_rows_without_a_line_stay_and_have_their_residuals_kept():
 def test_a_sub_problem_is_solved_whatever_its_cores_can_hold(most):
     operator, t = two_classes(2000, gamma=30)
     matrix = DenseMatrix(operator.K, most=most)
-    end = optimise(Order(at_zero(t), 1e-3, seed=0), matrix, Threads())
+    end = optimise(Subtask(at_zero(t), 1e-3, seed=0), matrix, Threads())
     assert true_gap(operator.K, t, end.beta) < 1.1e-3
     np.testing.assert_allclose(end.residual, t - operator.K @ end.beta, atol=1e-4)
     assert len(matrix.built) < len(t)

@@ -7,9 +7,9 @@ from distributed import Scheduler
 
 from dsvm import dask_internals as internals
 from dsvm.cluster.dashboard.fits import Fit
-from dsvm.cluster.dashboard.markup import span
-from dsvm.cluster.dashboard.searches import Search
+from dsvm.cluster.dashboard.searches import WatchedSearch
 from dsvm.cluster.dashboard.watched import Watched
+from dsvm.display.markup import span
 from dsvm.solver.records import WorkerRecord
 
 QUIET_SECONDS = 60.0  # tasks over chunks take a few seconds
@@ -40,7 +40,7 @@ class Diagnosis:
     halted: bool = False  # for nobody knows how long
 
 
-def stations(scheduler: Scheduler, job: Fit | Search) -> list[Station]:
+def stations(scheduler: Scheduler, job: Fit | WatchedSearch) -> list[Station]:
     last = job.newest if isinstance(job, Fit) else None
     records = {record.name: record for record in last.workers} if last else {}
     if not job.running:
@@ -63,7 +63,7 @@ def stations(scheduler: Scheduler, job: Fit | Search) -> list[Station]:
     return found + [Station(name, records.get(name), 0, "gone") for name in gone]
 
 
-def diagnose(scheduler: Scheduler, job: Fit | Search, workers: list[Station]) -> Diagnosis:
+def diagnose(scheduler: Scheduler, job: Fit | WatchedSearch, workers: list[Station]) -> Diagnosis:
     client = scheduler.clients.get(job.client)
     if client is not None and time.time() - client.last_seen > QUIET_SECONDS:
         return Diagnosis("The coordinator is silent: it is suspended or cut off.", True, True)
@@ -78,13 +78,13 @@ def diagnose(scheduler: Scheduler, job: Fit | Search, workers: list[Station]) ->
     return Diagnosis(" ".join([*troubles, pace.text]), pace.worrying or bool(troubles), pace.halted)
 
 
-def seconds_left(scheduler: Scheduler, job: Fit | Search) -> float | None:
+def seconds_left(scheduler: Scheduler, job: Fit | WatchedSearch) -> float | None:
     """None if there is no estimate, or if the job does not move."""
     moves = job.running and not diagnose(scheduler, job, stations(scheduler, job)).halted
     return job.seconds_left() if moves else None
 
 
-def search_left(scheduler: Scheduler, search: Search, fit: Fit | None) -> float | None:
+def search_left(scheduler: Scheduler, search: WatchedSearch, fit: Fit | None) -> float | None:
     """While one of its fits runs, that fit knows whether it moves."""
     if fit is None or not fit.running:
         return seconds_left(scheduler, search)

@@ -3,9 +3,9 @@
 from typing import Any
 
 from dsvm.cluster.dashboard.fits import Fit
-from dsvm.cluster.dashboard.searches import Attempt, Entry, Search, Table
-from dsvm.cluster.dashboard.watched import Work
-from dsvm.runtime.standing import Stage, Standing, Subject
+from dsvm.cluster.dashboard.searches import Attempt, Entry, Leaderboard, WatchedSearch
+from dsvm.cluster.dashboard.watched import Activity
+from dsvm.runtime.standing import FitStatus, RoundsBegin, Subject
 from dsvm.solver.records import Round, WorkerRecord
 
 MOST_ENDED = 20  # fits, and searches
@@ -16,41 +16,43 @@ class Board:
 
     def __init__(self) -> None:
         self.fits: dict[str, Fit] = {}
-        self.searches: dict[str, Search] = {}
+        self.searches: dict[str, WatchedSearch] = {}
 
-    def running(self) -> list[Fit | Search]:
-        jobs: list[Fit | Search] = [*self.fits.values(), *self.searches.values()]
+    def running(self) -> list[Fit | WatchedSearch]:
+        jobs: list[Fit | WatchedSearch] = [*self.fits.values(), *self.searches.values()]
         return [job for job in jobs if job.running]
 
-    def fit_of(self, search: Search) -> Fit | None:
+    def fit_of(self, search: WatchedSearch) -> Fit | None:
         """The one that runs on all workers; after the search, its last."""
         own = [it for it in self.fits.values() if it.search is search]
         return own[-1] if own and (own[-1].running or search.table.best) else None
 
     def hear(self, kind: str, job: str, client: str, record: dict[str, Any]) -> None:
-        """`kind` is the record's class in lower case, or "end"."""
+        """`kind` is the record's class, or "end"."""
         fit, search = self.fits.get(job), self.searches.get(job)
         watched = fit or search
         match kind:
-            case "subject":
+            case "Subject":
                 self._begin(job, client, Subject(**record))
-            case "table":
+            case "Leaderboard":
                 entries = tuple(Entry(**it) for it in record["entries"])
-                table = Table(**{**record, "entries": entries})
-                self.searches.setdefault(job, Search(job, client, table.title)).tabulate(table)
-            case "stage" if fit:
-                fit.begin_stage(
-                    Stage(**{**record, "earlier": ()}), [*map(_round, record["earlier"])]
+                table = Leaderboard(**{**record, "entries": entries})
+                self.searches.setdefault(job, WatchedSearch(job, client, table.title)).tabulate(
+                    table
                 )
-            case "round" if fit:
+            case "RoundsBegin" if fit:
+                fit.begin_stage(
+                    RoundsBegin(**{**record, "earlier": ()}), [*map(_round, record["earlier"])]
+                )
+            case "Round" if fit:
                 fit.add(_round(record))
-            case "standing" if fit:
-                fit.stand(Standing(**record))
-            case "attempt" if search:
+            case "FitStatus" if fit:
+                fit.stand(FitStatus(**record))
+            case "Attempt" if search:
                 search.note(Attempt(**record))
-            case "work" if watched:
-                watched.work(Work(**record))
-            case "loss" if watched:
+            case "Activity" if watched:
+                watched.work(Activity(**record))
+            case "Loss" if watched:
                 watched.lose(record["worker"])
             case "end":
                 self.end(job, **record)

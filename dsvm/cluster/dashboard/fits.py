@@ -4,9 +4,9 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
-from dsvm.cluster.dashboard.searches import Search
+from dsvm.cluster.dashboard.searches import WatchedSearch
 from dsvm.cluster.dashboard.watched import Watched
-from dsvm.runtime.standing import Stage, Standing, Subject
+from dsvm.runtime.standing import FitStatus, RoundsBegin, Subject
 from dsvm.solver.records import Round
 
 MOST_ROUNDS = 200  # beyond it, every other one is dropped
@@ -18,15 +18,15 @@ class Fit(Watched):
     """Its curves are those of the model. The fits that calibrate its probabilities follow."""
 
     subject: Subject = field(default_factory=Subject)
-    stage: Stage | None = None  # the model's; None during the survey
+    stage: RoundsBegin | None = None  # the model's; None during the survey
     last: Round | None = None
     history: list[Round] = field(default_factory=list)  # without `gaps` and `workers`
-    calibration: Stage | None = None
+    calibration: RoundsBegin | None = None
     calibration_round: Round | None = None
     totals: Counter[str] = field(default_factory=Counter)
-    standing: Standing = field(default_factory=Standing)
+    standing: FitStatus = field(default_factory=FitStatus)
     told: float = field(default_factory=time.time)  # when the standing came
-    search: Search | None = None  # that it is a part of
+    search: WatchedSearch | None = None  # that it is a part of
     open_until: dict[int, int] = field(default_factory=dict)  # by problem: its last round over tol
     earlier_seconds: float = 0.0  # of the survey, and of the stages that have ended
     earlier_checkpoints: int = 0
@@ -60,13 +60,13 @@ class Fit(Watched):
     def round_seconds(self) -> float:
         return (self.ended or time.time()) - self.round_began
 
-    def begin_stage(self, stage: Stage, earlier: list[Round]) -> None:
+    def begin_stage(self, stage: RoundsBegin, earlier: list[Round]) -> None:
         self.earlier_seconds, self.earlier_checkpoints = self.seconds, self.checkpoints
         if stage.calibrates:
             self.calibration, self.calibration_round = stage, None
         else:
             self.stage = stage
-        self.stand(Standing(resumed=self.standing.resumed))
+        self.stand(FitStatus(resumed=self.standing.resumed))
         for record in earlier:
             self._keep(record)
 
@@ -93,7 +93,7 @@ class Fit(Watched):
             first, *middle, newest = self.history
             self.history = [first, *(it for it in middle if it.number % self._stride == 0), newest]
 
-    def stand(self, standing: Standing) -> None:
+    def stand(self, standing: FitStatus) -> None:
         self.standing, self.told = standing, time.time()
 
     def end(self, state: str, reason: str = "") -> None:

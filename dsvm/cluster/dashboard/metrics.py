@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 from dsvm.cluster.dashboard import activity
 from dsvm.cluster.dashboard.board import Board
 from dsvm.cluster.dashboard.fits import Fit
-from dsvm.cluster.dashboard.searches import Search
+from dsvm.cluster.dashboard.searches import WatchedSearch
 
 MOST_PROBLEMS = 100  # with more, only the worst gap is exported: each is a time series
 
@@ -86,7 +86,7 @@ def _gauge(name: str, text: str, value: float, **labels: str) -> Metric:
     return metric
 
 
-def _of_search(scheduler: Scheduler, search: Search, fit: Fit | None) -> Iterator[Metric]:
+def _of_search(scheduler: Scheduler, search: WatchedSearch, fit: Fit | None) -> Iterator[Metric]:
     gauge = partial(_gauge, search=search.name)
     yield gauge("search_state", "1 for the state that the search is in", 1, state=search.state)
     yield gauge("search_elapsed_seconds", "Time since the search began", search.seconds)

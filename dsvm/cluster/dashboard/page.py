@@ -9,9 +9,9 @@ from distributed import Scheduler
 
 from dsvm.cluster.dashboard import activity
 from dsvm.cluster.dashboard.board import MOST_ENDED, Board
-from dsvm.cluster.dashboard.charts import convergence
 from dsvm.cluster.dashboard.fits import Fit
-from dsvm.cluster.dashboard.searches import Search
+from dsvm.cluster.dashboard.searches import WatchedSearch
+from dsvm.display.charts import convergence
 
 MOST_LISTED = 50  # problems, and workers
 
@@ -37,13 +37,13 @@ def content(scheduler: Scheduler, board: Board, chosen: str) -> dict[str, Any]:
     if job is None:
         return shown | {"unknown": chosen[:40]}
     fit = job
-    if isinstance(job, Search):
+    if isinstance(job, WatchedSearch):
         fit = board.fit_of(job)
         shown |= {"search": job, "search_left": activity.search_left(scheduler, job, fit)}
     return shown | _of_workers(scheduler, fit or job) | (_of_fit(scheduler, fit) if fit else {})
 
 
-def _of_workers(scheduler: Scheduler, job: Fit | Search) -> dict[str, Any]:
+def _of_workers(scheduler: Scheduler, job: Fit | WatchedSearch) -> dict[str, Any]:
     workers = activity.stations(scheduler, job)
     # Those that need a look come first, and among busy ones the longest at its task.
     if len(workers) > MOST_LISTED:

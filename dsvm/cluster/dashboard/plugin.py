@@ -49,7 +49,7 @@ class Monitor(SchedulerPlugin):
 
     def log_event(self, topic: str, msg: Any) -> None:
         if topic == TOPIC:
-            self.board.hear("attempt", msg["search"], "", msg)
+            self.board.hear("Attempt", msg["search"], "", msg)
 
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
         self.board.abandon(client)

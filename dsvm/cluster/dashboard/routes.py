@@ -1,20 +1,19 @@
 """Adds /dsvm to a running scheduler."""
 
 from distributed import Scheduler
-from jinja2 import ChoiceLoader
+from jinja2 import PackageLoader
 from tornado import web
 
 from dsvm import dask_internals as internals
 from dsvm.cluster.dashboard import page
 from dsvm.cluster.dashboard.audience import Audience
 from dsvm.cluster.dashboard.board import Board
-from dsvm.cluster.dashboard.markup import environment
+from dsvm.display.markup import environment
 
 
 def add_page(scheduler: Scheduler, board: Board, audience: Audience) -> None:
     menu, prefix = internals.add_to_menu(scheduler, "dsvm"), internals.dashboard_prefix(scheduler)
-    own = environment()
-    templates = own.overlay(loader=ChoiceLoader([own.loader, internals.page_frames()]))  # type: ignore[list-item]
+    templates = environment(PackageLoader(__package__), internals.page_frames())
 
     class Page(web.RequestHandler):
         async def get(self) -> None:

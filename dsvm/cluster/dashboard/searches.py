@@ -37,7 +37,7 @@ class Attempt:
 
 
 @dataclass(frozen=True)
-class Table:
+class Leaderboard:
     """Each one replaces the last."""
 
     id: str
@@ -67,10 +67,10 @@ class Table:
 
 
 @dataclass
-class Search(Watched):
+class WatchedSearch(Watched):
     """Workers tell of each fit as it ends, while the coordinator hears only of whole tasks."""
 
-    table: Table = field(default_factory=lambda: Table(""))
+    table: Leaderboard = field(default_factory=lambda: Leaderboard(""))
     _attempts: dict[tuple[str, tuple[int, ...]], tuple[str | None, float]] = field(
         default_factory=dict
     )
@@ -101,7 +101,7 @@ class Search(Watched):
         ranked = self.table.ranked(map(fresh, self.table.entries))
         return sorted(ranked, key=lambda it: it.seconds is None)
 
-    def tabulate(self, table: Table) -> None:
+    def tabulate(self, table: Leaderboard) -> None:
         if table.stage != self.table.stage:
             self._values, self._done_before, self.round_began = {}, table.done, time.time()
         self.table = table

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 
 @dataclass
-class Work:
+class Activity:
     """The workers' shares of calls, since the last such news. The page calls each a task."""
 
     crew: list[str] = field(default_factory=list)
@@ -45,7 +45,7 @@ class Watched:
     def idle_seconds(self) -> float:
         return time.time() - self.task_ended
 
-    def work(self, news: Work) -> None:
+    def work(self, news: Activity) -> None:
         self.crew.update(news.crew)
         self.doing = {it: (name, time.time() - age) for it, (name, age) in news.doing.items()}
         self.recent = news.recent

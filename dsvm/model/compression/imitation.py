@@ -11,8 +11,12 @@ from dsvm.kernels.threads import Threads, usable_cores
 from dsvm.model import outputs
 from dsvm.model.classes import pairs
 from dsvm.model.compression.descent import batch_size, can_move, moved
-from dsvm.model.compression.greedy import forward_selection
-from dsvm.model.compression.least_squares import BLOCK_ROWS, Examples, coefficients_of
+from dsvm.model.compression.least_squares import (
+    BLOCK_ROWS,
+    Examples,
+    coefficients_of,
+    forward_selection,
+)
 from dsvm.model.compression.record import Compression
 from dsvm.model.fitted import Model
 from dsvm.model.vectors import Vectors

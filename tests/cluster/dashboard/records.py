@@ -3,7 +3,7 @@
 from dataclasses import fields
 
 from dsvm.cluster.dashboard.fits import Fit
-from dsvm.runtime.standing import Stage
+from dsvm.runtime.standing import RoundsBegin
 from dsvm.solver.records import Round
 
 
@@ -14,7 +14,7 @@ def round_of(number, gap=1.0, **others):
 
 
 def fit_of(*rounds, names=()):
-    fit = Fit("0123456789", "client", "", stage=Stage(1e-3, 2, names))
+    fit = Fit("0123456789", "client", "", stage=RoundsBegin(1e-3, 2, names))
     for record in rounds:
         fit.add(record)
     return fit

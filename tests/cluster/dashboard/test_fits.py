@@ -4,15 +4,17 @@ from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
+from jinja2 import PackageLoader
 
 from dsvm import SVC
-from dsvm.cluster.dashboard import charts, page
+from dsvm.cluster.dashboard import page
 from dsvm.cluster.dashboard.activity import QUIET_SECONDS, Station, diagnose
 from dsvm.cluster.dashboard.board import MOST_ENDED, Board
 from dsvm.cluster.dashboard.fits import MOST_ROUNDS
-from dsvm.cluster.dashboard.markup import environment
-from dsvm.estimators.training import title_of
-from dsvm.runtime.standing import Standing
+from dsvm.display import charts
+from dsvm.display.markup import environment
+from dsvm.runtime.standing import FitStatus
+from dsvm.training.train import title_of
 from tests.cluster.dashboard.records import fit_of, round_of
 
 
@@ -28,7 +30,7 @@ def test_history_is_bounded_and_spans_the_whole_fit():
 def test_old_fits_are_forgotten_but_never_a_running_one():
     board = Board()
     for number in range(50):
-        board.hear("subject", str(number), "client", {})
+        board.hear("Subject", str(number), "client", {})
         if number:
             board.end(str(number), "ended")
     assert list(board.fits) == ["0", *map(str, range(50 - MOST_ENDED, 50))]
@@ -37,7 +39,7 @@ def test_old_fits_are_forgotten_but_never_a_running_one():
 def test_the_clock_and_the_time_left_go_on_from_the_coordinators_news():
     fit = fit_of()
     assert fit.seconds_left() is None
-    fit.stand(Standing(seconds=500, left=40, resumed=3))
+    fit.stand(FitStatus(seconds=500, left=40, resumed=3))
     fit.told -= 15
     assert (fit.seconds, fit.seconds_left()) == pytest.approx((515, 25), abs=1)
     fit.told -= 100
@@ -108,7 +110,11 @@ def test_of_very_many_classes_the_widest_gaps_are_listed():
     fit, board = fit_of(round_of(1, gaps=gaps), names=[f"c{n}" for n in range(999)]), Board()
     board.fits["only"] = fit
     content = page.content(SimpleNamespace(workers={}, clients={}), board, "")
-    html = environment().get_template("fits.html").render(content)
+    html = (
+        environment(PackageLoader("dsvm.cluster.dashboard"))
+        .get_template("fits.html")
+        .render(content)
+    )
     assert html.count("<td>c") == page.MOST_LISTED
     assert "<td>c997</td>" in html
 

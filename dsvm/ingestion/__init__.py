@@ -1,0 +1,1 @@
+"""From raw files and frames to a data store. `dsvm.ingest` is the function in `job.py`."""

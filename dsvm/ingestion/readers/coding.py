@@ -1,0 +1,249 @@
+"""Turning batches of a table into chunks.
+
+Every chunk of a store has the same category codes. A coder holds them as a sample suggested them.
+A batch that needs more raises `Misfit`; the coder is then widened, and the piece is read again.
+"""
+
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from operator import itemgetter
+from typing import Any, Literal, Protocol, Self
+
+import numpy as np
+import pyarrow as pa
+
+from dsvm.arrays import Array
+from dsvm.errors import InputError
+from dsvm.ingestion.readers.batch import CellBatch, Names
+from dsvm.ingestion.readers.cells import Cells
+from dsvm.model.alignment import MAX_CATEGORIES
+from dsvm.model.labels import joined_labels
+from dsvm.model.names import list_of, quoted
+from dsvm.model.schema import Column, Schema, new_categories
+from dsvm.runtime.source import Chunk
+
+Labels = Literal["number", "float", "boolean", "text"]  # a "number" is an integer if it is whole
+
+
+class Misfit(Exception):
+    """A batch holds something that the coder has no room for."""
+
+
+class Coder(Protocol):
+    @property
+    def schema(self) -> Schema: ...
+
+    def encode(self, batch: Any, start: int) -> Chunk: ...
+
+    def widen(self, batch: Any) -> Self:
+        """A coder that also holds this batch."""
+
+    def merge(self, others: Sequence[Self]) -> Self:
+        """A coder that holds what this one and all the others do."""
+
+
+def narrowed(values: Array) -> Array:
+    """C-ordered, and float32 if that loses nothing."""
+    if values.dtype == np.float32:
+        return np.ascontiguousarray(values)
+    with np.errstate(over="ignore"):
+        for tried in values[:16], values:  # most data fails at once
+            narrow = tried.astype(np.float32)
+            if not ((narrow == tried) | np.isnan(tried)).all():
+                return np.ascontiguousarray(values)
+    return np.ascontiguousarray(narrow)
+
+
+def are_whole(values: Array) -> bool:
+    return bool(((values == np.rint(values)) & (np.abs(values) < 2.0**63)).all())
+
+
+def labels_of(dtype: np.dtype) -> Labels:
+    kinds: dict[str, Labels] = {"b": "boolean", "i": "number", "u": "number", "f": "float"}
+    return kinds.get(dtype.kind, "text")
+
+
+@dataclass(frozen=True)
+class TableCoder:
+    schema: Schema
+    labels: Labels | None = None
+    aside: tuple[Column, ...] = ()  # a category is kept as its text
+    dropped: tuple[str, ...] = ()
+    lenient: bool = False  # for new data: ignore extra columns, and code unseen categories -1
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self.schema.columns or ()
+
+    def encode(self, batch: CellBatch, start: int) -> Chunk:
+        names, features = batch.names, self._features(batch)
+        blocks = [self._values(*feature).reshape(len(batch), -1) for feature in features]
+        if len(blocks) == len(self.columns):  # lone columns are joined fastest as rows
+            X = np.vstack([block.T for block in blocks]).T
+        else:
+            X = np.hstack([*map(narrowed, blocks)]) if len(blocks) > 1 else blocks[0]
+
+        def cells_of(name: str) -> Cells:
+            return Cells(batch, names.find([name])[0])
+
+        targets, weight = self.schema.targets, self.schema.weight
+        y = _read_targets(map(cells_of, targets), self.labels) if targets and self.labels else None
+        weights = _read_weights(cells_of(weight)) if weight else None
+        aside = {column.name: _read_aside(cells_of(column.name), column) for column in self.aside}
+        return Chunk(start, narrowed(X), y, weights, aside)
+
+    def widen(self, batch: CellBatch) -> Self:
+        return self._with(
+            (column.name, cells.distinct(column.categories)[0])
+            for column, cells in self._features(batch)
+            if column.kind == "category"
+        )
+
+    def merge(self, others: Sequence[Self]) -> Self:
+        return self._with((it.name, it.categories) for other in others for it in other.columns)
+
+    def _with(self, seen: Iterable[tuple[str, Sequence[str]]]) -> Self:
+        """New categories follow the known ones, sorted, so that written codes stay valid."""
+        texts: dict[str, list[str]] = {}
+        for name, more in filter(itemgetter(1), seen):
+            texts.setdefault(name, []).extend(more)
+        columns = tuple(
+            replace(it, categories=it.categories + new_categories(texts[it.name], it.categories))
+            if it.name in texts
+            else it
+            for it in self.columns
+        )
+        if many := [column.name for column in columns if len(column.categories) > MAX_CATEGORIES]:
+            raise InputError(
+                f"{quoted(many)}: more different values than the limit of {MAX_CATEGORIES:,} "
+                f"categories. Pass {_drop_options(many)}."
+            )
+        return replace(self, schema=replace(self.schema, columns=columns))
+
+    def _features(self, batch: CellBatch) -> Iterator[tuple[Column, Cells]]:
+        coder, runs = batch.names.matched
+        if coder is not self:
+            runs = list(self._runs(batch))
+            batch.names.matched = self, runs
+        return ((column, Cells(batch, at, width)) for column, at, width in runs)
+
+    def _runs(self, batch: CellBatch) -> Iterator[tuple[Column, int, int]]:
+        """The features that are read in one go: the first, its place, and the width of `Cells`."""
+        names = batch.names
+        wanted = [list_of(column.name) for column in self.columns]
+        for at, column in enumerate(self.columns):
+            if wanted[at] != column.name and names.get(column.name) is not None:
+                wanted[at] = column.name  # an embedding that was saved as columns
+        places = names.find(wanted)
+        if not self.lenient:
+            self._refuse_others(names, places)
+
+        def run_of(at: int) -> tuple[bool, int]:
+            packed = places[at] < batch.packed and self.columns[at].kind == "number"
+            return packed, places[at] - at * packed
+
+        for (packed, _), run in groupby(range(len(places)), run_of):
+            first, *more = run
+            column = self.columns[first]
+            if packed or wanted[first] != column.name:
+                yield column, places[first], 1 + len(more)
+            else:
+                yield from ((self.columns[at], places[at], 0) for at in (first, *more))
+
+    def _refuse_others(self, names: Names, features: Sequence[int]) -> None:
+        known = [column.name for column in self.aside]
+        known += filter(None, [*self.schema.targets, self.schema.weight])
+        used = {*features, *names.find(known), *map(names.get, [*self.dropped, *names.index])}
+        if extra := [name for at, name in enumerate(names.names) if at not in used]:
+            raise InputError(
+                f"{names.origin} has columns that the rows before it lack: {quoted(extra)}. "
+                f"Pass {_drop_options(extra)}."
+            )
+
+    def _values(self, column: Column, cells: Cells) -> Array:
+        if column.kind != "category":
+            return cells.numbers() if column.kind == "number" else cells.days()
+        texts, rows = cells.distinct(column.categories)
+        codes = column.codes(texts)
+        if -1 in codes and not self.lenient:
+            raise Misfit
+        return np.append(codes, np.nan)[rows]
+
+
+def _read_targets(targets: Iterable[Cells], labels: Labels) -> Array:
+    first, *others = (read_labels(cells, labels) for cells in targets)
+    return joined_labels([it[None] for it in (first, *others)]).T if others else first
+
+
+def read_labels(cells: Cells, labels: Labels) -> Array:
+    if labels == "text":
+        texts, codes = cells.distinct()
+        return _masked(np.array([*texts, ""], object)[codes], codes < 0)
+    numbers = cells.numbers()
+    gaps = np.isnan(numbers)
+    if labels == "float":
+        return numbers
+    return _masked(_typed(cells, np.where(gaps, 0, numbers), labels), gaps)
+
+
+def _masked(values: Array, gaps: Array) -> Array:
+    return np.ma.MaskedArray(values, gaps) if gaps.any() else values
+
+
+def _typed(cells: Cells, numbers: Array, labels: Labels) -> Array:
+    if labels == "boolean":
+        if (other := ~np.isin(numbers, (0, 1))).any():
+            raise cells.error(int(other.argmax()), "not true or false. Pass --categorical.")
+        return numbers.astype(bool)
+    if not are_whole(numbers):
+        return numbers
+    if np.abs(numbers).max() >= 2**53:  # float64 has rounded these
+        try:
+            return np.asarray(cells.text().cast(pa.int64()).fill_null(0))
+        except pa.ArrowInvalid:
+            return numbers
+    return numbers.astype(np.int64)
+
+
+def _read_weights(cells: Cells) -> Array:
+    weights = cells.numbers()
+    if (gaps := np.isnan(weights)).any():
+        raise cells.error(int(gaps.argmax()), "the weight is missing. Fill it, or remove the row.")
+    if (negative := weights < 0).any():
+        raise cells.error(int(negative.argmax()), "a weight cannot be negative.")
+    return weights
+
+
+def has_own_type(cells: Cells) -> bool:
+    """Whether the file says that the column holds no text, and NumPy has its type."""
+    kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_date32
+    stored = cells.values.type
+    return any(it(stored) for it in kinds) or (pa.types.is_timestamp(stored) and not stored.tz)
+
+
+def _read_aside(cells: Cells, column: Column) -> Array:
+    if column.kind == "date":
+        return cells.times()
+    if column.kind == "number" and has_own_type(cells):
+        known = cells.values.drop_null().to_numpy(zero_copy_only=False)
+        values, gaps = np.zeros(len(cells.values), known.dtype), np.array(cells.values.is_null())
+        values[~gaps] = known
+        return _masked(values, gaps)
+    if column.kind == "number":
+        return read_labels(cells, "number")
+    return np.asarray(cells.raw_text().fill_null("").to_numpy(zero_copy_only=False))
+
+
+def not_features(reasons: dict[str, str]) -> InputError:
+    listed = ", ".join(f'"{name}" ({reason})' for name, reason in reasons.items())
+    return InputError(
+        f"These columns hold ids or free text, not features: {listed}. "
+        f"Pass {_drop_options(list(reasons))}. To keep one beside the features, name it with "
+        "--aside; to use its values as categories, with --categorical."
+    )
+
+
+def _drop_options(names: Sequence[str]) -> str:
+    return " ".join(f"--drop {shlex.quote(name)}" for name in names)

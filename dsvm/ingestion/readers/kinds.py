@@ -1,0 +1,210 @@
+"""Deciding, from a sample of a table, what each column is."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from operator import contains
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dsvm.errors import InputError
+from dsvm.ingestion.readers.batch import CellBatch, Names
+from dsvm.ingestion.readers.cells import Cells, is_date, reads_as_date
+from dsvm.ingestion.readers.coding import Labels, TableCoder, has_own_type, labels_of, not_features
+from dsvm.ingestion.readers.options import Roles
+from dsvm.inputs.cells import DATE_LIKE, NUMBER_LIKE, PLAIN_NUMBER
+from dsvm.model.alignment import MAX_CATEGORIES
+from dsvm.model.names import embedded, quoted
+from dsvm.model.schema import Column, Schema, listed
+from dsvm.runtime.source import Chunk
+
+Kind = Literal["number", "date", "category"]
+
+FEW_VALUES = 50  # a column with no more different values is never taken for ids or free text
+ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uid))|.*[a-z](Id|ID)")
+ROW_NUMBER = re.compile(r"(?i)index|level_0|row_?(number|num|nr)?")
+
+
+def plan_table(sample: Sequence[CellBatch], roles: Roles) -> TableCoder:
+    first = sample[0]
+    seen = [batch.names for batch in sample]
+    names = seen[0]
+
+    def find(option: str, *wanted: str | None) -> list[str]:
+        given = [name for name in wanted if name is not None]
+        return [names.names[at] for at in names.find(given, f" (from --{option})")]
+
+    def cells_of(name: str) -> list[Cells]:
+        return [Cells(b, its.find([name])[0]) for b, its in zip(sample, seen, strict=True)]
+
+    target, weight = find("target", *listed(roles.target)), find("weight", roles.weight)
+    aside, forced = find("aside", *roles.aside), find("categorical", *roles.categorical)
+    # A column to drop may be in later files only.
+    drop = [name if (at := names.get(name)) is None else names.names[at] for name in roles.drop]
+    find("drop", *(name for name in drop if all(other.get(name) is None for other in seen)))
+    uses = Counter([*target, *weight, *{*drop}, *{*aside}])
+    if twice := [name for name, count in uses.items() if count > 1]:
+        raise InputError(
+            f"Name {quoted(twice)} in only one of --target, --weight, --drop and --aside."
+        )
+    drop += sorted(names.index - {*uses, *forced})
+    features = [name for name in names.names if name not in uses and name not in drop]
+    if not features:
+        raise InputError(
+            f"{first.origin} has no feature column: it has only {quoted(names.names)}. "
+            "Check --separator and --drop."
+        )
+    places = [its.find(features) for its in seen]
+    numeric = list(map(_packed_numbers, sample))
+    columns: list[Column] = []
+    refused = {}
+    for name, *place in zip(features, *places, strict=True):
+        cells = list(map(Cells, sample, place))
+        plain = all(map(contains, numeric, place))
+        if not plain and name not in forced and cells[0].is_embedding:
+            columns += map(Column, embedded(name, usual_length(cells)))
+            continue
+        kind = "category" if name in forced else "number" if plain else _kind(cells)
+        if name not in forced and (reason := _why_no_feature(name, kind, cells)):
+            refused[name] = reason
+        columns.append(Column(name, kind))
+    if refused:
+        raise not_features(refused)
+    labels: Labels | None = None
+    if target:
+        labels = shared_kind(
+            {it: "text" if it in forced else label_kind(cells_of(it)) for it in target}
+        )
+    schema = Schema(len(columns), tuple(columns), tuple(target), next(iter(weight), None))
+    kept = tuple(
+        Column(it, "category" if it in forced else _aside_kind(cells_of(it))) for it in aside
+    )
+    coder = TableCoder(schema, labels, kept, tuple(drop))
+    return coder.merge([coder.widen(batch) for batch in sample])
+
+
+def plan_append(schema: Schema, row: Chunk, roles: Roles) -> TableCoder:
+    """New rows take the columns and roles of the store, of which `row` is one."""
+    for option, given, kept in (
+        ("target", listed(roles.target), schema.targets),
+        ("weight", [roles.weight], [schema.weight]),
+        ("aside", roles.aside, row.aside),
+    ):
+        names = Names([name for name in kept if name], "the store")
+        for name in given:
+            if name is not None and names.get(name) is None:
+                raise InputError(
+                    f'"{name}" is not the store\'s --{option} ({quoted(names.names) or "none"}). '
+                    f"Leave --{option} out: appended rows are read as the first ones were."
+                )
+    kinds: dict[str, Kind] = {"M": "date", "O": "category", "U": "category"}
+    aside = tuple(
+        Column(name, kinds.get(it.dtype.kind, "number")) for name, it in row.aside.items()
+    )
+    return TableCoder(schema, None if row.y is None else labels_of(row.y.dtype), aside, roles.drop)
+
+
+def _aside_kind(sample: Sequence[Cells]) -> Kind:
+    if _kind(sample) == "date":
+        return "date"
+    return "number" if all(map(has_own_type, sample)) else "category"
+
+
+def shared_kind(kinds: dict[str, Labels]) -> Labels:
+    """The type that holds the labels of all these targets."""
+    texts = [name for name, kind in kinds.items() if kind == "text"]
+    if 0 < len(texts) < len(kinds):
+        raise InputError(
+            f"Of the targets, only {quoted(texts)} hold text. Give them all the same two labels, "
+            "or all numbers."
+        )
+    return max(kinds.values(), key=("boolean", "number", "float", "text").index)
+
+
+def label_kind(sample: Sequence[Cells]) -> Labels:
+    stored = sample[0].values.type
+    if pa.types.is_floating(stored) or pa.types.is_decimal(stored):
+        return "float"
+    if pa.types.is_integer(stored):
+        return "number"
+    if sample[0].batch.typed and not pa.types.is_boolean(stored):
+        return "text"
+    counts = _count(sample)
+    if _are_booleans(counts):
+        return "boolean"
+    return "number" if _mostly(NUMBER_LIKE, counts) else "text"
+
+
+def usual_length(sample: Sequence[Cells]) -> int:
+    """Of a column's lists, so that an odd one is named even if it comes first."""
+    lists = [cells.column for cells in sample if cells.is_embedding]
+    lengths = Counter(n for it in lists for n in pc.list_value_length(it).to_pylist() if n)
+    if not lengths:
+        raise sample[0].error(0, "the first rows have only empty lists. Fill them, or --drop it.")
+    return int(lengths.most_common(1)[0][0])
+
+
+def _packed_numbers(batch: CellBatch) -> set[int]:
+    """The packed columns that hold only numbers and gaps, found for all of them at once."""
+    if not batch.packed or batch.options.date_format:
+        return set()
+    pattern = "^" + PLAIN_NUMBER.replace(r"\.", re.escape(batch.decimal)) + "$"
+    fits = pc.match_substring_regex(Cells(batch, 0, batch.packed).text(), pattern).fill_null(True)
+    return set(np.flatnonzero(np.asarray(fits).reshape(len(batch), -1).all(axis=0)).tolist())
+
+
+def _kind(sample: Sequence[Cells]) -> Kind:
+    first = sample[0]
+    if pa.types.is_dictionary(first.column.type):
+        return "category"
+    if not first.is_text and not pa.types.is_null(first.values.type):
+        return "date" if is_date(first.values.type) else "number"
+    date_format = first.batch.options.date_format
+    if not date_format and all(cells.are_plain_numbers() for cells in sample):
+        return "number"
+    counts = _count(sample)
+    if counts and date_format and reads_as_date(next(iter(counts)), date_format):
+        return "date"
+    if not counts or _are_booleans(counts):
+        return "number"
+    if _mostly(DATE_LIKE, counts):
+        return "date"
+    return "number" if _mostly(NUMBER_LIKE, counts) else "category"
+
+
+def _count(sample: Sequence[Cells]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for cells in sample:
+        texts, numbers = pc.value_counts(cells.text().drop_null()).flatten()
+        counts.update(dict(zip(texts.to_pylist(), numbers.to_pylist(), strict=True)))
+    return counts
+
+
+def _are_booleans(counts: Counter[str]) -> bool:
+    return bool(counts) and all(text.lower() in ("true", "false") for text in counts)
+
+
+def _mostly(pattern: str, counts: Counter[str]) -> bool:
+    """Whether the cells that differ are mistakes, to be reported, rather than categories."""
+    odd = [count for text, count in counts.items() if not re.fullmatch(pattern, text)]
+    return sum(odd) <= counts.total() * (0.5 if len(odd) <= 3 else 0.1)
+
+
+def _why_no_feature(name: str, kind: Kind, sample: Sequence[Cells]) -> str | None:
+    if kind == "category":
+        counts = _count(sample)
+        if len(counts) > MAX_CATEGORIES:
+            return f"over the limit of {MAX_CATEGORIES:,} values"
+        if len(counts) > max(FEW_VALUES, counts.total() / 2):
+            return f"{len(counts):,} different values in {counts.total():,} cells"
+    elif kind == "number" and (ID_NAME.fullmatch(name) or ROW_NUMBER.fullmatch(name)):
+        each = [cells.numbers() for cells in sample]
+        whole = np.concatenate(each)
+        apart = each if ROW_NUMBER.fullmatch(name) else [whole]  # each file may count from 0
+        distinct = sum(len(np.unique(values)) for values in apart)
+        if FEW_VALUES < len(whole) == distinct and (whole % 1 == 0).all():
+            return "a different whole number in each row"
+    return None

@@ -1,1 +1,0 @@
-"""All that knows Zarr and files: data sets, models, checkpoints, readers."""

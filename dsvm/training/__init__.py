@@ -1,0 +1,1 @@
+"""From data and parameters to a model: survey, problems, folds, calibration, compression."""

@@ -1,0 +1,1 @@
+"""The cross-validated search, which `search.py` tells top to bottom; and estimates of cost."""

@@ -1,1 +1,0 @@
-"""A finished model as one self-contained HTML page."""
