@@ -92,6 +92,10 @@ def swap(progress: Progress, findings: Violators, rule: Rule, scope: Scope) -> S
         if cramped:
             room = scope.sub_problem_rows - len(free) - EXTREMES
             entering = room if findings.turns else min(entering, room)
+        # A sub-problem that outgrows the cache computes its kernel values ten times over.
+        cached = scope.cache_rows - len(free) - EXTREMES
+        if cached >= max(len(free) / 2, scope.step_rows) and not findings.turns:
+            entering = min(entering, cached)
         up = best(up, max(entering // 2, entering - len(down)))
         table = np.concatenate([free, up, best(down, entering - len(up))])
     table = np.concatenate([table, findings.worst[findings.worst[:, violators.ID] >= 0]])

@@ -68,3 +68,14 @@ def test_rows_far_from_violating_stay_out_of_the_working_set_and_are_shrunk():
     assert np.array_equal((marks.urgency > 0)[bound], violation[bound] > -0.3)
     assert 0 < np.count_nonzero(marks.urgency) < marks.active.sum() < 3000
     assert asked(operator, replace(progress, best_gap=math.inf))[1].active.all()
+
+
+def test_a_sub_problem_stays_within_the_cache_if_that_leaves_room_for_violators():
+    def size(cache_rows):
+        operator, _, _, progress = midway(cache_rows=cache_rows)
+        criteria = selection.criteria_for(progress, RULE, operator.scope, False, 2000, 1.0, 1)
+        findings = operator.inspect([progress], {0: criteria}, np.arange(3000))[0][0]
+        return len(selection.swap(progress, findings, RULE, operator.scope))
+
+    assert 290 < size(300) <= 300
+    assert size(100) == size(0) > 500
