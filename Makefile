@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Idle BLAS threads spin, while the other tests want the cores.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
 
 .PHONY: help demo test test-slow lint bench bench-peers bench-workers bench-shortcuts bench-forms bench-targets clean
 
@@ -11,10 +13,10 @@ demo: $(VENV)/.has-plot  ## ingest, train on two workers and predict scikit-lear
 	PATH="$(abspath $(BIN)):$$PATH" sh examples/demo.sh build/demo
 
 test: $(VENV)/.has-test  ## the tests, but for the slow ones
-	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-slow: $(VENV)/.has-test  ## the slow tests; see docs/development.md for what they need
-	$(BIN)/python -m pytest -n 2 --dist loadfile -m slow
+	$(PYTEST) -m slow
 
 lint: $(VENV)/.has-test  ## ruff on all code, mypy on dsvm/
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -5,6 +6,11 @@ import pytest
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before onnxruntime is imported
+
+
+def pytest_collection_finish():
+    """Else each full collection of garbage goes through all the libraries that are loaded."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

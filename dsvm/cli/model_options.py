@@ -1,12 +1,13 @@
 """The options that say which model to train, and how long to try."""
 
-import math
 from contextlib import suppress
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer import Option
+
+from dsvm.sizes import parse_seconds
 
 if TYPE_CHECKING:
     from dsvm.inputs.sources import DataSource
@@ -20,11 +21,8 @@ def _gamma(text: str) -> float | str:
 
 
 def _seconds(text: str) -> float:
-    from dask.utils import parse_timedelta
-
-    with suppress(ValueError, KeyError, IndexError, OverflowError):
-        if 0 <= (seconds := parse_timedelta(text)) < math.inf:
-            return float(seconds)
+    if (seconds := parse_seconds(text)) is not None:
+        return seconds
     raise typer.BadParameter(f"{text!r} is not a time, such as 90s, 5m or 4h.")
 
 

@@ -53,26 +53,6 @@ def _size(text: str) -> int:
     raise typer.BadParameter(f"{text!r} is not a size, such as 500MB or 2GB.")
 
 
-Workers = Annotated[
-    int | None,
-    Option(
-        "--workers",
-        min=0,
-        metavar="N",
-        help="Start this many local worker processes; 0 works on threads in this process.",
-    ),
-]
-Scheduler = Annotated[
-    str | None, Option("--scheduler", metavar="ADDRESS", help="Use this running Dask cluster.")
-]
-SchedulerFile = Annotated[
-    str | None,
-    Option("--scheduler-file", metavar="PATH", help="Use the Dask cluster that wrote this file."),
-]
-Memory = Annotated[
-    int | None,
-    Option("--memory", parser=_size, metavar="SIZE", help="Budget of each worker, such as 2GB."),
-]
 StorageOption = Annotated[
     list[str] | None,
     Option("--storage-option", metavar="KEY=VALUE", help="An fsspec option for URLs; repeatable."),
@@ -86,123 +66,138 @@ Outlier = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
-# How raw files are written: the fields of ReadOptions. Each defaults to None.
-Format = Annotated[
-    str | None, Option("--format", metavar="NAME", help="csv, parquet or libsvm, if not detected.")
-]
-Separator = Annotated[
-    str | None, Option("--separator", metavar="CHAR", help="Between cells: , ; | tab space.")
-]
-Decimal = Annotated[str | None, Option("--decimal", metavar="CHAR", help="Decimal mark: . or ,")]
-SkipRows = Annotated[
-    int | None, Option("--skip-rows", min=0, metavar="N", help="Lines above the header.")
-]
-Header = Annotated[
-    bool | None, Option("--header/--no-header", help="Whether the first row names the columns.")
-]
-Encoding = Annotated[
-    str | None, Option("--encoding", metavar="NAME", help="Of text that is not UTF-8: cp1252.")
-]
-DateFormat = Annotated[
-    str | None, Option("--date-format", metavar="FORMAT", help="Of dates, such as %d/%m/%Y.")
-]
-NaValues = Annotated[
-    list[str] | None,
-    Option(
-        "--na-values",
-        metavar="TEXT",
-        help="What marks a gap, in place of NA, ?, null and the like; repeatable. "
-        "With '', only an empty cell is one.",
-    ),
-]
-Precomputed = Annotated[
-    bool | None,
-    Option(
-        "--precomputed/--no-precomputed",
-        help="Whether LIBSVM text is a kernel matrix, with the row's number at index 0.",
-    ),
-]
-FolderColumns = Annotated[
-    bool | None, Option("--folder-columns", help="Read folders such as year=2024/ as columns.")
-]
-IndexBase = Annotated[
-    int | None,
-    Option("--index-base", min=0, max=1, metavar="N", help="The first index of LIBSVM text."),
-]
 
-# What a table's columns are for: the fields of Roles. Each defaults to None.
 Target = Annotated[
     list[str] | None, Option("--target", metavar="NAME", help="A column to predict; repeatable.")
 ]
-Weight = Annotated[str | None, Option("--weight", metavar="NAME", help="The rows' weights.")]
-Drop = Annotated[
-    list[str] | None, Option("--drop", metavar="NAME", help="A column to leave out; repeatable.")
-]
-Aside = Annotated[
-    list[str] | None,
-    Option("--aside", metavar="NAME", help="A column to keep, but not as a feature; repeatable."),
-]
-Categorical = Annotated[
-    list[str] | None,
-    Option("--categorical", metavar="NAME", help="A column to read as categories; repeatable."),
-]
 
-# Where the arrays of a foreign Zarr store, or beside a NumPy file, are. Each defaults to None.
 XName = Annotated[
     str | None, Option("--x-name", metavar="NAME", help="The features in a Zarr group: X.")
-]
-YName = Annotated[
-    str | None, Option("--y-name", metavar="NAME", help="The labels in a Zarr group: y.")
-]
-Labels = Annotated[
-    str | None, Option("--labels", metavar="PATH", help="The labels: a .npy file or a Zarr array.")
-]
-Weights = Annotated[
-    str | None, Option("--weights", metavar="PATH", help="The rows' weights, likewise.")
 ]
 
 ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="The model's store.")]
 DataPaths = Annotated[
     list[str], typer.Argument(metavar="DATA...", help="A Zarr store, a NumPy file, or raw files.")
 ]
-Threshold = Annotated[
-    float | None,
-    Option("--threshold", help="The decision value above which a row is positive."),
-]
-ProbabilityThreshold = Annotated[
-    float | None,
-    Option("--probability-threshold", metavar="P", help="The same, as a probability."),
-]
 
-THRESHOLDS = {"threshold": Threshold, "probability_threshold": ProbabilityThreshold}
+THRESHOLDS = {
+    "threshold": Annotated[
+        float | None,
+        Option("--threshold", help="The decision value above which a row is positive."),
+    ],
+    "probability_threshold": Annotated[
+        float | None,
+        Option("--probability-threshold", metavar="P", help="The same, as a probability."),
+    ],
+}
 CLUSTER = {
-    "workers": Workers,
-    "scheduler": Scheduler,
-    "scheduler_file": SchedulerFile,
-    "memory": Memory,
+    "workers": Annotated[
+        int | None,
+        Option(
+            "--workers",
+            min=0,
+            metavar="N",
+            help="Start this many local worker processes; 0 works on threads in this process.",
+        ),
+    ],
+    "scheduler": Annotated[
+        str | None, Option("--scheduler", metavar="ADDRESS", help="Use this running Dask cluster.")
+    ],
+    "scheduler_file": Annotated[
+        str | None,
+        Option(
+            "--scheduler-file", metavar="PATH", help="Use the Dask cluster that wrote this file."
+        ),
+    ],
+    "memory": Annotated[
+        int | None,
+        Option(
+            "--memory", parser=_size, metavar="SIZE", help="Budget of each worker, such as 2GB."
+        ),
+    ],
     "storage_option": StorageOption,
 }
+# How raw files are written: the fields of ReadOptions.
 READING = {
-    "format": Format,
-    "separator": Separator,
-    "decimal": Decimal,
-    "skip_rows": SkipRows,
-    "header": Header,
-    "encoding": Encoding,
-    "date_format": DateFormat,
-    "na_values": NaValues,
-    "index_base": IndexBase,
-    "precomputed": Precomputed,
-    "folder_columns": FolderColumns,
+    "format": Annotated[
+        str | None,
+        Option("--format", metavar="NAME", help="csv, parquet or libsvm, if not detected."),
+    ],
+    "separator": Annotated[
+        str | None, Option("--separator", metavar="CHAR", help="Between cells: , ; | tab space.")
+    ],
+    "decimal": Annotated[
+        str | None, Option("--decimal", metavar="CHAR", help="Decimal mark: . or ,")
+    ],
+    "skip_rows": Annotated[
+        int | None, Option("--skip-rows", min=0, metavar="N", help="Lines above the header.")
+    ],
+    "header": Annotated[
+        bool | None, Option("--header/--no-header", help="Whether the first row names the columns.")
+    ],
+    "encoding": Annotated[
+        str | None, Option("--encoding", metavar="NAME", help="Of text that is not UTF-8: cp1252.")
+    ],
+    "date_format": Annotated[
+        str | None, Option("--date-format", metavar="FORMAT", help="Of dates, such as %d/%m/%Y.")
+    ],
+    "na_values": Annotated[
+        list[str] | None,
+        Option(
+            "--na-values",
+            metavar="TEXT",
+            help="What marks a gap, in place of NA, ?, null and the like; repeatable. "
+            "With '', only an empty cell is one.",
+        ),
+    ],
+    "index_base": Annotated[
+        int | None,
+        Option("--index-base", min=0, max=1, metavar="N", help="The first index of LIBSVM text."),
+    ],
+    "precomputed": Annotated[
+        bool | None,
+        Option(
+            "--precomputed/--no-precomputed",
+            help="Whether LIBSVM text is a kernel matrix, with the row's number at index 0.",
+        ),
+    ],
+    "folder_columns": Annotated[
+        bool | None, Option("--folder-columns", help="Read folders such as year=2024/ as columns.")
+    ],
 }
+# What a table's columns are for: the fields of Roles.
 ROLES = {
     "target": Target,
-    "weight": Weight,
-    "drop": Drop,
-    "aside": Aside,
-    "categorical": Categorical,
+    "weight": Annotated[str | None, Option("--weight", metavar="NAME", help="The rows' weights.")],
+    "drop": Annotated[
+        list[str] | None,
+        Option("--drop", metavar="NAME", help="A column to leave out; repeatable."),
+    ],
+    "aside": Annotated[
+        list[str] | None,
+        Option(
+            "--aside", metavar="NAME", help="A column to keep, but not as a feature; repeatable."
+        ),
+    ],
+    "categorical": Annotated[
+        list[str] | None,
+        Option("--categorical", metavar="NAME", help="A column to read as categories; repeatable."),
+    ],
 }
-ARRAYS = {"x_name": XName, "y_name": YName, "labels": Labels, "weights": Weights}
+# Where the arrays of a foreign Zarr store, or beside a NumPy file, are.
+ARRAYS = {
+    "x_name": XName,
+    "y_name": Annotated[
+        str | None, Option("--y-name", metavar="NAME", help="The labels in a Zarr group: y.")
+    ],
+    "labels": Annotated[
+        str | None,
+        Option("--labels", metavar="PATH", help="The labels: a .npy file or a Zarr array."),
+    ],
+    "weights": Annotated[
+        str | None, Option("--weights", metavar="PATH", help="The rows' weights, likewise.")
+    ],
+}
 
 
 def storage_options(pairs: list[str] | None) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from dsvm.inputs.anndata import is_anndata
 from dsvm.model.fitted import Model
 from dsvm.model.parameters import check_choice, check_number
 from dsvm.model.schema import Column, Schema
-from dsvm.sizes import parse_bytes
+from dsvm.sizes import parse_bytes, parse_seconds
 from dsvm.solver.records import Round
 from dsvm.stores.location import Location
 from dsvm.training.train import Run
@@ -65,13 +65,8 @@ def bytes_of(memory: Any) -> int | None:
 
 def _seconds(estimator: Any, name: str) -> float:
     value = getattr(estimator, name)
-    if isinstance(value, str):
-        from dask.utils import parse_timedelta
-
-        try:
-            value = parse_timedelta(value)
-        except (ValueError, KeyError, IndexError):
-            value = getattr(estimator, name)
+    if isinstance(value, str) and (seconds := parse_seconds(value)) is not None:
+        return seconds
     check_number(name, value, "seconds, or a time such as '5m'", lambda seconds: seconds >= 0)
     return float(value)
 

@@ -3,10 +3,9 @@
 Text that is all numbers is read as numbers, as in a file, unless its type is `category`.
 """
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -16,14 +15,8 @@ import pyarrow as pa
 
 from dsvm.arrays import Array
 from dsvm.errors import InputError
-from dsvm.inputs.cells import (
-    DATE_LIKE,
-    NA_VALUES,
-    NUMBER_LIKE,
-    PLAIN_NUMBER,
-    length_of,
-    wrong_length,
-)
+from dsvm.inputs import kinds
+from dsvm.inputs.kinds import GAPS, Seen, length_of, wrong_length
 from dsvm.inputs.rows import RowSource
 from dsvm.model.alignment import MAX_CATEGORIES
 from dsvm.model.names import embedded
@@ -33,23 +26,7 @@ from dsvm.stores.dataset import working_type
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean"}
 _DATES = {"date", "datetime", "datetime64"}
 _DAY = np.timedelta64(1, "D")
-_GAPS = frozenset(["", *NA_VALUES])
-# A leading zero, or more digits than float64 holds, marks a code.
-_NUMBER = re.compile(rf"(?!0\d+$|\d{{16,}}$){PLAIN_NUMBER}")
-_LIST_LIKE = r"(?s)\[.*\]|\(.*,.*\)"  # as Dask turns a column of arrays into text
-_FEW_VALUES = 10  # so few are plausible as categories, whatever they look like
 COLUMN_BYTES = 2**22  # allowed for the temporary arrays that coding one column takes
-
-
-@dataclass(frozen=True)
-class _Found:
-    """One column of one partition. Whether text is numbers depends on the other partitions too."""
-
-    column: Column
-    declared: bool = False  # as categories, by its type
-    numeric: bool = False  # nothing in it is other than a number or a gap
-    serial: bool = False  # text, with a different whole number in each row
-    lengths: Counter[int] | None = None  # of an embedding's lists
 
 
 @dataclass(frozen=True)
@@ -58,14 +35,14 @@ class FrameSurvey:
 
     rows: int
     bytes: int
-    columns: tuple[_Found | None, ...]  # None where only gaps are found, whose type says nothing
+    columns: tuple[Seen | None, ...]  # None where only gaps are found, whose type says nothing
     dtype: np.dtype
 
 
 def survey(frame: Any) -> FrameSurvey:
-    columns = tuple(_column(str(name), cells) for name, cells in frame.items())
+    columns = tuple(_seen(cells) for _, cells in frame.items())
     narrow = all(
-        (found is not None and found.column.kind == "category" and not found.numeric)
+        (found is not None and found.stored in (None, "category") and not found.numeric)
         or all(map(_fits_float32, _types(cells) if found and found.lengths else [cells.dtype]))
         for found, (_, cells) in zip(columns, frame.items(), strict=True)
     )
@@ -124,43 +101,43 @@ def _window(frame: Any, schema: Schema, start: int, stop: int) -> _FrameWindow:
     return _FrameWindow(frame.iloc[start:stop], schema)
 
 
-def _column(name: str, cells: Any) -> _Found | None:
+def _seen(cells: Any) -> Seen | None:
     kind = cells.dtype.kind
     if kind == "c":
-        raise InputError(f'Column "{name}" holds complex numbers. Give real ones.')
+        raise InputError(f'Column "{cells.name}" holds complex numbers. Give real ones.')
     if kind in "Of" and cells.isna().all():
         return None
-    declared = isinstance(cells.dtype, pd.CategoricalDtype) or _is_arrow(
-        cells, pa.types.is_dictionary
-    )
     inferred = pd.api.types.infer_dtype(cells) if cells.dtype == object else None
     if kind in "biufm" or inferred in _NUMBERS or _is_arrow(cells, pa.types.is_decimal):
-        return _Found(Column(name), numeric=True)
+        return Seen("number")
     if kind == "M" or inferred in _DATES:
-        return _Found(Column(name, "date"))
+        return Seen("date")
     if kind == "O" and length_of(cells.iloc[cells.notna().argmax()]):
-        return _Found(Column(name), lengths=Counter(map(length_of, cells.dropna().to_numpy())))
+        return Seen("number", lengths=Counter(map(length_of, cells.dropna().to_numpy())))
     texts = _texts(cells)[0]
-    numeric = not declared and all(text in _GAPS or _NUMBER.fullmatch(text) for text in texts)
-    serial = len(texts) == len(cells) and all(map(str.isdigit, texts))
-    return _Found(_categorical(name, texts), declared, numeric, serial)
+    kept = dict.fromkeys(_categories(texts), 1)
+    if isinstance(cells.dtype, pd.CategoricalDtype) or _is_arrow(cells, pa.types.is_dictionary):
+        return Seen("category", kept)
+    numeric = all(text in GAPS or kinds.is_number(text) for text in texts)
+    return Seen(None, kept, numeric, len(texts) == len(cells) and all(map(str.isdigit, texts)))
 
 
 def _is_arrow(cells: Any, is_type: Callable[[Any], bool]) -> bool:
     return isinstance(cells.dtype, pd.ArrowDtype) and is_type(cells.dtype.pyarrow_dtype)
 
 
-def _categorical(name: str, texts: Iterable[str]) -> Column:
+def _categories(texts: Iterable[str]) -> tuple[str, ...]:
     # A column of ids is refused only where it is used, by its one category over the limit.
     first = sorted(set(texts))[: MAX_CATEGORIES + 1]
-    kept = new_categories(first) if len(first) <= MAX_CATEGORIES else tuple(first)
-    return Column(name, "category", kept)
+    return new_categories(first) if len(first) <= MAX_CATEGORIES else tuple(first)
 
 
-def _features(name: str, parts: Sequence[_Found]) -> Iterable[Column]:
-    if lengths := sum((part.lengths for part in parts if part.lengths), Counter()):
-        return map(Column, embedded(name, lengths.most_common(1)[0][0] or 1))
-    return [_merged(name, parts)]
+def _features(name: str, parts: Sequence[Seen]) -> Iterable[Column]:
+    if (length := kinds.usual_length(parts)) is not None:
+        return map(Column, embedded(name, length or 1))
+    if (kind := kinds.kind_of(name, parts)) != "category":
+        return [Column(name, kind)]
+    return [Column(name, kind, _categories(kinds.texts_of(parts)), kinds.doubt(name, parts))]
 
 
 def _types(lists: Any) -> set[Any]:
@@ -176,36 +153,6 @@ def _fill(out: Array, lists: Any) -> None:
             row[:] = np.nan if gap else cell
         except (TypeError, ValueError) as error:
             raise InputError(f'row {label}, column "{lists.name}": {error}') from None
-
-
-def _merged(name: str, parts: Sequence[_Found]) -> Column:
-    kinds = sorted({part.column.kind for part in parts}) or ["number"]
-    texts = {text for part in parts for text in part.column.categories}
-    ids = len(texts) > MAX_CATEGORIES and all(part.serial for part in parts)
-    if not ids and all(part.numeric for part in parts) and ("number" in kinds or texts - _GAPS):
-        return Column(name)
-    if len(kinds) > 1:
-        raise InputError(
-            f'Column "{name}" is a {kinds[0]} in some partitions and a {kinds[1]} in others. '
-            "Give it one type."
-        )
-    if kinds != ["category"]:
-        return Column(name, kinds[0])
-    doubt = "" if any(part.declared for part in parts) else _doubt(name, texts - _GAPS)
-    return replace(_categorical(name, texts), doubt=doubt)
-
-
-def _doubt(name: str, texts: set[str]) -> str:
-    """Of text such as "1,5", "$5", dates, or numbers with a word among them."""
-    for what, pattern in ("dates", DATE_LIKE), ("numbers", NUMBER_LIKE), ("lists", _LIST_LIKE):
-        alike = sum(re.fullmatch(pattern, text) is not None for text in texts)
-        if alike > max(_FEW_VALUES, 0.9 * len(texts)):
-            example = min(texts, key=lambda text: (bool(_NUMBER.fullmatch(text)), text))
-            return (
-                f'Column "{name}" is text that looks like {what}, and is read as categories '
-                f'("{example}" is one). Convert it to {what}, or confirm with astype("category").'
-            )
-    return ""
 
 
 def _texts(cells: Any) -> tuple[list[str], Array]:
@@ -234,7 +181,7 @@ def _values(column: Column, cells: Any) -> Array:
     try:
         return values.astype(np.float64)
     except ValueError:  # text, with marks of gaps in it
-        return np.array([np.nan if str(it).strip() in _GAPS else it for it in values], np.float64)
+        return np.array([np.nan if str(it).strip() in GAPS else it for it in values], np.float64)
 
 
 def _fits_float32(dtype: Any) -> bool:

@@ -36,7 +36,7 @@ _MESSAGES, _PACKED = 0.2, 0.15
 _MESSAGE_COPIES = 12
 _WORKING_SET = 1 / 3  # of what is left, where not all chunks can be resident
 _DISK_GAIN = 3  # it goes to disk only if that lets it hold so many times the rows
-_TURNS = 8  # sub-problems that a working set on disk should hold
+_ON_DISK = 8  # sub-problems that a working set on disk should hold
 _FIRST, _FIRST_LOCAL = 8192, 20_000  # see `Scope.first_rows`; a local kernel's rows are cheaper
 _STEP = 4096  # a step's matrix then costs about what its round trips do
 _GROUPS = 4096  # see `Scope.group_rows`
@@ -269,13 +269,13 @@ def _plan(shape: Shape, profile: Profile, problems: int, resources: Resources) -
         return None
     like = [plan for plan in plans if plan and plan.problems == plans[0].problems]
     resident = [plan for plan in like if plan.resident_share == 1]
-    return [*resident, *filter(_has_room_for_turns, like), plans[0]][0]
+    return [*resident, *filter(_spares_scans, like), plans[0]][0]
 
 
-def _has_room_for_turns(plan: Plan) -> bool:
-    """Whether rows that outgrow a sub-problem can take their turns without scans."""
+def _spares_scans(plan: Plan) -> bool:
+    """Whether free rows that outgrow a sub-problem can be sampled from the working set."""
     members = plan.resources.workers * plan.shard_rows(plan.problems, True)
-    return plan.set_on_disk and members >= min(plan.rows, _TURNS * plan.working_rows)
+    return plan.set_on_disk and members >= min(plan.rows, _ON_DISK * plan.working_rows)
 
 
 class _Working(NamedTuple):

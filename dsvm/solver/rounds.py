@@ -168,7 +168,7 @@ class Rounds:
         scope = self.scope
         if scope.working_set_rows <= max(scope.step_rows, scope.sub_problem_rows // 8):
             return False
-        if any(selection.takes_turns(self.problems[at], scope) for at in asked):
+        if any(selection.samples_free_rows(self.problems[at], scope) for at in asked):
             return scope.working_set_rows > scope.sub_problem_rows
         cheap = scope.linear or (scope.cache_rows and scope.shards == 1)
         busy = len(asked) >= 2 * scope.shards or scope.traits.local

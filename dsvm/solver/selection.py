@@ -17,7 +17,7 @@ _GROWTH = 2  # times the support vectors may enter a whole working set
 # each free row, and some in any case.
 _PER_VIOLATOR, _PER_FREE, _ALWAYS = 1.5, 0.2, 512
 _MOST_NEAR = 2500  # for the free rows together: each one widens all lines of a draw
-_FREE_SHARE = 0.75  # of the largest sub-problem; more free rows take turns
+_FREE_SHARE = 0.75  # of the largest sub-problem; more free rows are sampled
 # Violators all push the same way, so among them alone few can move. Drawn along with the rows that
 # are within this share of the gap from violating, flights100k took 48 steps to a gap of 1, not 145.
 SLACK = 0.1
@@ -27,7 +27,7 @@ _REACH = 0.3  # of the gap that a round begins with: rows further off stay out o
 _MARGIN, _MARGIN_FIRST = 0.5, 0.05
 
 
-def takes_turns(progress: Progress, scope: Scope) -> bool:
+def samples_free_rows(progress: Progress, scope: Scope) -> bool:
     """Whether the free rows have outgrown a sub-problem."""
     room = scope.sub_problem_rows
     return room < scope.rows and progress.free > int(_FREE_SHARE * (room - EXTREMES))
@@ -48,7 +48,7 @@ def quotas(progress: Progress, scope: Scope, entering: int) -> tuple[int, int, i
     if room == scope.rows <= min(SMALL, scope.first_rows):
         return room, room, room
     room -= EXTREMES
-    if takes_turns(progress, scope):  # a sub-problem keeps its sum, so as many must fall as rise
+    if samples_free_rows(progress, scope):  # the sum is kept, so as many must fall as rise
         return 0, room // 2, room // 2
     if scope.sub_problem_rows == scope.rows:
         return scope.rows, entering // 2, entering // 2
@@ -91,10 +91,10 @@ def swap(progress: Progress, findings: Violators, rule: Rule, scope: Scope) -> S
         entering = int(_PER_VIOLATOR * progress.violators + near) + _ALWAYS
         if cramped:
             room = scope.sub_problem_rows - len(free) - EXTREMES
-            entering = room if findings.turns else min(entering, room)
+            entering = room if findings.samples_free_rows else min(entering, room)
         # A sub-problem that outgrows the cache computes its kernel values ten times over.
         cached = scope.cache_rows - len(free) - EXTREMES
-        if cached >= max(len(free) / 2, scope.step_rows) and not findings.turns:
+        if cached >= max(len(free) / 2, scope.step_rows) and not findings.samples_free_rows:
             entering = min(entering, cached)
         up = best(up, max(entering // 2, entering - len(down)))
         table = np.concatenate([free, up, best(down, entering - len(up))])

@@ -83,7 +83,7 @@ def inspect_rows(
 ) -> int:
     """Add to `found`, write the candidates to `out`, and return their count."""
     worst, totals, labels, table = found.worst, found.totals, rows.labels, rows.table
-    turns, count = criteria.quotas[FREE] == 0, 0
+    sampling, count = criteria.quotas[FREE] == 0, 0
     for i in range(np.uint64(len(rows.ids))):
         kind, weight, b = np.uint64(labels.kind[i]), labels.weight[i], rows.beta[i]
         low = table[1, kind] * weight if weight > 0 else 0.0
@@ -111,7 +111,7 @@ def inspect_rows(
             totals[NORM] += rows.sums[i] * b
             totals[OUTSIDE] += not low - 1e-12 * abs(b) <= b <= high + 1e-12 * abs(b)
             if free:
-                category, key = category if turns else FREE, abs(key) + 1e-9
+                category, key = category if sampling else FREE, abs(key) + 1e-9
                 totals[PLUS if b > 0 else MINUS] += 1
                 totals[PLUS_SUM if b > 0 else MINUS_SUM] += r
         if np.isnan(criteria.w0):
@@ -120,15 +120,15 @@ def inspect_rows(
         totals[VIOLATORS] += key > 0 and not free
         marks.active[i] |= key > -criteria.margin
         # Strictly the worst rows are often outliers that resemble each other. Drawing them with a
-        # chance in proportion to their violation took 17 rounds on a9a, not 43. Turns want still
-        # more chance: it saved up to a third of their rounds.
+        # chance in proportion to their violation took 17 rounds on a9a, not 43. Where free rows
+        # are sampled too, still more chance saved up to a third of the rounds.
         draw = _uniform(rows.ids[i], criteria.seed)
         if key > -criteria.reach:
             urgency = (key + criteria.reach) * (_FREE_URGENCY if free else 1) / draw
             marks.urgency[i] = max(marks.urgency[i], urgency)
         key += criteria.slack
         if key > 0:
-            key /= draw * np.sqrt(draw) if turns else draw
+            key /= draw * np.sqrt(draw) if sampling else draw
         if key > found.floors[category]:
             _note(out, count, category, key, row)
             count += 1
@@ -163,7 +163,7 @@ class Violators:
         return self.worst[:, KEY] * _SIGNS
 
     @property
-    def turns(self) -> bool:
+    def samples_free_rows(self) -> bool:
         return self.quotas[FREE] == 0
 
     @staticmethod

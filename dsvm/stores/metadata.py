@@ -39,7 +39,7 @@ def group_fields(content: bytes | None) -> dict[str, Any] | None:
 
 def to_json(value: Any) -> bytes:
     """Strict JSON. Infinity and NaN, which it lacks, become `{"$float": "inf"}` and so on."""
-    with suppress(TypeError, ValueError):  # a wide schema is plain, and dear to copy
+    with suppress(TypeError, ValueError):  # a wide schema is plain, and slow to copy
         return json.dumps(value, allow_nan=False).encode()
     return json.dumps(_plain(value), allow_nan=False).encode()
 

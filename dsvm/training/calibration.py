@@ -48,7 +48,7 @@ def calibrate(
     seed = setup.parameters.random_state or 0
     name = f"seed {seed}" if folds is None else folds.digest(fold)
     folds = folds or Splitting.stratified(fold, setup.labeller, FOLDS, seed)
-    labeller = setup.labeller.in_lots(folds.split, folds.train.shape[1])
+    labeller = setup.labeller.in_subsets(folds.split, folds.train.shape[1])
     totals, count = labeller.totals(fold), model.problems
     reason, history = model.solution.reason, model.solution.history
     seconds = history[-1].seconds if history else 0.0

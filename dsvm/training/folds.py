@@ -15,10 +15,10 @@ _DEALT = 250  # rows of each class; chance spreads any more evenly enough
 
 @dataclass(frozen=True)
 class Folds:
-    """A `Split` into `count + 1` lots.
+    """A `Split` into `count + 1` subsets.
 
     Each class's first rows, in the order of a hash, are dealt to the folds in turn; the hash places
-    the rest. The last lot, which every fold trains on, takes a class's only row.
+    the rest. The last subset, which every fold trains on, takes a class's only row.
     """
 
     count: int
@@ -34,20 +34,22 @@ class Folds:
         return cls(count, seed, numbers[order], dealt[order])
 
     @property
-    def lots(self) -> int:
+    def subsets(self) -> int:
         return self.count + 1
 
     @property
     def keep(self) -> Array:
-        """Folds x lots: what each fold's model trains on."""
-        return ~np.eye(self.count, self.lots, dtype=bool)
+        """Folds x subsets: what each fold's model trains on."""
+        return ~np.eye(self.count, self.subsets, dtype=bool)
 
     def __call__(self, chunk: Chunk) -> Array:
         start, stop = chunk.start, chunk.start + chunk.X.shape[0]
-        lots = (hashes(np.arange(start, stop), self.seed) % np.uint64(self.count)).astype(np.intp)
+        subsets = (hashes(np.arange(start, stop), self.seed) % np.uint64(self.count)).astype(
+            np.intp
+        )
         inside = slice(*np.searchsorted(self.numbers, [start, stop]))
-        lots[self.numbers[inside] - start] = self.dealt[inside]
-        return lots
+        subsets[self.numbers[inside] - start] = self.dealt[inside]
+        return subsets
 
 
 def hashes(numbers: Array, seed: int) -> Array:
@@ -56,7 +58,7 @@ def hashes(numbers: Array, seed: int) -> Array:
 
 def _first_rows(labeller: Labeller, seed: int, chunk: Chunk) -> Array:
     rows = labeller(chunk)
-    used = np.flatnonzero(labeller.lots_of(rows) >= 0)
+    used = np.flatnonzero(labeller.subsets_of(rows) >= 0)
     return first_of(seed, np.array([chunk.start + used, labeller.strata(rows)[used]]))
 
 

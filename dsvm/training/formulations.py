@@ -15,11 +15,13 @@ from dsvm.solver.problem import Batch
 def formulate(parameters: Parameters, totals: Array, keep: Array | None = None) -> Batch:
     """The model's problems, once for each row of `keep`, one such set after another.
 
-    `totals` ([targets x] lots x classes) are the summed weights. `keep` (sets x lots) says how
-    often each set trains on each lot; without it there is one set, on all of them.
+    `totals` ([targets x] subsets x classes) are the summed weights. `keep` (sets x subsets) says
+    how often each set trains on each subset; without it there is one set, on all of them.
     """
     sets = np.ones((1, totals.shape[-2]), bool) if keep is None else np.asarray(keep)
-    return stack([_over_lots(_problems(parameters, lots @ totals), lots) for lots in sets])
+    return stack(
+        [_over_subsets(_problems(parameters, subsets @ totals), subsets) for subsets in sets]
+    )
 
 
 def _problems(parameters: Parameters, totals: Array) -> Batch:
@@ -36,12 +38,12 @@ def stack(batches: Sequence[Batch]) -> Batch:
     return replace(batches[0], **tables)  # type: ignore[arg-type]
 
 
-def _over_lots(batch: Batch, lots: Array) -> Batch:
-    kept = np.repeat(lots, batch.target.shape[1])
+def _over_subsets(batch: Batch, subsets: Array) -> Batch:
+    kept = np.repeat(subsets, batch.target.shape[1])
     low, high = (
-        np.where(kept, np.tile(end, len(lots)), 0.0) * kept for end in (batch.low, batch.high)
+        np.where(kept, np.tile(end, len(subsets)), 0.0) * kept for end in (batch.low, batch.high)
     )
-    return replace(batch, target=np.tile(batch.target, len(lots)), low=low, high=high)
+    return replace(batch, target=np.tile(batch.target, len(subsets)), low=low, high=high)
 
 
 def _classify(parameters: Parameters, totals: Array) -> Batch:

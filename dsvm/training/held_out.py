@@ -53,7 +53,7 @@ class _FoldScorer(Generic[T]):
 
     def __call__(self, chunk: Chunk) -> list[T]:
         rows, labeller = self.labeller(chunk), self.labeller
-        codes, lots = rows.kind % labeller.class_count, labeller.lots_of(rows)
+        codes, subsets = rows.kind % labeller.class_count, labeller.subsets_of(rows)
         true = labeller.unscaled(rows.value).T if labeller.regression else codes.T
         weight = (rows.weight / labeller.class_weights(codes)).T
 
@@ -62,12 +62,12 @@ class _FoldScorer(Generic[T]):
             if len(some):
                 decisions = model.decide_prepared(rows.X[some])
             return self.measure(
-                model, Decided(decisions, true[some], (weight[some].T * test[lots[some]]).T)
+                model, Decided(decisions, true[some], (weight[some].T * test[subsets[some]]).T)
             )
 
         results = []
         for test, model in zip(self.tests, self.models, strict=True):
-            held = np.flatnonzero(test[lots] * (lots >= 0))
+            held = np.flatnonzero(test[subsets] * (subsets >= 0))
             step = batch_rows(_PAIR_BYTES * model.problems, model.budget)
             pieces = np.split(held, range(step, len(held), step))
             results.append(reduce(self.merge, (measured(model, test, some) for some in pieces)))

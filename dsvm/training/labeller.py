@@ -13,16 +13,16 @@ from dsvm.model.preparation import Preparation
 from dsvm.runtime.source import Chunk, Fold
 from dsvm.runtime.task import PreparedChunk
 
-Split = Callable[[Chunk], Array]  # each row's lot, from its number or its stored columns
+Split = Callable[[Chunk], Array]  # each row's subset, from its number or its stored columns
 
 
 @dataclass(frozen=True)
 class Labeller:
-    """A row's kind is `lot * classes + class`.
+    """A row's kind is `subset * classes + class`.
 
-    Lots are the pieces that problems mask: folds, subsamples, or both crossed. A row whose lot is
-    negative, or whose label is none of the classes, gets the weight zero. With several targets, a
-    row has a kind and a weight for each, and one lot.
+    A subset is a set of rows that every fold treats alike: it trains on them, is scored on them, or
+    leaves them out. A row whose subset is negative, or whose label is none of the classes, gets the
+    weight zero. With several targets, a row has a kind and a weight for each, and one subset.
     """
 
     preparation: Preparation
@@ -30,7 +30,7 @@ class Labeller:
     class_weight: Array | None = None
     regression: bool = False
     split: Split | None = None
-    lots: int = 1
+    subsets: int = 1
     rarity: Array | None = None  # of several labels: targets x 2, the rank of each side's weight
     target_scale: Array | None = None  # targets x 2: the mean and deviation to take out
     outlier: str | None = None  # for scoring one class: rows with this label are of class 1
@@ -62,8 +62,8 @@ class Labeller:
             assert chunk.y is not None
             kind = are_outliers(chunk.y, self.outlier).astype(np.intp)
         if self.split is not None:
-            lot = self.split(chunk)
-            kind, weight = kind + lot.clip(0) * self.class_count, weight * (lot >= 0)
+            subset = self.split(chunk)
+            kind, weight = kind + subset.clip(0) * self.class_count, weight * (subset >= 0)
         return PreparedChunk(prepared.X, kind, value, weight)
 
     def unscaled(self, value: Array) -> Array:
@@ -76,8 +76,8 @@ class Labeller:
             return 1.0
         return np.take_along_axis(self.class_weight, codes, axis=-1)
 
-    def lots_of(self, rows: PreparedChunk) -> Array:
-        """Each row's lot, or -1 if it has no weight."""
+    def subsets_of(self, rows: PreparedChunk) -> Array:
+        """Each row's subset, or -1 if it has no weight."""
         kind, weight = np.atleast_2d(rows.kind, rows.weight)
         return np.where(weight.any(axis=0), kind[0] // self.class_count, -1)
 
@@ -93,15 +93,15 @@ class Labeller:
         ranks = np.take_along_axis(self.rarity, codes, axis=1)
         return np.where(rows.weight > 0, ranks, self.rarity.size - 1).min(axis=0)
 
-    def in_lots(self, split: Split, lots: int) -> "Labeller":
-        return replace(self, split=split, lots=lots)
+    def in_subsets(self, split: Split, subsets: int) -> "Labeller":
+        return replace(self, split=split, subsets=subsets)
 
     def totals(self, fold: Fold) -> Array:
-        """[Targets x] lots x classes: summed weights, class weights included. It takes a pass."""
+        """[Targets x] subsets x classes: summed weights, with class weights. It takes a pass."""
         return fold(self._totals, np.add)
 
     def _totals(self, chunk: Chunk) -> Array:
-        rows, kinds = self(chunk), self.lots * self.class_count
+        rows, kinds = self(chunk), self.subsets * self.class_count
         lines = zip(*np.atleast_2d(rows.kind, rows.weight), strict=True)
         sums = [np.bincount(kind, weight, kinds) for kind, weight in lines]
-        return np.reshape(sums, (*rows.kind.shape[:-1], self.lots, self.class_count))
+        return np.reshape(sums, (*rows.kind.shape[:-1], self.subsets, self.class_count))

@@ -138,7 +138,7 @@ def _draw(source: DataSource, fold: Fold, size: int, parameters: Parameters) -> 
 
 def _candidates(labeller: Labeller, seed: int, rate: float, chunk: Chunk) -> _Candidates:
     labelled = labeller(chunk)
-    used = np.flatnonzero(labeller.lots_of(labelled) >= 0)
+    used = np.flatnonzero(labeller.subsets_of(labelled) >= 0)
     rows = np.array([chunk.start + used, labeller.strata(labelled)[used]])
     counts = np.bincount(rows[1], minlength=labeller.stratum_count)
     likely = rows[:, hashes(rows[0], seed) < rate * 2.0**64]

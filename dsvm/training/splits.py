@@ -15,29 +15,30 @@ from scipy import sparse
 
 from dsvm.arrays import Array
 from dsvm.errors import InputError
-from dsvm.inputs.cells import PLAIN_NUMBER
+from dsvm.inputs.kinds import PLAIN_NUMBER
 from dsvm.inputs.sources import DataSource
 from dsvm.model.hashes import mixed
 from dsvm.model.labels import as_numbers
 from dsvm.runtime.source import Chunk, Fold
+from dsvm.sizes import parse_seconds
 from dsvm.training.folds import Folds
 from dsvm.training.labeller import Labeller, Split
 
-_MOST_LOTS = 2048  # each problem has a table of lots x classes
+_MOST_SUBSETS = 2048  # each problem has a table of subsets x classes
 _DEALT_GROUPS = 1000  # chance spreads any more evenly enough
 _TIME_SAMPLE = 20_000  # rows whose quantiles cut the time axis: within 1% of the true ones
 
 
 @dataclass(frozen=True)
 class Splitting:
-    split: Split  # gives each row its lot
-    train: Array  # folds x lots: how often a fold trains on each row of a lot
+    split: Split  # gives each row its subset
+    train: Array  # folds x subsets: how often a fold trains on each row of a subset
     test: Array  # and how often it is scored on it
 
     @classmethod
     def stratified(cls, fold: Fold, labeller: Labeller, count: int, seed: int) -> "Splitting":
         folds = Folds.stratified(fold, labeller, count, seed)
-        return cls(folds, folds.keep, np.eye(count, folds.lots, dtype=bool))
+        return cls(folds, folds.keep, np.eye(count, folds.subsets, dtype=bool))
 
     @classmethod
     def by_group(cls, fold: Fold, column: "SplitColumn", count: int, seed: int) -> "Splitting":
@@ -48,7 +49,7 @@ class Splitting:
                 f'Column "{column.name}" has {len(first)} groups, too few for {count} folds. '
                 "Lower --folds, or choose another column."
             )
-        split = partial(_group_lots, column, seed, first, count)
+        split = partial(_group_subsets, column, seed, first, count)
         return cls(split, ~np.eye(count, dtype=bool), np.eye(count, dtype=bool))
 
     @classmethod
@@ -72,50 +73,48 @@ class Splitting:
         cuts = np.union1d(ends, stops)
         tops = np.r_[cuts, np.inf]
         test = (tops > ends[:, None]) & (tops <= np.r_[ends[1:], np.inf][:, None])
-        return cls(partial(_time_lots, column, cuts), tops <= stops[:, None], test)
+        return cls(partial(_time_subsets, column, cuts), tops <= stops[:, None], test)
 
     def crossed(self, other: "Splitting") -> "Splitting":
         """Each fold keeps the rows on which the two agree."""
-        lots = other.train.shape[1]
-        if self.train.shape[1] * lots > _MOST_LOTS:
+        subsets = other.train.shape[1]
+        if self.train.shape[1] * subsets > _MOST_SUBSETS:
             raise InputError("These are too many folds for both groups and time. Lower --folds.")
         pairs = (self.train, other.train), (self.test, other.test)
         train, test = ((a[:, :, None] * b[:, None]).reshape(len(a), -1) for a, b in pairs)
-        return Splitting(partial(_crossed_lots, self.split, other.split, lots), train, test)
+        return Splitting(partial(_crossed_subsets, self.split, other.split, subsets), train, test)
 
     @classmethod
     def listed(cls, splits: Iterable[tuple[Array, Array]], rows: int, most: int) -> "Splitting":
-        """From each fold's training and test rows. Rows alike in every fold make a lot."""
-        lots, counts = (
-            np.zeros(rows, np.intp),
-            np.empty((0, 1), np.intp),
-        )  # those of a test, negated
+        """From each fold's training and test rows. Rows alike in every fold make a subset."""
+        # A test's counts are negative.
+        subsets, counts = np.zeros(rows, np.intp), np.empty((0, 1), np.intp)
         for sides in islice(splits, most + 1):
             train, test = (np.bincount(np.arange(rows)[side], minlength=rows) for side in sides)
             if (train * test).any():
                 raise InputError("cv must test each fold on rows that it does not train on.")
             values, places = np.unique(train - test, return_inverse=True)
-            kinds, lots = np.unique(len(values) * lots + places, return_inverse=True)
+            kinds, subsets = np.unique(len(values) * subsets + places, return_inverse=True)
             counts = np.vstack([counts[:, kinds // len(values)], values[kinds % len(values)]])
-            if len(kinds) > _MOST_LOTS:
+            if len(kinds) > _MOST_SUBSETS:
                 raise InputError(
-                    f"cv uses the rows in over {_MOST_LOTS:,} different ways, as many folds that "
-                    "are drawn apart do. Use fewer, a splitter such as KFold, or GridSearchCV."
+                    f"cv uses the rows in over {_MOST_SUBSETS:,} different ways, as many folds "
+                    "that are drawn apart do. Use fewer, a splitter such as KFold, or GridSearchCV."
                 )
         if not 0 < len(counts) <= most:
             raise InputError(f"cv must give from 1 to {most} folds. Choose another splitter.")
-        return cls(partial(listed_lots, lots), counts.clip(min=0), -counts.clip(max=0))
+        return cls(partial(listed_subsets, subsets), counts.clip(min=0), -counts.clip(max=0))
 
     def digest(self, fold: Fold) -> str:
         """Names the folds, whatever the chunks."""
-        lots = fold(partial(_lot_sum, self.split), add)
+        subsets = fold(partial(_subset_sum, self.split), add)
         # Stored ledgers name their folds by the simple form, so it must not change.
         simple = (self.test.sum(axis=1) == 1).all() and self.train.max() == 1
         tables = (self.train > 0, self.test.argmax(axis=1)) if simple else (self.train, self.test)
-        return sha256(repr((lots, *(it.tolist() for it in tables))).encode()).hexdigest()
+        return sha256(repr((subsets, *(it.tolist() for it in tables))).encode()).hexdigest()
 
     def check(self, totals: Array) -> None:
-        """`totals` are the weights of lots x classes, or those for each target."""
+        """`totals` are the weights of subsets x classes, or those for each target."""
         totals = totals.sum(axis=0) if totals.ndim > 2 else totals
         for number, (train, test) in enumerate(zip(self.train, self.test, strict=True), 1):
             classes = np.count_nonzero(train @ totals)
@@ -148,14 +147,10 @@ class SplitColumn:
 
     def period(self, given: float | str) -> float:
         """In the unit of `_times`: seconds for dates, but days for a feature."""
-        from dask.utils import parse_timedelta
-
         plain = re.fullmatch(PLAIN_NUMBER, text := str(given).strip())
-        with suppress(ValueError, KeyError, IndexError):
-            if self.dated != bool(plain):
-                length = parse_timedelta(given if isinstance(given, timedelta) else text)
-                if 0 <= length < np.inf:
-                    return length / (86400 if self.dated and self.place is not None else 1)
+        length = parse_seconds(given if isinstance(given, timedelta) else text)
+        if length is not None and self.dated != bool(plain):
+            return length / (86400 if self.dated and self.place is not None else 1)
         held, wanted = ("dates", "a period such as 7d or 12h") if self.dated else ("numbers", "one")
         raise InputError(
             f'Column "{self.name}" holds {held}, so the gap is {wanted}, and not {given!r}.'
@@ -169,16 +164,16 @@ class SplitColumn:
         return (values.toarray() if sparse.issparse(values) else values)[:, 0]
 
 
-def _crossed_lots(first: Split, second: Split, lots: int, chunk: Chunk) -> Array:
-    return first(chunk) * lots + second(chunk)
+def _crossed_subsets(first: Split, second: Split, subsets: int, chunk: Chunk) -> Array:
+    return first(chunk) * subsets + second(chunk)
 
 
-def _lot_sum(split: Split, chunk: Chunk) -> int:
+def _subset_sum(split: Split, chunk: Chunk) -> int:
     return int((chances(chunk, 0) * 2**32).astype(np.int64) @ split(chunk))
 
 
-def listed_lots(lots: Array, chunk: Chunk) -> Array:
-    return lots[chunk.start : chunk.start + chunk.X.shape[0]]
+def listed_subsets(subsets: Array, chunk: Chunk) -> Array:
+    return subsets[chunk.start : chunk.start + chunk.X.shape[0]]
 
 
 def chances(chunk: Chunk, seed: int) -> Array:
@@ -201,7 +196,7 @@ def _merge_groups(some: Array, others: Array) -> Array:
     return np.union1d(some, others)[:_DEALT_GROUPS]
 
 
-def _group_lots(column: SplitColumn, seed: int, first: Array, count: int, chunk: Chunk) -> Array:
+def _group_subsets(column: SplitColumn, seed: int, first: Array, count: int, chunk: Chunk) -> Array:
     """The groups with the lowest hashes are dealt in turn; the hash places the rest."""
     hashes = _group_hashes(column, seed, chunk)
     by_chance = (hashes % np.uint64(count)).astype(np.intp)
@@ -250,5 +245,5 @@ def _merge_times(some: Array, others: Array) -> Array:
     return both[:, np.argsort(both[0])[:_TIME_SAMPLE]]
 
 
-def _time_lots(column: SplitColumn, ends: Array, chunk: Chunk) -> Array:
+def _time_subsets(column: SplitColumn, ends: Array, chunk: Chunk) -> Array:
     return np.searchsorted(ends, _times(column, chunk))

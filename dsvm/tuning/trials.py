@@ -15,6 +15,7 @@ from dsvm.runtime.budget import usable
 from dsvm.runtime.executor import Watch
 from dsvm.runtime.plan import Resources
 from dsvm.stores.checkpoints import Checkpoints
+from dsvm.training.calibration import TABLE_CELLS
 from dsvm.training.train import Run
 from dsvm.tuning.grid import Candidate
 from dsvm.tuning.ledger import Ledger
@@ -25,7 +26,6 @@ from dsvm.tuning.stages import Stage
 log = logging.getLogger("dsvm")
 
 ALONE_ROWS = 50_000  # a fit of more takes minutes on one core, which a kill would waste
-_TABLE_CELLS = 2**22  # of one batch's tables; folds that would make more are solved apart
 
 Progress = Callable[[int, int, int], object]  # the stage's rows, fits done, and fits in all
 
@@ -115,7 +115,7 @@ class Trials:
         folds = tuple(range(len(stage.splitting.test)))
         cells = len(stage.setup.task().batch) * stage.totals.size * len(folds)
         idle = apart and len(lines) < 2 * self.resources.workers * self.resources.threads
-        shared = not (stage.preparations or idle or cells > _TABLE_CELLS)
+        shared = not (stage.preparations or idle or cells > TABLE_CELLS)
         paths = []
         for line in lines if self.rules.deadline else sorted(lines, reverse=True):
             for some in [folds] if shared else [(fold,) for fold in folds]:

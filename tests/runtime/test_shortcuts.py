@@ -145,7 +145,7 @@ def test_scratch_that_cannot_be_written_is_named(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
-def test_free_rows_that_outgrow_the_working_set_take_turns(kernel):
+def test_free_rows_that_outgrow_the_working_set_are_sampled(kernel):
     X, y = rings(1500, columns=500 if kernel == "linear" else 6)
     transport = Scripted(2)
     with planned(transport, pool_rows=200, working_rows=200, block_rows=200, shard_set_bytes=0):
@@ -155,7 +155,7 @@ def test_free_rows_that_outgrow_the_working_set_take_turns(kernel):
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
-def test_turns_within_a_sharded_working_set_spare_scans(kernel):
+def test_sampling_from_a_sharded_working_set_spares_scans(kernel):
     X, y = rings(1500, columns=500 if kernel == "linear" else 6)
     model, scans = dsvm.SVC(C=0.01 if kernel == "linear" else 10, gamma=1, kernel=kernel), []
     for sharded in {"shard_set_bytes": 0}, {}:
@@ -198,7 +198,7 @@ def test_a_full_disk_leaves_the_working_set_in_memory(disk, monkeypatch, caplog)
     assert_optimal(model, X, y)
 
 
-def test_turns_among_rows_that_hardly_interact_take_few_sweeps():
+def test_sampling_rows_that_hardly_interact_takes_few_sweeps():
     random = np.random.default_rng(0)
     X, y = random.normal(size=(2000, 400)), random.integers(0, 2, 2000)
     with planned(pool_rows=250, working_rows=250, shard_set_bytes=0):

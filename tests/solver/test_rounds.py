@@ -14,7 +14,7 @@ from tests.solver.dense import DenseOperator, true_gap, two_classes
 WAYS = {
     "whole": ({}, "optimise"),
     "in steps": ({"step_rows": 100}, "select"),
-    "in turns": ({"sub_problem_rows": 100, "step_rows": 50}, "select"),
+    "sampling free rows": ({"sub_problem_rows": 100, "step_rows": 50}, "select"),
     "in groups": ({"threads": 4, "group_rows": 100, "draw_seconds": -np.inf}, "groups"),
     "in local groups": ({"local": True, "threads": 4, "group_rows": 100}, "groups"),
 }

@@ -52,10 +52,10 @@ def test_the_draw_does_not_depend_on_how_rows_are_cut():
     np.testing.assert_allclose(merged.totals, whole.totals)
 
 
-def test_free_rows_that_outgrow_a_sub_problem_take_turns():
+def test_free_rows_that_outgrow_a_sub_problem_are_sampled():
     operator, _, _, progress = midway(sub_problem_rows=44)
     findings, _ = asked(operator, progress)
-    assert findings.turns
+    assert findings.samples_free_rows
     assert 40 <= len(selection.swap(progress, findings, RULE, operator.scope)) <= 44
 
 

@@ -22,7 +22,7 @@ from dsvm.training.setup import set_up
 from tests.estimators.helpers import blobs, fold_over
 
 
-def lots_of(X, y, chunk_rows, seed=0):
+def subsets_of(X, y, chunk_rows, seed=0):
     source = open_source(X, y)
     fold = fold_over(source, chunk_rows)
     folds = Folds.stratified(fold, set_up(source, fold, Parameters()).labeller, 5, seed)
@@ -32,18 +32,18 @@ def lots_of(X, y, chunk_rows, seed=0):
 def test_folds_are_stratified_whatever_the_chunks():
     X, y = blobs(3000)
     y[:10], y[10] = 2, 3
-    lots = lots_of(X, y, 3000)
-    assert_array_equal(lots, lots_of(X, y, 77))
-    assert (lots != lots_of(X, y, 3000, seed=1)).mean() > 0.7
-    assert np.bincount(lots[y == 2]).tolist() == [2] * 5
-    assert np.flatnonzero(lots == 5).tolist() == [10]
-    assert_allclose(np.bincount(lots[y == 0]), 300, rtol=0.15)
+    subsets = subsets_of(X, y, 3000)
+    assert_array_equal(subsets, subsets_of(X, y, 77))
+    assert (subsets != subsets_of(X, y, 3000, seed=1)).mean() > 0.7
+    assert np.bincount(subsets[y == 2]).tolist() == [2] * 5
+    assert np.flatnonzero(subsets == 5).tolist() == [10]
+    assert_allclose(np.bincount(subsets[y == 0]), 300, rtol=0.15)
 
 
 def test_the_sigmoid_is_scikit_learns_on_the_same_folds():
     X, y = blobs(300, seed=4)
     options = {"gamma": 0.3, "C": 3, "tol": 1e-6}
-    folds = PredefinedSplit(lots_of(X, y, 300))
+    folds = PredefinedSplit(subsets_of(X, y, 300))
     theirs = CalibratedClassifierCV(SVC(**options), cv=folds, ensemble=False).fit(X, y)
     ours = SVC(probability=True, **options).fit(X, y)
     assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-3)

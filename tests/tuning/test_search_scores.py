@@ -124,7 +124,7 @@ def test_folds_by_time_leave_a_gap_and_share_no_group(kind, group):
             folds = folds.crossed(
                 Splitting.by_group(job.fold, SplitColumn.find(source, group), 3, 0)
             )
-    lots = folds.split(source.part(0, 400).read())
-    for train, test in zip(folds.train[:, lots], folds.test[:, lots], strict=True):
+    subsets = folds.split(source.part(0, 400).read())
+    for train, test in zip(folds.train[:, subsets], folds.test[:, subsets], strict=True):
         assert 5 < days[test].min() - days[train].max() <= (9 if group else 6)
         assert bool({*table.account[train]} & {*table.account[test]}) == (group is None)

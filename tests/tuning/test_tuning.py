@@ -104,5 +104,5 @@ def test_a_subsample_keeps_a_rare_class_whole_and_its_share_of_the_weight():
     rows = sample.source.part(0, 20_000).read()
     assert (rows.y.sum(), len(rows.y)) == (40, pytest.approx(2040, rel=0.1))
     assert np.average(rows.y, weights=rows.weight) == pytest.approx(0.002, rel=0.1)
-    lots = splitting.split(source.part(0, 20_000).read())
-    assert (own.split(rows) == lots[rows.X[:, 0].astype(int)]).all()
+    subsets = splitting.split(source.part(0, 20_000).read())
+    assert (own.split(rows) == subsets[rows.X[:, 0].astype(int)]).all()

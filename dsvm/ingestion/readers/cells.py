@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from dsvm.arrays import Array
 from dsvm.errors import InputError
 from dsvm.ingestion.readers.batch import CellBatch
-from dsvm.inputs.cells import DATE_LIKE, PLAIN_NUMBER, wrong_length
+from dsvm.inputs.kinds import DATE_LIKE, PLAIN_NUMBER, wrong_length
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from dsvm.errors import InputError
 from dsvm.ingestion.readers.batch import CellBatch
 from dsvm.ingestion.readers.cells import Cells
 from dsvm.ingestion.readers.coding import Coder, Labels, TableCoder, has_own_type, labels_of
+from dsvm.ingestion.readers.columns import label_kind, list_length, shared_kind
 from dsvm.ingestion.readers.delimited import DelimitedPiece
-from dsvm.ingestion.readers.kinds import label_kind, shared_kind, usual_length
 from dsvm.ingestion.readers.libsvm import SparseBatch, SparseCoder
 from dsvm.ingestion.readers.options import ReadOptions
 from dsvm.ingestion.readers.pieces import to_pieces
@@ -106,7 +106,7 @@ def _by_position(
     for cells in (Cells(batch, at) for at in range(batch.packed, len(names.names))):
         if cells.is_embedding and cells.name in left:
             at = left.index(cells.name)
-            left[at : at + 1] = embedded(cells.name, usual_length([cells]))
+            left[at : at + 1] = embedded(cells.name, list_length([cells]))
     if len(left) != schema.width:
         raise InputError(
             f"{names.origin} has {len(left)} feature columns, but the model has {schema.width}. "

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dsvm.errors import InputError
-from dsvm.inputs.cells import NA_VALUES, PLAIN_NUMBER
+from dsvm.inputs.kinds import NA_VALUES, PLAIN_NUMBER
 from dsvm.model.names import folded
 from dsvm.sizes import parse_bytes
 

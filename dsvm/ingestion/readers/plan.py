@@ -10,8 +10,8 @@ import numpy as np
 from dsvm.errors import InputError
 from dsvm.ingestion.readers.batch import CellBatch, Piece
 from dsvm.ingestion.readers.coding import Coder
+from dsvm.ingestion.readers.columns import plan_append, plan_table
 from dsvm.ingestion.readers.delimited import DelimitedPiece
-from dsvm.ingestion.readers.kinds import plan_append, plan_table
 from dsvm.ingestion.readers.libsvm import SparseBatch, SparseCoder
 from dsvm.ingestion.readers.options import ReadOptions, Roles
 from dsvm.ingestion.readers.precomputed import KernelCoder, is_kernel_matrix

@@ -14,7 +14,7 @@ from dsvm.errors import InputError
 from dsvm.ingestion.readers.batch import CellBatch, Names
 from dsvm.ingestion.readers.files import File
 from dsvm.ingestion.readers.options import ReadOptions
-from dsvm.inputs.cells import length_of
+from dsvm.inputs.kinds import length_of
 
 
 @dataclass(frozen=True)

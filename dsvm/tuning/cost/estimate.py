@@ -40,7 +40,7 @@ _SECONDS = 3.5  # of CPU for the samples' fits, however short the job
 _MOST_ROWS, _MOST_BYTES = 128_000, 64e6  # of the largest sample, which travels to a worker
 _WHOLE_ROWS = 8 * FEWEST_ROWS  # so few are all fitted; of more, a third at most
 _DRAW_PASSES, _SCANS = 3, 12
-_CRAMPED = 5.0  # times the high end, where free rows take turns; a guess
+_CRAMPED = 5.0  # times the high end, where free rows outgrow a sub-problem; a guess
 
 
 @dataclass(frozen=True)

@@ -138,7 +138,7 @@ def _power(count: Callable[[Pilot], int], one: Pilot, other: Pilot) -> float:
 
 def _solving(pilot: Pilot, other: Pilot, kind: Kind, growth: float) -> float:
     """Seconds of `growth` times the pilot's sub-problems. Each problem has a fixed cost, too."""
-    # Dear values are computed once for each pair of support vectors, and outweigh SMO.
+    # Costly values are computed once for each pair of support vectors, and outweigh SMO.
     work, before = (
         it.support**2 if kind.traits.costly else it.multipliers * it.free for it in (pilot, other)
     )

@@ -1,10 +1,9 @@
-"""Deciding, from a sample of a table, what each column is."""
+"""Deciding, from a sample of a table, which columns are features, and how each is read."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
 from operator import contains
-from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -15,13 +14,20 @@ from dsvm.ingestion.readers.batch import CellBatch, Names
 from dsvm.ingestion.readers.cells import Cells, is_date, reads_as_date
 from dsvm.ingestion.readers.coding import Labels, TableCoder, has_own_type, labels_of, not_features
 from dsvm.ingestion.readers.options import Roles
-from dsvm.inputs.cells import DATE_LIKE, NUMBER_LIKE, PLAIN_NUMBER
+from dsvm.inputs.kinds import (
+    NUMBER_LIKE,
+    PLAIN_NUMBER,
+    Kind,
+    Seen,
+    are_booleans,
+    kind_of,
+    mostly,
+    usual_length,
+)
 from dsvm.model.alignment import MAX_CATEGORIES
 from dsvm.model.names import embedded, quoted
 from dsvm.model.schema import Column, Schema, listed
 from dsvm.runtime.source import Chunk
-
-Kind = Literal["number", "date", "category"]
 
 FEW_VALUES = 50  # a column with no more different values is never taken for ids or free text
 ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uid))|.*[a-z](Id|ID)")
@@ -65,7 +71,7 @@ def plan_table(sample: Sequence[CellBatch], roles: Roles) -> TableCoder:
         cells = list(map(Cells, sample, place))
         plain = all(map(contains, numeric, place))
         if not plain and name not in forced and cells[0].is_embedding:
-            columns += map(Column, embedded(name, usual_length(cells)))
+            columns += map(Column, embedded(name, list_length(cells)))
             continue
         kind = "category" if name in forced else "number" if plain else _kind(cells)
         if name not in forced and (reason := _why_no_feature(name, kind, cells)):
@@ -133,18 +139,17 @@ def label_kind(sample: Sequence[Cells]) -> Labels:
     if sample[0].batch.typed and not pa.types.is_boolean(stored):
         return "text"
     counts = _count(sample)
-    if _are_booleans(counts):
+    if are_booleans(counts):
         return "boolean"
-    return "number" if _mostly(NUMBER_LIKE, counts) else "text"
+    return "number" if mostly(NUMBER_LIKE, counts) else "text"
 
 
-def usual_length(sample: Sequence[Cells]) -> int:
-    """Of a column's lists, so that an odd one is named even if it comes first."""
+def list_length(sample: Sequence[Cells]) -> int:
     lists = [cells.column for cells in sample if cells.is_embedding]
     lengths = Counter(n for it in lists for n in pc.list_value_length(it).to_pylist() if n)
-    if not lengths:
+    if (length := usual_length([Seen("number", lengths=lengths)])) is None:
         raise sample[0].error(0, "the first rows have only empty lists. Fill them, or --drop it.")
-    return int(lengths.most_common(1)[0][0])
+    return length
 
 
 def _packed_numbers(batch: CellBatch) -> set[int]:
@@ -157,22 +162,22 @@ def _packed_numbers(batch: CellBatch) -> set[int]:
 
 
 def _kind(sample: Sequence[Cells]) -> Kind:
+    return kind_of(sample[0].name, [_seen(sample)], in_file=True)
+
+
+def _seen(sample: Sequence[Cells]) -> Seen:
+    """The first batch's type stands for all, and so does what Arrow or --date-format can read."""
     first = sample[0]
     if pa.types.is_dictionary(first.column.type):
-        return "category"
+        return Seen("category")
     if not first.is_text and not pa.types.is_null(first.values.type):
-        return "date" if is_date(first.values.type) else "number"
+        return Seen("date" if is_date(first.values.type) else "number")
     date_format = first.batch.options.date_format
     if not date_format and all(cells.are_plain_numbers() for cells in sample):
-        return "number"
+        return Seen("number")
     counts = _count(sample)
-    if counts and date_format and reads_as_date(next(iter(counts)), date_format):
-        return "date"
-    if not counts or _are_booleans(counts):
-        return "number"
-    if _mostly(DATE_LIKE, counts):
-        return "date"
-    return "number" if _mostly(NUMBER_LIKE, counts) else "category"
+    dates = counts and date_format and reads_as_date(next(iter(counts)), date_format)
+    return Seen("date" if dates else None, counts)
 
 
 def _count(sample: Sequence[Cells]) -> Counter[str]:
@@ -181,16 +186,6 @@ def _count(sample: Sequence[Cells]) -> Counter[str]:
         texts, numbers = pc.value_counts(cells.text().drop_null()).flatten()
         counts.update(dict(zip(texts.to_pylist(), numbers.to_pylist(), strict=True)))
     return counts
-
-
-def _are_booleans(counts: Counter[str]) -> bool:
-    return bool(counts) and all(text.lower() in ("true", "false") for text in counts)
-
-
-def _mostly(pattern: str, counts: Counter[str]) -> bool:
-    """Whether the cells that differ are mistakes, to be reported, rather than categories."""
-    odd = [count for text, count in counts.items() if not re.fullmatch(pattern, text)]
-    return sum(odd) <= counts.total() * (0.5 if len(odd) <= 3 else 0.1)
 
 
 def _why_no_feature(name: str, kind: Kind, sample: Sequence[Cells]) -> str | None:
