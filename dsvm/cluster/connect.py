@@ -107,8 +107,12 @@ def _start(
     limit = total // workers
     if memory is not None:
         limit = min(limit_for(parse_bytes(memory)), total)
+    if dashboard:
+        import bokeh  # noqa: F401  (it adds warning filters, which must not override ours)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"Port \d+ is already in use")
+        # A tab of an earlier run reconnects to this port, and sends Bokeh the old run's plots.
+        warnings.filterwarnings("ignore", "reference already known")
         cluster = LocalCluster(
             n_workers=workers,
             threads_per_worker=threads,
@@ -120,10 +124,8 @@ def _start(
             scheduler_kwargs={"dashboard": dashboard},
             silence_logs=logging.CRITICAL,  # a task's failure reaches the user as an exception
         )
-    with cluster, Client(cluster) as client, warnings.catch_warnings():
-        # A tab of an earlier run reconnects to this port, and sends Bokeh the old run's plots.
-        warnings.filterwarnings("ignore", "reference already known")
-        yield client
+        with cluster, Client(cluster) as client:
+            yield client
 
 
 @contextmanager
