@@ -127,7 +127,8 @@ def plot(results, file):
     for name, runs in results.items():
         counts = sorted(map(int, runs))
         times = [runs[str(count)]["seconds"] for count in counts]
-        axes.plot(counts, [times[0] / it for it in times], "o-", label=name)
+        one = results.get(name.partition(",")[0], runs).get("1", runs[str(counts[0])])
+        axes.plot(counts, [one["seconds"] / it for it in times], "o-", label=name)
     every = sorted({int(count) for runs in results.values() for count in runs})
     axes.set(xscale="log", xlabel="Workers", ylabel="Speed-up on the critical path", ylim=0)
     axes.set_xticks(every, every)

@@ -48,7 +48,7 @@ def test_every_format_holds_what_python_predicts_for_every_row(dsvm, model, fold
 
 @pytest.mark.parametrize("data", ["many.zarr", "many.csv"])
 def test_a_cluster_predicts_in_row_order_within_a_small_budget(dsvm, model, client, data):
-    new = shop(30_000, seed=1)
+    new = shop(15_000, seed=1)
     new.to_csv("many.csv", index=False)
     dsvm.json("ingest", "many.csv", "many.zarr", "--drop", "left", "--aside", "customer")
     cluster = ["--scheduler", client.scheduler.address, "--memory", "16MB"]

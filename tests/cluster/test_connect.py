@@ -57,6 +57,7 @@ def test_a_missing_scheduler_file_is_an_error(tmp_path, monkeypatch):
         pass
 
 
+@pytest.mark.slow
 def test_a_scheduler_file_that_comes_late_is_waited_for(tmp_path):
     from distributed import LocalCluster
 

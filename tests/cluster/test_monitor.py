@@ -228,6 +228,7 @@ def test_training_waits_for_no_monitor_that_hangs_or_fails(caplog):
             assert calls == [1]
 
 
+@pytest.mark.slow
 def test_an_adaptive_cluster_keeps_a_fits_workers_and_then_lets_them_go():
     def adapt(record):
         if record.number == 1:
@@ -247,6 +248,7 @@ def test_an_adaptive_cluster_keeps_a_fits_workers_and_then_lets_them_go():
 
 
 @pytest.mark.usefixtures("many_rounds")
+@pytest.mark.slow
 def test_a_busy_fit_makes_an_adaptive_cluster_grow():
     def slow_kernel(A, B):
         time.sleep(0.1)

@@ -66,6 +66,7 @@ def test_cancelling_a_fits_task_ends_it(client):
     until(lambda: holds_nothing(client), 5)
 
 
+@pytest.mark.slow
 def test_a_scheduler_closes_as_idle_only_after_the_fit():
     with start(workers=1, **IN_PROCESS) as client:
         scheduler, closings = client.cluster.scheduler, []

@@ -36,6 +36,7 @@ def closed(schema):
     return {**strict, **{key: closed(value) for key, value in schema.items()}}
 
 
+@pytest.mark.slow
 def test_the_dask_job_meets_the_operators_schema():
     definition = yaml.safe_load(packaged("dask-kubernetes", "crds/daskjob.yaml"))["spec"]
     (version,) = definition["versions"]

@@ -60,6 +60,7 @@ def test_a_clone_shares_the_client_and_a_pickle_drops_it(client):
 
 
 @pytest.mark.timeout(120)
+@pytest.mark.slow
 def test_a_search_under_joblibs_dask_back_end_does_not_deadlock(client):
     grid = {"C": [0.1, 10]}
     expected = GridSearchCV(SVC(), grid, cv=2).fit(X, y)
@@ -68,6 +69,7 @@ def test_a_search_under_joblibs_dask_back_end_does_not_deadlock(client):
     assert_allclose(found.cv_results_["mean_test_score"], expected.cv_results_["mean_test_score"])
 
 
+@pytest.mark.slow
 def test_a_model_too_large_for_the_workers_is_refused_and_the_advice_works(
     model, client, tmp_path, monkeypatch
 ):

@@ -80,6 +80,7 @@ def test_svm_predict_takes_a_compressed_model(classes):
     assert np.loadtxt("out").tolist() == small.predict(X).tolist()
 
 
+@pytest.mark.slow
 def test_scikit_learn_alone_gives_the_same_predictions_values_and_probabilities():
     cases = []
     for model, classes, form in [

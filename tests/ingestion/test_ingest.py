@@ -36,6 +36,7 @@ ingest(*sys.argv[1:], progress=progress, **{SMALL})
 """
 
 
+@pytest.mark.slow
 def test_a_killed_ingest_is_refused_as_incomplete_and_then_resumed(tmp_path):
     path, store = saved(tmp_path, TEXT), tmp_path / "store.zarr"
     killed = subprocess.run([sys.executable, "-c", KILLED_AFTER_TWO_PARTS, path, store])

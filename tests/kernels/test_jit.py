@@ -78,6 +78,7 @@ def test_the_cache_outlasts_only_edits_that_the_code_cannot_depend_on(package):
     assert len(cached(package)) == 1
 
 
+@pytest.mark.slow
 def test_a_full_disk_costs_only_the_cache(package):
     assert run(package, full_disk=True) == ("4", False)
     assert [path.stat().st_size for path in cached(package)] == [3000]
@@ -85,6 +86,7 @@ def test_a_full_disk_costs_only_the_cache(package):
     assert run(package) == ("4", True)
 
 
+@pytest.mark.slow
 def test_of_processes_that_share_a_folder_only_one_compiles(package):
     slow = """
 import time
@@ -102,6 +104,7 @@ event.register("numba:compile", Slow())
     assert results == [("4", False), ("4", True), ("4", True)]
 
 
+@pytest.mark.slow
 def test_processes_that_start_together_never_write_one_file(package):
     """Each finds the folder empty, as on the nodes of a new cluster."""
     names = []

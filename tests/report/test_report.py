@@ -20,6 +20,7 @@ def counts(estimator):
 
 
 @pytest.mark.usefixtures("many_rounds")
+@pytest.mark.slow
 def test_the_report_opens_in_a_browser_and_loads_nothing(tmp_path):
     model = SVC().fit(X, Y)
     model.save(tmp_path / "<b>model.zarr")

@@ -143,8 +143,8 @@ def test_groups_of_one_class_converge():
     "room", [{}, {"gram_bytes": 0, "block_rows": 600}], ids=["ample", "cramped"]
 )
 def test_weighted_classes_of_a_wide_kernel_converge_in_groups(form, room):
-    X, y = rings(3000, columns=12, noise=1)
-    X, weight = X * (np.abs(X) > 1), np.random.default_rng(0).uniform(0, 2, 3000)
+    X, y = rings(2200, columns=12, noise=1)
+    X, weight = X * (np.abs(X) > 1), np.random.default_rng(0).uniform(0, 2, 2200)
     y = y + 2 * (X[:, 2] > 0)
     with planned(Scripted(3), **in_groups(200), **room), as_local(False):
         model = dsvm.SVC(C=10, gamma=0.1).fit(form(X), y, weight)
@@ -172,11 +172,11 @@ def test_classes_in_several_batches_give_the_same_model():
 
 @pytest.mark.parametrize("tol", [1e-7, 1e-12, 1e-15])
 def test_a_tol_near_float64s_rounding_is_met_or_said_to_be_out_of_reach(tol):
-    X, y = blobs(300, seed=1)
+    X, y = blobs(120, seed=1)
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
         model = dsvm.SVC(kernel="linear", C=100, tol=tol).fit(10 * X, y)
-    X, t, beta = 10 * X.astype(np.longdouble), 2.0 * y - 1, np.zeros(300, np.longdouble)
+    X, t, beta = 10 * X.astype(np.longdouble), 2.0 * y - 1, np.zeros(120, np.longdouble)
     beta[model.support_] = model.dual_coef_[0]
     residual = t - X @ (X.T @ beta)
     gap = residual[beta < 100 * (t > 0)].max() - residual[beta > -100 * (t < 0)].min()

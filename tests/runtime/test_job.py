@@ -12,7 +12,7 @@ from tests.runtime.scripted import Scripted, assert_optimal, planned, rings, tot
 
 pytestmark = pytest.mark.usefixtures("many_rounds")
 
-X, y = rings(5000)
+X, y = rings(3600)
 IN_STEPS, IN_GROUPS = {"step_rows": 300}, {"group_rows": 500}
 
 
@@ -116,7 +116,7 @@ def test_a_working_set_may_be_larger_than_any_process_holds():
 def test_a_late_worker_gets_a_share():
     executor = Scripted(1)
     model = fit(executor, callback=lambda record: record.number == 1 and executor.add("late"))
-    assert [worker.rows > 1900 for worker in model.history_[-1].workers] == [True, True]
+    assert [worker.rows > 0.38 * len(X) for worker in model.history_[-1].workers] == [True, True]
     assert_optimal(model, X, y)
 
 

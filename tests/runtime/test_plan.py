@@ -120,10 +120,8 @@ def traced(model, X, y, store):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize(
-    ("kernel", "classes"),
-    [("rbf", 2), pytest.param("laplacian", 2, marks=pytest.mark.slow), ("linear", 3)],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("kernel", "classes"), [("rbf", 2), ("laplacian", 2), ("linear", 3)])
 def test_the_arrays_of_full_working_sets_stay_within_the_budget(kernel, classes, tmp_path):
     random = np.random.default_rng(0)
     X, y = random.standard_normal((6000, 600)), random.integers(0, classes, 6000)

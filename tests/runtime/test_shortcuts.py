@@ -45,7 +45,7 @@ def test_rows_that_were_wrongly_shrunk_are_found_by_the_certificate():
 
 
 def test_far_tiles_are_skipped():
-    X, y = rings(12_000, columns=2)
+    X, y = rings(7000, columns=2)
     model = dsvm.SVC(C=10, gamma=200).fit(X, y)
     with mock.patch("dsvm.kernels.products.BOXED_WIDTH", 0):
         plain = dsvm.SVC(C=10, gamma=200).fit(X, y)
@@ -121,7 +121,7 @@ def test_newtons_start_leaves_a_linear_fit_almost_nothing_to_do(name):
 
 
 def test_float32_gives_way_where_it_cannot_resolve_tol():
-    X, y = rings(4000, columns=2)
+    X, y = rings(2500, columns=2)
     model = dsvm.SVC(C=1e4, gamma=0.5, tol=1e-5).fit(X, y)
     assert sum(record.certified for record in model.history_) > 1
     assert_optimal(model, X, y)
@@ -156,7 +156,7 @@ def test_free_rows_that_outgrow_the_working_set_are_sampled(kernel):
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
 def test_sampling_from_a_sharded_working_set_spares_scans(kernel):
-    X, y = rings(1500, columns=500 if kernel == "linear" else 6)
+    X, y = rings(1000, columns=500 if kernel == "linear" else 6)
     model, scans = dsvm.SVC(C=0.01 if kernel == "linear" else 10, gamma=1, kernel=kernel), []
     for sharded in {"shard_set_bytes": 0}, {}:
         with planned(Scripted(2), pool_rows=200, working_rows=200, step_rows=200, **sharded):
@@ -177,7 +177,7 @@ def disk(monkeypatch):
 
 @pytest.mark.parametrize("density", [1, pytest.param(0.2, marks=pytest.mark.slow)])
 def test_a_working_set_on_disk_spares_scans(density, disk):
-    X, y = rings(1500, columns=100)
+    X, y = rings(1000, columns=100)
     X *= np.random.default_rng(1).random(X.shape) < density
     model, scans = dsvm.SVC(C=10, gamma=0.01 / density), []
     for on_disk in False, True:

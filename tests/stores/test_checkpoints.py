@@ -33,6 +33,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_a_kill_within_a_write_leaves_the_checkpoint_before(tmp_path):
     script = f"""
 import os, dsvm

@@ -56,6 +56,7 @@ def save(path, values):
 
 
 @pytest.mark.parametrize("mode", ["create", "replace"])
+@pytest.mark.slow
 def test_kill_9_at_any_step_leaves_the_old_store_the_new_one_or_a_refusal(tmp_path, mode, request):
     command = [sys.executable, "-c", KILLED_AT_EVERY_STEP, tmp_path, mode]
     output = subprocess.check_output(command, cwd=request.config.rootpath)

@@ -52,6 +52,7 @@ def begin(place, rows, append=False):
     return writer, [writer.write_part("rows", [Chunk(0, rows, y)])]
 
 
+@pytest.mark.slow
 def test_a_live_writer_keeps_others_out_and_a_killed_one_does_not(tmp_path):
     write_store(tmp_path, X, y)
     command = [sys.executable, "-c", HOLDS_THE_STORE, tmp_path]

@@ -139,6 +139,7 @@ def test_a_sample_is_drawn_from_all_of_a_sorted_store_within_the_budget(tmp_path
     assert rms(small.predict(highest) - exact.predict(highest)) < 0.05 * y.std()
 
 
+@pytest.mark.slow
 def test_the_values_of_many_pairs_of_classes_stay_within_the_budget():
     X, y = blobs(4000, classes=26)
     exact, budget = SVC(multiclass="ovo").fit(X[:130], y[:130]), 100_000_000
