@@ -115,7 +115,7 @@ def _seen(cells: Any) -> Seen | None:
     if kind == "O" and length_of(cells.iloc[cells.notna().argmax()]):
         return Seen("number", lengths=Counter(map(length_of, cells.dropna().to_numpy())))
     texts = _texts(cells)[0]
-    kept = dict.fromkeys(_categories(texts), 1)
+    kept = _categories(texts)
     if isinstance(cells.dtype, pd.CategoricalDtype) or _is_arrow(cells, pa.types.is_dictionary):
         return Seen("category", kept)
     numeric = all(text in GAPS or kinds.is_number(text) for text in texts)
@@ -133,11 +133,12 @@ def _categories(texts: Iterable[str]) -> tuple[str, ...]:
 
 
 def _features(name: str, parts: Sequence[Seen]) -> Iterable[Column]:
-    if (length := kinds.usual_length(parts)) is not None:
-        return map(Column, embedded(name, length or 1))
-    if (kind := kinds.kind_of(name, parts)) != "category":
+    if lengths := [part.lengths for part in parts if part.lengths]:
+        return map(Column, embedded(name, kinds.usual_length(lengths) or 1))
+    texts = {text for part in parts for text in part.texts}
+    if (kind := kinds.kind_of(name, parts, texts)) != "category":
         return [Column(name, kind)]
-    return [Column(name, kind, _categories(kinds.texts_of(parts)), kinds.doubt(name, parts))]
+    return [Column(name, kind, _categories(texts), kinds.doubt(name, parts, texts))]
 
 
 def _types(lists: Any) -> set[Any]:

@@ -7,13 +7,12 @@ Where a file would be read otherwise, the frame's column carries a doubt.
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Mapping, Sequence, Set
+from typing import Any, NamedTuple
 
 from dsvm.errors import InputError
 from dsvm.model.alignment import MAX_CATEGORIES
-
-Kind = Literal["number", "date", "category"]
+from dsvm.model.schema import Kind
 
 NA_VALUES = ("?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null")
 GAPS = frozenset(["", *NA_VALUES])
@@ -34,26 +33,30 @@ _FEW_VALUES = 10  # so few are plausible as categories, whatever they look like
 
 
 class Seen(NamedTuple):
-    """Some cells of one column: a frame's partition, or the first rows of the files."""
+    """One column of one partition of a frame."""
 
-    stored: Kind | None  # what their type says; None for text
-    texts: Mapping[str, int] = {}  # with their counts
+    stored: Kind | None  # what its type says; None for text
+    texts: tuple[str, ...] = ()  # the distinct ones
     numeric: bool = False  # text that is all numbers and gaps
     serial: bool = False  # text with a different whole number in each row
-    lengths: Mapping[int, int] = {}  # of an embedding's lists, with their counts
+    lengths: Counter[int] | None = None  # of an embedding's lists
 
 
-def kind_of(name: str, parts: Sequence[Seen], in_file: bool = False) -> Kind:
-    texts, stored = texts_of(parts), {part.stored for part in parts}
-    if in_file and stored == {None}:
-        if not texts or are_booleans(texts):
-            return "number"
-        if mostly(DATE_LIKE, texts):
-            return "date"
-        return "number" if mostly(NUMBER_LIKE, texts) else "category"
+def guessed_kind(counts: Mapping[str, int]) -> Kind:
+    """Of a file's text, from how often each value occurs."""
+    if not counts or are_booleans(counts):
+        return "number"
+    if mostly(DATE_LIKE, counts):
+        return "date"
+    return "number" if mostly(NUMBER_LIKE, counts) else "category"
+
+
+def kind_of(name: str, parts: Sequence[Seen], texts: Set[str]) -> Kind:
+    """Of a frame's column. `texts` are those of all its parts."""
+    stored = {part.stored for part in parts}
     ids = len(texts) > MAX_CATEGORIES and all(part.serial for part in parts)
     numeric = all(part.numeric or part.stored == "number" for part in parts)
-    if numeric and not ids and (stored != {None} or texts.keys() - GAPS):
+    if numeric and not ids and (stored != {None} or texts - GAPS):
         return "number"
     kind, *others = sorted({it or "category" for it in stored})
     if others:
@@ -64,14 +67,14 @@ def kind_of(name: str, parts: Sequence[Seen], in_file: bool = False) -> Kind:
     return kind
 
 
-def doubt(name: str, parts: Sequence[Seen]) -> str:
+def doubt(name: str, parts: Sequence[Seen], texts: Set[str]) -> str:
     """Of a frame's categories such as "1,5", "$5", dates, or numbers with a word among them."""
-    texts = dict.fromkeys(texts_of(parts).keys() - GAPS, 1)
     if any(part.stored for part in parts):
         return ""
+    counts = dict.fromkeys(texts - GAPS, 1)
     for what, pattern in ("dates", DATE_LIKE), ("numbers", NUMBER_LIKE), ("lists", _LIST_LIKE):
-        if mostly(pattern, texts, beyond=_FEW_VALUES):
-            example = min(texts, key=lambda text: (is_number(text), text))
+        if mostly(pattern, counts, beyond=_FEW_VALUES):
+            example = min(counts, key=lambda text: (is_number(text), text))
             return (
                 f'Column "{name}" is text that looks like {what}, and is read as categories '
                 f'("{example}" is one). Convert it to {what}, or confirm with astype("category").'
@@ -79,17 +82,9 @@ def doubt(name: str, parts: Sequence[Seen]) -> str:
     return ""
 
 
-def texts_of(parts: Sequence[Seen]) -> Counter[str]:
-    texts: Counter[str] = Counter()
-    for part in parts:
-        texts.update(part.texts)
-    return texts
-
-
-def usual_length(parts: Sequence[Seen]) -> int | None:
+def usual_length(lengths: Sequence[Counter[int]]) -> int:
     """Of an embedding's lists, so that an odd one is named even if it comes first."""
-    lengths = sum((Counter(part.lengths) for part in parts), Counter[int]())
-    return lengths.most_common(1)[0][0] if lengths else None
+    return sum(lengths, Counter[int]()).most_common(1)[0][0]
 
 
 def mostly(pattern: str, texts: Mapping[str, int], beyond: int = -1) -> bool:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Literal
 
+Kind = Literal["number", "date", "category"]
+
 _WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 _EXPONENT = re.compile(r"-?[1-9](\.[0-9]+)?e[-+][0-9]{1,3}")
 _TIME = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(?:\.0+)?")
@@ -50,7 +52,7 @@ class Column:
     """A named column of X. A date is stored as days since 1970, a category as its index."""
 
     name: str
-    kind: Literal["number", "date", "category"] = "number"
+    kind: Kind = "number"
     categories: tuple[str, ...] = ()
     # A warning for training to give, since a prediction may never use the column. It is not saved.
     doubt: str = field(default="", compare=False, repr=False)

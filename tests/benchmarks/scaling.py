@@ -100,13 +100,18 @@ def measure(names, counts, results, file, limit, shaped):
                     file.write_text(json.dumps(results, indent=1))
 
 
+def on_one_worker(results, name, otherwise):
+    """A run on a shaped network is compared with the plain one."""
+    return results.get(name.partition(",")[0], results[name]).get("1", otherwise)
+
+
 def table(results):
     times = "Seconds", "Speed-up", "Objective", "Scans"
     counts = "Calls", "Coordinator, MB", "Its peak, MB", "Between workers, MB"
     header("Problem", "Workers", *times, *counts)
     for name, runs in results.items():
         for count in sorted(runs, key=int):
-            run, one = runs[count], results.get(name.partition(",")[0], runs).get("1", runs[count])
+            run, one = runs[count], on_one_worker(results, name, runs[count])
             assert abs(run["objective"] / one["objective"] - 1) < 1e-5
             row(
                 name,
@@ -127,7 +132,7 @@ def plot(results, file):
     for name, runs in results.items():
         counts = sorted(map(int, runs))
         times = [runs[str(count)]["seconds"] for count in counts]
-        one = results.get(name.partition(",")[0], runs).get("1", runs[str(counts[0])])
+        one = on_one_worker(results, name, runs[str(counts[0])])
         axes.plot(counts, [one["seconds"] / it for it in times], "o-", label=name)
     every = sorted({int(count) for runs in results.values() for count in runs})
     axes.set(xscale="log", xlabel="Workers", ylabel="Speed-up on the critical path", ylim=0)

@@ -17,16 +17,14 @@ from dsvm.ingestion.readers.options import Roles
 from dsvm.inputs.kinds import (
     NUMBER_LIKE,
     PLAIN_NUMBER,
-    Kind,
-    Seen,
     are_booleans,
-    kind_of,
+    guessed_kind,
     mostly,
     usual_length,
 )
 from dsvm.model.alignment import MAX_CATEGORIES
 from dsvm.model.names import embedded, quoted
-from dsvm.model.schema import Column, Schema, listed
+from dsvm.model.schema import Column, Kind, Schema, listed
 from dsvm.runtime.source import Chunk
 
 FEW_VALUES = 50  # a column with no more different values is never taken for ids or free text
@@ -147,9 +145,9 @@ def label_kind(sample: Sequence[Cells]) -> Labels:
 def list_length(sample: Sequence[Cells]) -> int:
     lists = [cells.column for cells in sample if cells.is_embedding]
     lengths = Counter(n for it in lists for n in pc.list_value_length(it).to_pylist() if n)
-    if (length := usual_length([Seen("number", lengths=lengths)])) is None:
+    if not lengths:
         raise sample[0].error(0, "the first rows have only empty lists. Fill them, or --drop it.")
-    return length
+    return usual_length([lengths])
 
 
 def _packed_numbers(batch: CellBatch) -> set[int]:
@@ -162,22 +160,19 @@ def _packed_numbers(batch: CellBatch) -> set[int]:
 
 
 def _kind(sample: Sequence[Cells]) -> Kind:
-    return kind_of(sample[0].name, [_seen(sample)], in_file=True)
-
-
-def _seen(sample: Sequence[Cells]) -> Seen:
     """The first batch's type stands for all, and so does what Arrow or --date-format can read."""
     first = sample[0]
     if pa.types.is_dictionary(first.column.type):
-        return Seen("category")
+        return "category"
     if not first.is_text and not pa.types.is_null(first.values.type):
-        return Seen("date" if is_date(first.values.type) else "number")
+        return "date" if is_date(first.values.type) else "number"
     date_format = first.batch.options.date_format
     if not date_format and all(cells.are_plain_numbers() for cells in sample):
-        return Seen("number")
+        return "number"
     counts = _count(sample)
-    dates = counts and date_format and reads_as_date(next(iter(counts)), date_format)
-    return Seen("date" if dates else None, counts)
+    if counts and date_format and reads_as_date(next(iter(counts)), date_format):
+        return "date"
+    return guessed_kind(counts)
 
 
 def _count(sample: Sequence[Cells]) -> Counter[str]:
