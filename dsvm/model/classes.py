@@ -39,6 +39,9 @@ def codes_of(labels: Array, classes: Array) -> Array:
         codes = codes_of(np.ma.getdata(labels), classes)
         return np.where(np.ma.getmaskarray(labels), UNKNOWN, codes)
     if labels.dtype.kind in "biuf" and classes.dtype.kind in "biuf":
+        if len(classes) == 2:  # several times as fast
+            first, second = ((labels == it).view(np.int8) for it in classes)
+            return (UNKNOWN + first + 2 * second).astype(np.intp)
         places = np.searchsorted(classes, labels).clip(max=len(classes) - 1)
         return np.where(classes[places] == labels, places, UNKNOWN)
     known = {label: code for code, label in enumerate(classes.tolist())}

@@ -20,7 +20,8 @@ def values_of(X: Block) -> Array:
 def all_finite(X: Block) -> bool:
     values = values_of(X)
     with np.errstate(over="ignore", invalid="ignore"):
-        total = values.sum()  # allocates nothing, and is finite unless it overflows
+        # It allocates nothing, is faster than `sum`, and is finite unless it overflows.
+        total = np.einsum(values, range(values.ndim), ())
     return bool(np.isfinite(total) or np.isfinite(values).all())
 
 

@@ -21,6 +21,7 @@ CHUNK_BYTES = 2**22  # large enough for object storage, small beside any memory 
 COLUMN_CHUNK_BYTES = 2**18  # labels and the like: every read of X reads one such chunk too
 SMALL_BYTES = 2**16  # less is not worth importing the compressor for
 WORTHWHILE_RATIO = 2  # LZ4 costs about as much as reading half the bytes from a fast disk
+_FEW_CHUNKS = 32  # whose checksums are quicker to send than to leave out
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class StoredArray:
 
     def window(self, start: int, stop: int) -> "StoredArray":
         """The same array, knowing only what is needed to read rows `start` to `stop`."""
+        if len(self.checksums) <= _FEW_CHUNKS:
+            return self
         chunks = self._chunks(start, stop)
         known = tuple(self.checksums[index - self.first_chunk] for index in chunks)
         return replace(self, checksums=known, first_chunk=chunks.start)

@@ -74,6 +74,8 @@ class Labeller:
     def class_weights(self, codes: Array) -> Array | float:
         if self.class_weight is None:
             return 1.0
+        if self.class_weight.ndim == 1:
+            return self.class_weight.take(codes)
         return np.take_along_axis(self.class_weight, codes, axis=-1)
 
     def subsets_of(self, rows: PreparedChunk) -> Array:
