@@ -42,19 +42,36 @@ def expansion(model, X, support, beta):
     return np.concatenate([block @ beta for block in blocks])
 
 
+def from_ramps(model, X, target, low, high, epsilon):
+    """The multipliers of a model that keeps none, by the rule in docs/formats.md."""
+    X, ramps = X.toarray() if sparse.issparse(X) else X, model.model_.solution.ramps
+    planes, widths, tilts = map(np.array, zip(*ramps, strict=True))
+
+    def along(lines):
+        return np.array([np.cumsum(X * it[:-1], axis=1)[:, -1] + it[-1] for it in lines]).T
+
+    r, tilt = target - along(planes), along(tilts)
+    a, b = (np.clip((it - epsilon) / widths + 0.5, 0, 1) for it in (r, -r))
+    return np.clip(high * a + low * b - (high * a * (1 - a) - low * b * (1 - b)) * tilt, low, high)
+
+
 def certificate(model, X, y, weight=1.0):
     """Of an SVR, a two-class SVC or a one-vs-rest SVC with a numeric gamma; anyone's."""
-    coefficients = model.dual_coef_
-    coefficients = coefficients.toarray() if sparse.issparse(coefficients) else coefficients
-    support, bound = np.asarray(model.support_), np.reshape(model.C * weight, (-1, 1))
+    bound = np.reshape(model.C * weight, (-1, 1))
     if hasattr(model, "classes_"):
-        positive = model.classes_[-len(coefficients) :]
+        positive = model.classes_[-len(model.intercept_) :]
         target, epsilon = np.where(y[:, None] == positive, 1.0, -1.0), 0.0
         low, high = np.where(target < 0, -bound, 0), np.where(target > 0, bound, 0)
     else:
         target, epsilon, low, high = y[:, None], model.epsilon, -bound, bound
-    beta = np.zeros(target.shape)
-    beta[support] = coefficients.T
+    if hasattr(model, "dual_coef_"):
+        coefficients, support = model.dual_coef_, np.asarray(model.support_)
+        coefficients = coefficients.toarray() if sparse.issparse(coefficients) else coefficients
+        beta = np.zeros(target.shape)
+        beta[support] = coefficients.T
+    else:
+        beta = coefficients = from_ramps(model, X, target, low, high, epsilon)
+        support = np.flatnonzero(beta.any(axis=1))
     rounding = 1e-6 if coefficients.dtype == np.float32 else 1e-12
     assert np.all((low * (1 + rounding) <= beta) & (beta <= high * (1 + rounding)))
     assert np.all(np.abs(beta.sum(axis=0)) <= 1e3 * rounding * np.abs(beta).sum(axis=0))

@@ -17,6 +17,7 @@ from sklearn.preprocessing import minmax_scale, normalize, scale
 
 DATA = Path(os.environ.get("DSVM_DATA", "/nonexistent"))
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
+LONG_CHUNK = 65_536
 
 
 @dataclass(frozen=True)
@@ -134,6 +135,23 @@ def embeddings(rows, width=768):
     return X, np.where(score + 0.3 * score.std() * random.normal(size=rows) > 0, 1, -1)
 
 
+def long_chunk(start, rows):
+    """Of 30 correlated columns, and two classes with a noisy and slightly curved border."""
+    random = np.random.default_rng(0)
+    mixing = (random.normal(size=(30, 30)) / np.sqrt(30) + np.eye(30) / 2).astype(np.float32)
+    normal = random.normal(size=30) / np.sqrt(30)
+    random = np.random.default_rng([0, start + 1])
+    X = random.standard_normal((min(LONG_CHUNK, rows - start), 30), np.float32) @ mixing
+    noise = random.standard_normal(len(X))
+    above = X @ normal + 0.3 * X[:, 0] * X[:, 1] + 0.5 * noise > 0.4
+    return X, np.where(above, 1, -1).astype(np.int8)
+
+
+def long_rows(rows):
+    chunks = (long_chunk(start, rows) for start in range(0, rows, LONG_CHUNK))
+    return [*map(np.concatenate, zip(*chunks, strict=True))]
+
+
 def small_classes(classes, rows, width=64):
     """So many rows around each of so many centres, for training and again for the test."""
     random, y = np.random.default_rng(0), np.tile(np.arange(classes), rows)
@@ -231,6 +249,8 @@ def load(name):
         case "mixed120k-rare":  # a fifth of one class: 1% of the rows
             X, y = mixed(120_000)
             return linear(X, np.where((y == 11) & (np.arange(len(y)) % 5 == 0), 1, -1))
+        case "long2m":
+            return linear(*long_rows(2_000_000))
         case "embeddings200k":
             return linear(*embeddings(200_000))
         case "classes90x8" | "classes100x20" | "classes100x200":

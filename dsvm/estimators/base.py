@@ -270,25 +270,37 @@ class SupportVectorMachine(Private):
             raise AttributeError("Only a model with several targets has target_names_.")
         return np.array(self.model_.targets, object)
 
+    def _with_multipliers(self, attribute: str) -> Model:
+        model = self._fitted()
+        if not model.solution.has_multipliers:
+            count = int((model.solution.free + model.solution.bound).sum())
+            late = model.solution.reason == "max_time"
+            why = "were not gathered within max_time" if late else "are too many to keep"
+            raise AttributeError(
+                f"This model has no {attribute}: its {count:,} multipliers {why}. Use coef_ and "
+                "intercept_. The support vectors are the rows on the margin, and those with slack."
+            )
+        return model
+
     @property
     def support_(self) -> Array:
-        return self._fitted().solution.support[layout_of(self.model_).order]
+        return self._with_multipliers("support_").solution.support[layout_of(self.model_).order]
 
     @property
     def support_vectors_(self) -> Block:
         """Prepared, and read whole even where they are streamed for prediction."""
-        vectors = self._fitted().vectors
+        vectors = self._with_multipliers("support_vectors_").vectors
         if vectors is None:
             return np.empty((0, 0))
         return self._as_trained(vectors.whole()[layout_of(self.model_).order])
 
     @property
     def n_support_(self) -> Array:
-        return layout_of(self._fitted()).counts.astype(np.int32)
+        return layout_of(self._with_multipliers("n_support_")).counts.astype(np.int32)
 
     @property
     def dual_coef_(self) -> Block:
-        return self._as_trained(layout_of(self._fitted()).coefficients)
+        return self._as_trained(layout_of(self._with_multipliers("dual_coef_")).coefficients)
 
     @property
     def intercept_(self) -> Array:

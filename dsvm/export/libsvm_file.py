@@ -39,7 +39,7 @@ def write(model: Model, location: Location) -> list[Location]:
         raise InputError(
             f"A LIBSVM model file cannot express this model: {reason}, or export to scikit-learn."
         )
-    model, written = model.shifted(), [location]
+    model, written = model.shifted().expanded(), [location]
     with whole_file(location) as file:
         file.writelines(f"{line}\n".encode() for line in _lines(model))
         if model.preparation.scale:

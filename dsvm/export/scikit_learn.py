@@ -65,7 +65,7 @@ def convert(model: Model) -> Any:
     model.require_one_target("the export to scikit-learn")
     if model.kernel.name == "tanimoto":
         raise InputError("scikit-learn has no tanimoto kernel. Export the model to ONNX.")
-    model, (steps, order) = model.shifted(), _preparing(model.preparation)
+    model, (steps, order) = model.shifted().expanded(), _preparing(model.preparation)
     if model.parameters.task == "one-class" and category_counts(model.preparation.schema):
         log.warning("Unlike the model, the export may take a row with a new category for normal.")
     if model.scheme == "ovr":

@@ -49,6 +49,11 @@ def inner(function: Callable[..., Any]) -> Any:
     return numba.njit(**options)(function)
 
 
+def in_order(function: Callable[..., Any]) -> Any:
+    """As `inner`, but each operation is rounded as written, and so alike on every processor."""
+    return numba.njit(**{**_OPTIONS, "no_cpython_wrapper": True, "fastmath": False})(function)
+
+
 class _Cache(FunctionCache):
     """Numba's, in the folder that Numba chooses, but with files of our own."""
 

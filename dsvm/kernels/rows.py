@@ -128,9 +128,14 @@ class Rows:
     def join(parts: Sequence["Rows"]) -> "Rows":
         if len(parts) == 1:
             return parts[0].copy()
-        blocks = [part.block() for part in parts]
-        block = sparse.vstack(blocks, "csr") if parts[0].sparse else np.concatenate(blocks)
-        return Rows.of(block, np.concatenate([part.ids for part in parts]))
+        ids, first = np.concatenate([part.ids for part in parts]), parts[0]
+        if first.sparse:
+            return Rows.of(sparse.vstack([part.block() for part in parts], "csr"), ids)
+        dtype = np.result_type(*{part.flat.values.dtype for part in parts})
+        block, at = np.empty((len(ids), first.width), dtype), 0
+        for part in parts:  # one at a time, or all would be there twice
+            block[at : (at := at + len(part))] = part.block()
+        return Rows.of(block, ids)
 
     def __len__(self) -> int:
         return len(self.index)

@@ -223,6 +223,22 @@ def load_double(_: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def load_first(_: Any, array: Any, offset: Any, count: Any) -> Any:
+    """`load_double`, with zeros in place of all but the first `count`, which are not read."""
+    vector = Vector(types.float64)
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.VectorType(context.get_data_type(array.dtype), vector.lanes)
+        places = ir.VectorType(_I32, vector.lanes)
+        end = _spread(builder, places, builder.trunc(args[2], _I32))
+        mask = builder.icmp_signed("<", places(list(range(vector.lanes))), end)
+        given = Memory(context, builder, array, args[0]).pointer(kind, args[1]), _I32(4), mask
+        return builder.fpext(_call(builder, "masked.load", kind, *given, kind(None)), vector.floats)
+
+    return vector(array, types.intp, types.intp), codegen
+
+
+@intrinsic
 def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         Memory(context, builder, array, args[0]).write(args[2], args[1])
@@ -328,18 +344,17 @@ def best_place(_: Any, best: Any) -> Any:
     return types.intp(best), codegen
 
 
-def _reduction(comparison: str) -> Any:
+def _reduction(join: Callable[..., Any]) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         value = args[0]
         while (half := value.type.count // 2) >= 1:
             masks = (ir.VectorType(_I32, half)(list(range(at, at + half))) for at in (0, half))
-            value = _pick(
-                builder, comparison, *(builder.shuffle_vector(value, value, m) for m in masks)
-            )
+            value = join(builder, *(builder.shuffle_vector(value, value, m) for m in masks))
         return builder.extract_element(value, _I32(0))
 
     return intrinsic(lambda _, a: (a.dtype(a), codegen))
 
 
-largest = _reduction(">")
-smallest = _reduction("<")
+largest = _reduction(lambda builder, a, b: _pick(builder, ">", a, b))
+smallest = _reduction(lambda builder, a, b: _pick(builder, "<", a, b))
+total = _reduction(lambda builder, a, b: builder.fadd(a, b))

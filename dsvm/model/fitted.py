@@ -46,7 +46,7 @@ class Model:
     preparation: Preparation
     kernel: Kernel
     solution: Solution  # as the solver left it, but for its rows, which are `vectors`
-    vectors: Vectors | None  # a precomputed kernel has none
+    vectors: Vectors | None  # a precomputed kernel has none, nor a model without multipliers
     rows: int  # of the training data
     sparse: bool  # the training data was
     classes: Array | None = None
@@ -157,6 +157,7 @@ class Model:
             support=old.support[used],
             beta=sparse.csr_array(beta[:, used]),
             normals=None if old.normals is None else old.normals[problems],
+            ramps=old.ramps and [old.ramps[at] for at in problems],
             **{name: getattr(old, name)[problems] for name in PER_PROBLEM},
         )
         vectors = None if self.vectors is None else self.vectors.take(used)
@@ -191,6 +192,15 @@ class Model:
         if sigmoids is not None:
             sigmoids = np.c_[sigmoids[:, 0], sigmoids[:, 1] + sigmoids[:, 0] * self.thresholds]
         return replace(self, solution=solution, sigmoids=sigmoids, thresholds=None)
+
+    def expanded(self) -> "Model":
+        """As a sum over vectors, for other programs. In place of a ramp's rows there is w."""
+        if self.solution.ramps is None:
+            return self
+        vectors, each = Vectors.held(self.solution.normals, self.budget), np.arange(self.problems)
+        beta = sparse.eye_array(self.problems, format="csr")
+        solution = replace(self.solution, support=each, beta=beta, ramps=None)
+        return replace(self, solution=solution, vectors=vectors)
 
     def require_two_sides(self, what: str) -> None:
         if self.parameters.regresses or (self.problems > 1 and not self.targets):

@@ -132,8 +132,9 @@ class Ranges:
     def of(cls, chunk: Chunk) -> "Ranges":
         X, width = chunk.X, chunk.X.shape[1]
         if not sparse.issparse(X):
-            ends = np.fmin.reduce(X, initial=np.inf), np.fmax.reduce(X, initial=-np.inf)
-            return cls(np.arange(width), *ends)
+            return cls(
+                np.arange(width), _extreme(np.fmin, X, np.inf), _extreme(np.fmax, X, -np.inf)
+            )
         columns, X = occupied(X) if width > X.nnz else (np.arange(width), X)
         low, high = np.zeros((2, X.shape[1]), X.dtype)
         _widen(Rows.of(X).flat, low, high)
@@ -149,6 +150,16 @@ class Ranges:
         return Ranges(columns, low, high)
 
 
+def _extreme(pick: np.ufunc, X: Array, initial: float) -> Array:
+    """Of each column. NumPy is slow along short rows, so many are laid side by side."""
+    width, abreast = X.shape[1], 1 + 2048 // max(1, X.shape[1])
+    whole = len(X) // abreast * abreast if X.flags.c_contiguous else 0
+    some = pick.reduce(X[:whole].reshape(whole // abreast, abreast * width), initial=initial)
+    return pick(
+        *(pick.reduce(it, initial=initial) for it in (some.reshape(abreast, width), X[whole:]))
+    )
+
+
 @jit
 def _widen(block: Flat, low: Array, high: Array) -> None:
     for at in range(np.uint64(block.starts[-1])):
@@ -157,7 +168,7 @@ def _widen(block: Flat, low: Array, high: Array) -> None:
         high[column] = value if value > high[column] else high[column]
 
 
-def scale_warning(schema: Schema, ranges: Ranges) -> str | None:
+def scale_warning(schema: Schema, ranges: Ranges, kernel: str) -> str | None:
     """Advice to scale, if the columns of unprepared chunks differ wildly in their ranges.
 
     The widest is compared with the lower quartile: a few nearly constant columns do no harm.
@@ -172,11 +183,13 @@ def scale_warning(schema: Schema, ranges: Ranges) -> str | None:
     if spans[wide] < WILD_RATIO * spans[narrow]:
         return None
     widest, narrowest = (column_name(schema, int(ranges.columns[at])) for at in (wide, narrow))
+    harm = "The model will all but ignore the narrow ones"
+    if kernel == "linear":
+        harm = "The wide ones will be all but unregularised, and may slow the fit"
     return (
         f"The columns differ wildly in scale: column {widest} spans {_span_text(spans[wide])}, and "
         f"column {narrowest} only {_span_text(spans[narrow])}. "
-        "The model will all but ignore the narrow ones. Pass --scale standard (in Python, "
-        'scale="standard").'
+        f'{harm}. Pass --scale standard (in Python, scale="standard").'
     )
 
 

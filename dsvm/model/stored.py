@@ -15,9 +15,10 @@ from dsvm.model.parameters import KernelFunction, Parameters
 from dsvm.model.preparation import Preparation
 from dsvm.model.validation import Validation
 from dsvm.model.vectors import Stream, Vectors
+from dsvm.solver.primal import ramps
 from dsvm.solver.records import Round, Solution, WorkerRecord
 
-VERSION = 4  # the latest; a model is written as the oldest that can hold it
+VERSION = 5  # the latest; a model is written as the oldest that can hold it
 _LATER_VALIDATION = {"of_first", "shortfall"}  # keys that need version 4
 
 
@@ -30,6 +31,7 @@ def _solution(fields: dict[str, Any], arrays: dict[str, Array]) -> Solution:
         certified=fields["certified"],
         reason=fields["reason"],
         history=[_round(record) for record in fields["history"]],
+        ramps=ramps.from_table(arrays["ramps"]) if "ramps" in arrays else None,
         **{name: arrays[name] for name in PER_PROBLEM},
     )
 
@@ -47,6 +49,7 @@ def to_stored(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
         "support": solution.support,
         "beta": solution.beta,
         "normals": solution.normals,
+        "ramps": solution.ramps and ramps.as_table(solution.ramps),
         **{name: getattr(solution, name) for name in PER_PROBLEM},
         "classes": model.classes,
         "class_weight": model.class_weight,
@@ -89,6 +92,8 @@ def to_stored(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
         or attributes.get("validation", {}).keys() & _LATER_VALIDATION
     ):
         attributes["model_version"] = 4
+    if solution.ramps:
+        attributes["model_version"] = 5
     return attributes, {name: array for name, array in arrays.items() if array is not None}
 
 

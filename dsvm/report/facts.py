@@ -45,7 +45,7 @@ def of_model(model: Model) -> Facts:
         else model.preparation.width,
         "target": schema.target,
         "classes": model.classes,
-        "support_vectors": len(solution.support),
+        "support_vectors": solution.support_count,
         "on_margin": int(solution.free.sum()),
         "at_bound": int(solution.bound.sum()),
         "intercept": one_or_each(model.intercepts),

@@ -34,12 +34,12 @@ def signs(model: Model, held: HeldOut | None) -> list[str]:
 
 def _support(model: Model) -> str | None:
     solution, given = model.solution, model.parameters
-    if not len(solution.support):
+    if not solution.support_count:
         cause = " epsilon is wider than the targets' spread: lower it." * given.regresses
         return f"No row is a support vector, so every row gets the same answer.{cause}"
     # The problems of one-vs-rest share the rows, so their union would be large in a sound model.
     each = solution.free + solution.bound
-    count = len(solution.support) if model.scheme == "ovo" else int(each.max())
+    count = solution.support_count if model.scheme == "ovo" else int(each.max())
     if count < _NEARLY_ALL * model.rows:
         return None
     if given.task not in ("classify", "regress") and given.nu >= _NEARLY_ALL:
@@ -65,7 +65,7 @@ def _scales(model: Model) -> str | None:
     blocks = (Chunk(0, block, None, None) for _, block in model.vectors.segments())
     columns = tuple(map(Column, preparation.names)) if preparation.names else None
     ranges = reduce(Ranges.merge, map(Ranges.of, blocks))
-    return scale_warning(Schema(preparation.width, columns), ranges)
+    return scale_warning(Schema(preparation.width, columns), ranges, model.kernel.name)
 
 
 def _of_search(model: Model) -> Iterator[str]:

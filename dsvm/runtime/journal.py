@@ -8,7 +8,7 @@ from dataclasses import replace
 from dsvm.runtime import snapshots, time_left
 from dsvm.runtime.job import Job
 from dsvm.runtime.settings import Settings
-from dsvm.runtime.snapshots import Pass, State
+from dsvm.runtime.snapshots import PartTally, Pass, State
 from dsvm.runtime.standing import FitStatus, RoundsBegin, still_left
 from dsvm.runtime.task import Task
 from dsvm.solver.ids import union
@@ -39,6 +39,7 @@ class Journal:
         self._live: list[Progress] = []
         self._cut = 0, 0, 0  # see `State`
         self._resumed = self.state.scan  # until a scan takes it up
+        self._by_passes = False
 
     def begin(self, task: Task) -> None:
         settings, history = self.settings, self.state.history
@@ -48,10 +49,13 @@ class Journal:
         )
         self.tell()
 
-    def follow(self, problems: list[Progress], first: int, chunk_rows: int) -> None:
+    def follow(
+        self, problems: list[Progress], first: int, chunk_rows: int, by_passes: bool = False
+    ) -> None:
         """The solver moves these problems in place from now on."""
         self._catch_up()
         self._live, self._cut = problems, (first, len(problems), chunk_rows)
+        self._by_passes = by_passes
 
     def problems(self) -> list[Progress]:
         self._catch_up()
@@ -73,11 +77,20 @@ class Journal:
         self.state.scan, self.state.cut = scan, self._cut
         return scan
 
+    def begin_tally(self, blank: PartTally) -> None:
+        """The same for a pass of `solver.primal`, which goes on in `state.tally`."""
+        self._catch_up()
+        state = self.state
+        if state.tally is None or (state.cut, state.tally.key) != (self._cut, blank.key):
+            state.tally, state.cut = blank, self._cut
+
     def _catch_up(self) -> None:
         """A pass holds only for the multipliers that it was begun with."""
         for at, progress in enumerate(self._live, self._cut[0]):
             if (old := self.state.problems[at]) is None or old.beta is not progress.beta:
                 self.state.scan = self._resumed = None
+            if old is None or old.iterate is not progress.iterate:
+                self.state.tally = None
             self.state.problems[at] = progress
 
     def record(self, effort: Effort) -> None:
@@ -91,9 +104,9 @@ class Journal:
             gap=max(it.gap for it in started),
             objective=sum(it.assured for it in started),
             certified=all(it is not None and it.certified for it in state.problems),
-            support=len(union(it.ids for it in started)),
+            support=max(len(union(it.ids for it in started)), *(it.support for it in started)),
             free=free,
-            bound=sum(len(it.ids) for it in started) - free,
+            bound=sum(it.support for it in started) - free,
             violators=sum(it.violators for it in started),
             swapped=effort.swapped,
             working_set=effort.working_set,
@@ -120,8 +133,11 @@ class Journal:
         """The one estimate of the time left goes from here to all who watch."""
         history, rows = self.state.history, self.job.source.shape.rows
         seconds = time.monotonic() - self._began
-        waited, share = seconds - self._round_began, self._share_scanned(rows)
-        left = time_left.estimate(history, rows, self.settings.tol, waited, share)
+        waited, tol = seconds - self._round_began, self.settings.tol
+        if self._by_passes:
+            left = time_left.of_passes(history, tol, waited, self._passes_since_round(rows))
+        else:
+            left = time_left.estimate(history, rows, tol, waited, self._share_scanned(rows))
         if left is None and self.settings.expected is not None:
             left = still_left(self.settings.expected, seconds)
         if left is not None:
@@ -132,6 +148,12 @@ class Journal:
         self.job.announce(self._standing)
         if self.settings.watcher is not None:
             self.settings.watcher(self._standing)
+
+    def _passes_since_round(self, rows: int) -> float:
+        self._catch_up()
+        part = self.state.tally
+        passes = max((it.iterate.passes for it in self._live if it.iterate), default=0)
+        return (passes == 1) + (min(1.0, len(part.done) * self._cut[2] / rows) if part else 0.0)
 
     def _share_scanned(self, rows: int) -> float:
         """How much of a pass in float64 this round has done."""

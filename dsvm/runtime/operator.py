@@ -191,12 +191,12 @@ class ShardedOperator:
             union(subtask.rows.ids for subtask in subtasks),
             [len(it.rows) for it in subtasks],
         )
-        solutions = self._spread(requests.Optimise(), subtasks, sizes, needs)
+        solutions = self.spread(requests.Optimise(), subtasks, sizes, needs)
         return [solutions[at] for at in range(len(subtasks))]
 
     def solve(self, bundles: Sequence[Bundle]) -> list[Solved]:
         needs, sizes = union(it.ids for it in bundles), [it.beta.size for it in bundles]
-        solved = self._spread(requests.SolveBundles(), bundles, sizes, needs)
+        solved = self.spread(requests.SolveBundles(), bundles, sizes, needs)
         return [solved[at] for at in range(len(bundles))]
 
     def arrange(self, ids: Array, cell: int, seed: int) -> Array:
@@ -213,7 +213,7 @@ class ShardedOperator:
         for send in sends:
             request = requests.Step(serial, draw if send else None)
             sent = [SentSubtask.of(subtask, draw, bounds=send) for subtask in subtasks]
-            steps, effect = self._spread(request, sent, sizes, needs)
+            steps, effect = self.spread(request, sent, sizes, needs)
             if len(steps) == len(subtasks):
                 return [steps[at] for at in range(len(subtasks))], effect.astype(np.float64)
         return None
@@ -222,9 +222,10 @@ class ShardedOperator:
         self,
         function: Callable[[LabelledRows], T],
         merge: Callable[[T, T], T],
+        name: str = "start",
         chunks: Iterable[int] | None = None,
     ) -> T:
-        call = partial(self.job.call, requests.Visit(function, merge))
+        call = partial(self.job.call, requests.Visit(function, merge, name))
         return reduce(merge, (result for _, result in self.job.over_chunks(call, chunks)))
 
     def normals(self, problems: Sequence[Progress]) -> Any:
@@ -235,7 +236,7 @@ class ShardedOperator:
             change = self._on_root(requests.OnRoot("sum", partial(_sum, table.values)), table.ids)
         elif len(table.ids) or normals is None:
             chunks = np.unique(table.ids // self.plan.chunk_rows).tolist() or [0]
-            change = self.reduce(partial(requests.sum_rows, table), add, chunks)
+            change = self.reduce(partial(requests.sum_rows, table), add, chunks=chunks)
         else:
             return normals
         self._w = tuple(problems), change if normals is None else normals + change
@@ -257,7 +258,7 @@ class ShardedOperator:
         needs = ids if needs is None else needs
         return self.job.persist(lambda: self._publisher.call(request, {self.job.root: ids}, needs))
 
-    def _spread(
+    def spread(
         self, request: Request, items: Sequence[Any], sizes: Sequence[int], needs: Array
     ) -> Any:
         """Share items among the workers, by their speed and under their places."""

@@ -14,6 +14,8 @@ from dsvm.runtime.source import Shape
 from dsvm.solver import descent
 from dsvm.solver.grouping import most_anchors
 from dsvm.solver.operator import Scope
+from dsvm.solver.primal.matrices import SLAB_ROWS
+from dsvm.solver.primal.passes import MOST_GROWTH
 from dsvm.solver.smo import MOST_ROWS
 
 _CHUNK_BYTES = 32 << 20  # of a streamed chunk: larger ones read no faster
@@ -45,6 +47,11 @@ _ANCHOR_BYTES = 40  # for each pair of anchors: their matrix, its factor, and th
 _BLOCK_ROWS = math.isqrt(MOST_ROWS**2 // 2) + 128  # in float64: room for the largest in float32
 # A worker with fewer rows than this costs a step more than it saves. A few cost next to nothing.
 _SHARD_ROWS, _FEW_WORKERS = 3000, 8
+# Rows in a problem's sample: at least so many, or so many for each column. With fewer than the fair
+# number for each column, fewer problems share a pass; with fewer than the least, it is refused.
+_SAMPLE, _COLUMN_SAMPLE, _FAIR_SAMPLE, _LEAST_SAMPLE = 32_000, 200, 30, 4
+_SAMPLE_COPIES = 3.5, 5  # as it is drawn, merged and joined; and with its messages
+_STEP_BYTES = 150  # for each row of the sample, in a thread that takes a step
 
 
 def useful_workers(rows: int, problems: int) -> int:
@@ -71,6 +78,7 @@ class Profile:
     traits: Traits
     target_bytes: int = 0  # of a row's kinds, values and weights, beyond its first target's
     by_descent: bool = False  # large sub-problems then need no kernel values
+    by_passes: bool = False  # see `solver.primal`; sub-problems only finish what it cannot
 
 
 @dataclass(frozen=True)
@@ -101,6 +109,9 @@ class Plan:
     shard_set_bytes: int  # this shard's part of the working set
     set_on_disk: bool  # its rows' values lie in a scratch file
     gram_bytes: int  # kernel values that are kept: the cache, or the lines of a draw
+    sample_rows: int  # that a pass draws for all problems together; it has the sub-problems' room
+    own_sample_rows: int  # for one problem
+    most_multipliers: int = 1_000_000  # that such a fit keeps
 
     @property
     def chunks(self) -> int:
@@ -135,7 +146,6 @@ class Plan:
             traits=self.profile.traits,
             linear=linear,
             by_descent=self.profile.by_descent,
-            resident=self.resident_share == 1,
             value_work=self.profile.length * (3 if self.profile.sparse else 1) + 24,
             cache_rows=self.cache_rows,
             kept_values=len(threads) * self.draw_bytes // 4,
@@ -187,6 +197,9 @@ class Plan:
             ("resident chunks", self.resident_bytes, f"{self.resident_share:.0%} of the rows"),
             ("cache", self.gram_bytes, "kernel values, at most"),
         ]
+        if self.profile.by_passes:
+            note = f"up to {self.sample_rows:,} rows for {self.problems:,} problems at a time"
+            lines[4:7] = [("sample", self.working_bytes, note)]
         return [(name, format_bytes(size), note) for name, size, note in lines]
 
 
@@ -316,6 +329,43 @@ def _working(
     return _Working(problems, pool_rows, working_rows, message_rows, packed_rows, size)
 
 
+class _Passing(NamedTuple):
+    """See `Plan`."""
+
+    problems: int
+    sample_rows: int
+    own_sample_rows: int
+    bytes: int
+
+
+def _passing(
+    rows: int, profile: Profile, problems: int, resources: Resources, space: float
+) -> _Passing:
+    """Each problem has a matrix of columns x columns in every tally, and a part of the sample."""
+    size, threads = profile.width + 2, resources.threads
+    copies = 2 if resources.in_process else min(_MESSAGE_COPIES, 2 + 2 * resources.workers)
+    matrices = (threads + copies) * 8 * size**2
+    row = (profile.row_bytes + profile.target_bytes + 64) * _SAMPLE_COPIES[not resources.in_process]
+    row += threads * _STEP_BYTES
+    steps = min(threads, problems) * 8 * size * (7 * size + 2 * min(rows, SLAB_ROWS))
+    space -= steps
+
+    def sample(together: int) -> int:
+        return int(min(rows, max(0, space - together * matrices) / row))
+
+    own = min(rows, max(_SAMPLE, _COLUMN_SAMPLE * size))
+    together = bisect_right(
+        range(1, problems + 1),
+        False,
+        key=lambda it: sample(it) < min(rows, it * _FAIR_SAMPLE * size),
+    )
+    together = math.ceil(problems / math.ceil(problems / max(1, together)))
+    shared = min(sample(together), MOST_GROWTH * together * own)
+    return _Passing(
+        together, shared, min(own, shared), int(steps + together * matrices + shared * row)
+    )
+
+
 def _spend(
     shape: Shape, profile: Profile, problems: int, resources: Resources, share: float
 ) -> Plan | None:
@@ -327,7 +377,13 @@ def _spend(
     if room <= 0:
         return None
 
-    working = _working(rows, profile, problems, resources, room, share)
+    passing = _Passing(problems, 0, 0, 0)
+    if profile.by_passes:
+        passing = _passing(rows, profile, problems, resources, share * room)
+        if passing.own_sample_rows < min(rows, _LEAST_SAMPLE * (width + 1)):
+            return None
+    working = _working(rows, profile, passing.problems, resources, room, share)
+    working = working._replace(working_bytes=max(working.working_bytes, passing.bytes))
     largest = min(rows, descent.LEAST_ROWS) if profile.by_descent else rows  # of a block
     block_rows = _block_rows(_BLOCKS * room, largest, threads)
     in_flight = read_ahead * (shape.row_bytes + profile.label_bytes + profile.row_bytes)
@@ -346,14 +402,14 @@ def _spend(
     blocks = _block_bytes(block_rows, threads)
     left = int(usable(budget) - reading - threads * panel - blocks - working.working_bytes) - 1
     residuals = min(shard * _residual_row_bytes(working.problems), int(0.7 * left))
-    residuals *= not profile.by_descent  # they are computed from w
+    residuals *= not (profile.by_descent or profile.by_passes)  # they are computed from w
     left -= residuals
     resident = int(1.2 * shard * resident_row_bytes(profile))
     spare = left - 1.1 * rows / workers * resident_row_bytes(profile)
     held, stored = (_member_bytes(profile, working.problems, it) for it in (False, True))
     on_disk = spare <= 0 and held > _DISK_GAIN * stored
     space = spare / 2 if spare > 0 else left if on_disk else _WORKING_SET * left
-    members = int(min(shard * (stored if on_disk else held), space))
+    members = int(min(shard * (stored if on_disk else held), space)) * (not profile.by_passes)
     resident = min(resident, left - members)
     left -= members + resident
     if not profile.traits.costly:  # larger blocks come before kept values
@@ -378,6 +434,8 @@ def _spend(
         shard_set_bytes=members,
         set_on_disk=on_disk,
         gram_bytes=max(0, min(left, 8 * largest**2)),
+        sample_rows=passing.sample_rows,
+        own_sample_rows=passing.own_sample_rows,
         **working._asdict(),
     )
 

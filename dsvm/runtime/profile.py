@@ -8,6 +8,7 @@ from dsvm.runtime.plan import Profile
 from dsvm.runtime.source import Source
 from dsvm.runtime.task import Task
 from dsvm.solver import descent
+from dsvm.solver.primal import passes
 
 _STRETCH = 64  # rows read at each of a few places: data is often sorted
 _DENSE_WIDTH = 1 << 16  # wider sparse rows never become dense
@@ -33,7 +34,8 @@ def profile(source: Source, task: Task) -> Profile:
     packed = length * (12 if rows.sparse else 44 if task.kernel.name in TERMWISE else 8)
     found = traits(task.kernel, rows)
     targets = 0 if task.batch.line is None else 24 * int(task.batch.line.max())
-    by_descent = task.kernel.name == "linear" and descent.suits(task.batch, shape.rows, rows.width)
+    linear, sizes = task.kernel.name == "linear", (task.batch, shape.rows, rows.width)
+    ways = linear and descent.suits(*sizes), linear and passes.suits(*sizes, found.rounding)
     return Profile(
-        rows.width, rows.sparse, length, row_bytes, prepared, packed, found, targets, by_descent
+        rows.width, rows.sparse, length, row_bytes, prepared, packed, found, targets, *ways
     )

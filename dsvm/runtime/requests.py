@@ -45,10 +45,15 @@ class Measure(_Reducing):
         return self.merge(worker, (result for _, result in results))
 
 
+@dataclass(frozen=True)
 class Visit(_Reducing):
     """A pass over prepared chunks: see `Operator.reduce`."""
 
-    name = "start"
+    name: str
+
+    @property
+    def long(self) -> bool:  # type: ignore[override]
+        return self.name == "certify"
 
     def run(self, worker: Worker, share: tuple[Place, ...]) -> Any:
         resident = [worker.shard.resident.get(place.number) for place in share]

@@ -15,6 +15,7 @@ class Snapshot:
 
     fields: dict[str, Any]
     arrays: dict[str, Array]
+    version: int = 1  # of the oldest format that can hold it
 
 
 class Checkpointer(Protocol):
@@ -37,6 +38,7 @@ class Settings:
     checkpointer: Checkpointer | None = None
     watcher: Callable[[FitStatus], object] | None = None  # is told before each callback, too
     title: str = ""  # for the dashboard: the candidate, in a search
+    multipliers: bool = True  # the caller wants them, even if a linear kernel can do without
     near: bool = False  # the start is near the optimum
     calibrates: bool = False  # its problems are folds, for probabilities
     # For the time left: the work that follows this, as a multiple of it; and a first guess.

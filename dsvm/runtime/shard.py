@@ -115,7 +115,7 @@ class Shard:
             np.array(labelled.weight, np.float64),
         )
         held = HeldChunk(rows.as_form(self.plan.profile.sparse), labels)
-        if place.number not in self._stamps:
+        if place.number not in self._stamps and not self.plan.profile.by_passes:
             self.order(held)  # here it runs beside the other chunks' work
         return held
 

@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from statistics import median
 
-from dsvm.runtime.standing import LEAST_LEFT
+from dsvm.runtime.standing import LEAST_LEFT, still_left
 from dsvm.solver.records import Round
 
 _FALL = 6.0  # of the gap in one round
@@ -22,6 +22,8 @@ _DECAY = 0.6, 0.95  # a round's cost, over that of the one before
 _PRICE = 2.0, 0.6  # the certificate's time for a kernel value, over the best round's
 _AFTERWARDS = 0.5  # rounds: about every other certificate finds the gap a little over tol
 _LEAST_SHARE = 0.05  # of the certificate, before its own pace is trusted
+_PASS_FALL = 25.0  # of the gap in one pass of `solver.primal`
+PASSES = 6  # of such a fit, as a first guess
 
 
 def estimate(
@@ -54,6 +56,25 @@ def estimate(
     whole = last.seconds + (waited + left if left else 0.0)  # else the next batch is under way
     later = whole * waiting / (len(last.gaps) - waiting) - (0.0 if left else waited)
     return max(left + max(later, 0.0), LEAST_LEFT * waited)
+
+
+def of_passes(history: Sequence[Round], tol: float, waited: float, done: float) -> float | None:
+    """`estimate`, where each round is a pass over the rows, and a batch's first round is two.
+
+    `done` passes have taken the `waited` seconds since the last round.
+    """
+    if not history:
+        return waited * (PASSES / done - 1) if done >= _LEAST_SHARE else None
+    last, waiting = history[-1], history[-1].gaps.count(None)
+    if not math.isfinite(last.gap):
+        return None
+    batch = [it for it in history if it.gaps.count(None) == waiting]
+    ends = [0.0, *(it.seconds for it in history)][-len(batch) - 1 :]
+    each = (ends[-1] - ends[-2]) / (1 + (len(batch) == 1))
+    count = max(1.0, math.log(last.gap / tol, _PASS_FALL) + 0.5) if last.gap > tol else 0.0
+    left = each * max(count, not (last.certified or waiting))
+    later = (last.seconds + left) * waiting / (len(last.gaps) - waiting)
+    return still_left(left + later, waited) if left + later else 0.0
 
 
 def _rounds(costs: Sequence[tuple[Round, float]], tol: float, exact: bool) -> float:

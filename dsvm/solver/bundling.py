@@ -15,12 +15,12 @@ _LEAST_PROBLEMS = 20
 _BUNDLE_ROWS, _BUNDLE_PROBLEMS = 384, 256
 
 
-def may_serve(operator: Operator, slack: float = 1) -> bool:
-    """Whether the problems are many, and small if all kinds have as many rows."""
+def _may_serve(operator: Operator) -> bool:
+    """Whether the problems are many, and nearly small enough if all kinds have as many rows."""
     batch, scope = operator.batch, operator.scope
     if len(batch) < _LEAST_PROBLEMS or batch.hard or scope.pool_rows < scope.rows:
         return False
-    return bool(scope.rows * np.mean(batch.low < batch.high) <= slack * MOST_ROWS)
+    return bool(scope.rows * np.mean(batch.low < batch.high) <= 2 * MOST_ROWS)
 
 
 def among(
@@ -28,7 +28,7 @@ def among(
 ) -> Iterator[Bundle]:
     """Of those problems that are small; none unless they are many."""
     batch, scope = operator.batch, operator.scope
-    if len(asked) < _LEAST_PROBLEMS or not may_serve(operator, slack=2):
+    if len(asked) < _LEAST_PROBLEMS or not _may_serve(operator):
         return
     parts = batch.low < batch.high  # problems x kinds
     pieces = [labels for _, labels in sorted(operator.reduce(_labels, add))]

@@ -14,7 +14,7 @@ from dsvm.solver.progress import PATIENT_ROUNDS, Progress
 from dsvm.solver.records import Reason
 from dsvm.solver.violators import Violators
 
-_HEADWAY = 0.7  # a gap that falls to this share of its best is not stalled
+HEADWAY = 0.7  # a gap that falls to this share of its best is not stalled
 
 
 def inspected(progress: Progress, findings: Violators, rule: Rule) -> Progress:
@@ -72,7 +72,7 @@ def scanned(
     new["assured"] = assured if certified else max(assured, progress.assured)
     if progress.first_gap == math.inf:
         new["first_gap"] = new["gap"]
-    if new["gap"] < _HEADWAY * progress.best_gap and len(progress.ids):
+    if new["gap"] < HEADWAY * progress.best_gap and len(progress.ids):
         new.update(best_gap=new["gap"], idle_steps=0, idle_rounds=0)
     return replace(progress, **new)
 

@@ -22,8 +22,8 @@ from dsvm.kernels.products import as_column, linear_values
 from dsvm.kernels.rows import Flat, Rows, add_row, dot, span
 from dsvm.kernels.simd import lanes, prefetch
 from dsvm.kernels.threads import Threads
-from dsvm.solver import newton
 from dsvm.solver.kkt import is_free, offsets
+from dsvm.solver.primal.passes import MOST_COLUMNS
 from dsvm.solver.problem import Batch
 from dsvm.solver.subproblem import SubProblem, SubSolution, Subtask
 
@@ -151,11 +151,7 @@ def _sweeps(block: Flat, state: Descent, active: int, tol: float, seed: int) -> 
 
 def suits(batch: Batch, rows: int, width: int) -> bool:
     """Whether it solves the sub-problems of over `LEAST_ROWS` of a linear kernel."""
-    return (
-        not (batch.hard or batch.finds_epsilon)
-        and rows > LEAST_ROWS
-        and width > newton.MOST_COLUMNS
-    )
+    return not (batch.hard or batch.finds_epsilon) and rows > LEAST_ROWS and width > MOST_COLUMNS
 
 
 def optimise(order: Subtask, rows: Rows, threads: Threads) -> SubSolution:

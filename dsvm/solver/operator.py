@@ -27,7 +27,6 @@ class Scope:
     traits: Traits
     linear: bool
     by_descent: bool  # see `descent.suits`
-    resident: bool  # a pass over all rows reads nothing
     value_work: float  # multiply-adds that take as long as one kernel value
     cache_rows: int  # whose kernel matrix a shard keeps; it also serves the scans
     kept_values: int  # that all shards can keep for the steps of a draw
@@ -132,8 +131,10 @@ class Operator(Protocol):
         It changes no residual. None if the anchors' kernel matrix is not positive definite.
         """
 
-    def reduce(self, function: Callable[[LabelledRows], T], merge: Callable[[T, T], T]) -> T:
-        """`function` of all rows, piece by piece, merged in no fixed order."""
+    def reduce(
+        self, function: Callable[[LabelledRows], T], merge: Callable[[T, T], T], name: str = "start"
+    ) -> T:
+        """`function` of all rows, piece by piece, merged in no fixed order. `name` is for show."""
 
 
 class KernelMatrix(Protocol):

@@ -8,7 +8,7 @@ from dsvm.arrays import Array
 from dsvm.kernels.functions import Traits
 from dsvm.kernels.products import SKIPPED
 
-_SINGLE, _DOUBLE = 2.0**-24, 2.0**-53
+SINGLE, _DOUBLE = 2.0**-24, 2.0**-53
 _SHORT = 2.0**-16 / math.sqrt(12)  # the typical error of a kernel value in 16 bits
 _DEVIATIONS = 8  # of a residual's rounding, in a gap: it is the distance between two extremes
 
@@ -46,6 +46,6 @@ def objective_error(beta: Array, traits: Traits) -> float:
 
 def doubt(beta: Array, w0: float, traits: Traits) -> float:
     """What a gap that was computed in float64 may be short of the true one."""
-    scale = traits.rounding / _SINGLE if math.isfinite(traits.rounding) else 1.0
+    scale = traits.rounding / SINGLE if math.isfinite(traits.rounding) else 1.0
     rounding = _DEVIATIONS * _DOUBLE * (scale * float(np.sqrt(np.square(beta).sum())) + abs(w0))
     return rounding + 2 * SKIPPED[np.dtype(np.float64)] * traits.local

@@ -75,6 +75,9 @@ class Labels(NamedTuple):
     def take(self, which: Array) -> "Labels":
         return Labels(*(it.take(which, axis=-1) for it in self))
 
+    def cut(self, run: slice) -> "Labels":
+        return Labels(*(it[..., run] for it in self))
+
     def of(self, batch: Batch, problem: int) -> "Labels":
         return self if batch.line is None else Labels(*(it[batch.line[problem]] for it in self))
 
@@ -86,7 +89,7 @@ class Labels(NamedTuple):
 
 @dataclass
 class LabelledRows:
-    """Consecutive rows of the whole set."""
+    """Rows with their labels. `first` and `within` are for consecutive ones."""
 
     rows: Rows
     labels: Labels

@@ -9,6 +9,7 @@ import numpy as np
 from dsvm.arrays import Array
 from dsvm.solver.ids import NONE, Table, combined, locate
 from dsvm.solver.kkt import Rule
+from dsvm.solver.primal.iterate import Iterate
 from dsvm.solver.problem import Batch
 from dsvm.solver.subproblem import SubProblem
 
@@ -38,6 +39,12 @@ class Progress:
     best_gap: float = math.inf
     idle_steps: int = 0  # since the gap last made headway
     idle_rounds: int = 0
+    iterate: Iterate | None = None  # of a problem in `primal`, whose ramp stands for `beta`
+
+    @property
+    def support(self) -> int:
+        """How many multipliers are not zero."""
+        return self.iterate.support if self.iterate and not len(self.ids) else len(self.ids)
 
     @property
     def stalled(self) -> bool:

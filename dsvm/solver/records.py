@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from dsvm.arrays import Array, Block
+from dsvm.solver.primal.ramps import Ramp
 
 # Why a fit ended. "stalled": the gap stopped falling short of `tol`, as on unscaled columns.
 Reason = Literal["converged", "max_iter", "max_time", "stalled", "compressed"]
@@ -63,3 +64,15 @@ class Solution:
     certified: bool
     reason: Reason
     history: list[Round] = field(default_factory=list)
+    # The rule that gives each row's multiplier, where `beta` is too large to keep, and so is empty,
+    # or where the passes of `primal` were stopped, and it does not add up to `normals`.
+    ramps: list[Ramp] | None = None
+
+    @property
+    def has_multipliers(self) -> bool:
+        return bool(self.beta.nnz or not (self.free + self.bound).any())
+
+    @property
+    def support_count(self) -> int:
+        """Without the multipliers, that of the problem with the most."""
+        return len(self.support) if self.has_multipliers else int((self.free + self.bound).max())

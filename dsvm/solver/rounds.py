@@ -11,16 +11,7 @@ from itertools import islice
 import numpy as np
 
 from dsvm.errors import InputError
-from dsvm.solver import (
-    bundling,
-    certificate,
-    descent,
-    grouping,
-    newton,
-    precision,
-    selection,
-    starts,
-)
+from dsvm.solver import bundling, certificate, descent, grouping, precision, selection, starts
 from dsvm.solver.kkt import Rule
 from dsvm.solver.operator import Operator, Scope
 from dsvm.solver.parallel_step import ParallelSteps
@@ -53,12 +44,10 @@ class Effort:
     parallel_steps: int = 0
 
 
-def start(operator: Operator, tol: float, guess: list[Progress] | None = None) -> list[Progress]:
-    """Feasible multipliers: the guess, mended, unless something better is known."""
+def start(operator: Operator, guess: list[Progress] | None = None) -> list[Progress]:
+    """Feasible multipliers: the guess, mended, unless the problem asks for a start of its own."""
     if operator.batch.fill is not None:
         return starts.filled(operator)
-    if operator.scope.linear and newton.suits(operator, bundling.may_serve(operator)):
-        return newton.start(operator, min(operator.batch.tolerances(tol)))
     return starts.mended(operator, guess) if guess else [Progress()] * len(operator.batch)
 
 

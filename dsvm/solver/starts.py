@@ -28,10 +28,15 @@ def given(beta: Any) -> list[Progress]:
 
 def gathered(operator: Operator, of_rows: Callable[[LabelledRows], list[Sparse]]) -> list[Progress]:
     """The multipliers that a function gives for each problem, joined over all rows."""
-    problems, parts = [], operator.reduce(partial(_listed, of_rows), add)
+    return joined(operator.reduce(partial(_listed, of_rows), add))
+
+
+def joined(parts: list[list[Sparse]]) -> list[Progress]:
+    """Each part has the multipliers of some rows, for each problem."""
+    problems = []
     for pieces in zip(*parts, strict=True):
         ids, values = (np.concatenate(arrays) for arrays in zip(*pieces, strict=True))
-        order = np.argsort(ids)
+        order = np.argsort(ids, kind="stable")
         order = order[values[order] != 0]
         problems.append(Progress(ids[order], values[order]))
     return problems

@@ -61,7 +61,7 @@ class Tallies(NamedTuple):
 
 
 @inner
-def _uniform(row: int, seed: int) -> float:
+def uniform(row: int, seed: int) -> float:
     """In (0, 1]: a hash, so that the draw is the same however the rows are cut into chunks."""
     x = (np.uint64(row) + np.uint64(seed) * np.uint64(0x632BE59BD9B4E019)) * np.uint64(
         0x9E3779B97F4A7C15
@@ -115,14 +115,14 @@ def inspect_rows(
                 totals[PLUS if b > 0 else MINUS] += 1
                 totals[PLUS_SUM if b > 0 else MINUS_SUM] += r
         if np.isnan(criteria.w0):
-            heads = _uniform(rows.ids[i], criteria.seed + 1) < 0.5
+            heads = uniform(rows.ids[i], criteria.seed + 1) < 0.5
             category, key = UP if high > 0 and (low == 0 or heads) else DOWN, 1.0
         totals[VIOLATORS] += key > 0 and not free
         marks.active[i] |= key > -criteria.margin
         # Strictly the worst rows are often outliers that resemble each other. Drawing them with a
         # chance in proportion to their violation took 17 rounds on a9a, not 43. Where free rows
         # are sampled too, still more chance saved up to a third of the rounds.
-        draw = _uniform(rows.ids[i], criteria.seed)
+        draw = uniform(rows.ids[i], criteria.seed)
         if key > -criteria.reach:
             urgency = (key + criteria.reach) * (_FREE_URGENCY if free else 1) / draw
             marks.urgency[i] = max(marks.urgency[i], urgency)
@@ -136,7 +136,7 @@ def inspect_rows(
 
 
 def _cut(rows: Residuals, marks: Marks, run: slice) -> tuple[Residuals, Marks]:
-    labels = Labels(*(it[run] for it in rows.labels))
+    labels = rows.labels.cut(run)
     some = Residuals(rows.ids[run], labels, rows.table, rows.sums[run], rows.beta[run])
     return some, Marks(*(it[run] for it in marks))
 

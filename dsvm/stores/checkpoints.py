@@ -65,7 +65,7 @@ class Checkpoints:
             with Writer(self.location, KIND) as writer:
                 for name, array in snapshot.arrays.items():
                     writer.append(name, array)
-                writer.commit({"key": self.key, "state": snapshot.fields})
+                writer.commit({"key": self.key, "state": snapshot.fields}, snapshot.version)
             written, self._failing = True, False
         except Contested:  # by a fit with the same optimum, whose checkpoint serves as well
             log.info("Another fit is writing %s, so this one skips a checkpoint.", self.location)

@@ -21,7 +21,7 @@ from dsvm.stores.lock import Lock
 from dsvm.stores.parts import PartRecord, PartWriter, Stored
 
 VERSION = 1
-LATEST = 3  # a store is written as the oldest version that can hold it
+LATEST = 4  # a store is written as the oldest version that can hold it
 _PART = re.compile(r"part-(\d+)-[0-9a-f]{16}")
 _CLAIMS = 10  # tries, each lost only to a writer that began in the same moment
 
@@ -229,8 +229,8 @@ class Writer:
         """Add dense or sparse rows to the array `name`. One call writes a small array whole."""
         self._part.append(name, rows, dimensions)
 
-    def commit(self, attributes: dict[str, Any]) -> Manifest:
-        manifest = self._transaction.commit([self._part.finish()], attributes)
+    def commit(self, attributes: dict[str, Any], version: int = VERSION) -> Manifest:
+        manifest = self._transaction.commit([self._part.finish()], attributes, version)
         self._committed = True
         return manifest
 

@@ -26,6 +26,7 @@ _DIMENSIONS = {
     **dict.fromkeys(("fill", "centre", "factor"), ("column",)),
     **dict.fromkeys(("sigmoids", "target_scale"), ("problem", "coefficient")),
     "thresholds": ("problem",),
+    "ramps": ("problem", "ramp_figure"),
 }
 
 

@@ -24,6 +24,7 @@ from dsvm.training.formulations import formulate
 from dsvm.training.held_out import Decided, held_out
 from dsvm.training.setup import Setup
 from dsvm.training.splits import Splitting
+from dsvm.training.warm_starts import start_from
 
 log = logging.getLogger("dsvm")
 
@@ -58,11 +59,11 @@ def calibrate(
     for first in range(0, len(folds.train), together):
         keep, tests = (it[first : first + together] for it in (folds.train, folds.test))
         task = setup.task(formulate(setup.parameters, totals, keep), labeller)
-        start = sparse.vstack([over_rows(model, model.rows)] * len(keep), "csr")
+        start = start_from(model, model.rows, copies=len(keep))
         later = (len(folds.train) - first - len(keep)) / len(keep)
         pace = {"afterwards": later, "expected": FOLD_COST * len(keep) * seconds}
         stage = f"folds from {first + 1} with {name}"
-        solution = solve(task, start, stage, calibrates=True, **pace)
+        solution = solve(task, start, stage, calibrates=True, multipliers=False, **pace)
         if solution.reason == "max_time":
             return replace(model, solution=replace(model.solution, reason="max_time"))
         reason = solution.reason if reason == "converged" else reason
@@ -73,15 +74,6 @@ def calibrate(
     return replace(
         model, sigmoids=sigmoids_of(histogram), solution=replace(model.solution, reason=reason)
     )
-
-
-def over_rows(model: Model, rows: int) -> Any:
-    """The model's multipliers as problems x rows of a whole set, as the solver takes them."""
-    beta, support = model.solution.beta, model.solution.support
-    parts = beta.data, support[beta.indices], beta.indptr
-    width = max(rows, support.max(initial=0) + 1)
-    whole = sparse.csr_array(parts, shape=(model.problems, width))
-    return whole[:, :rows] if rows < width else whole
 
 
 def binned(model: Model, rows: Decided) -> Any:

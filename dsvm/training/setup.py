@@ -115,7 +115,7 @@ class Setup:
         return replace(model, vectors=gathered(source, model.preparation, support, model.budget))
 
     def _vectors(self, solution: Solution, memory: int) -> Vectors | None:
-        if self.kernel.name == "precomputed":
+        if self.kernel.name == "precomputed" or not solution.has_multipliers:
             return None
         preparation, rows = self.labeller.preparation, solution.rows
         if rows is None:
@@ -187,7 +187,8 @@ def set_up(
         raise InputError(
             "Every row has the weight zero, or is dropped for a gap. Give some a positive weight."
         )
-    if advise and survey.ranges and (advice := scale_warning(source.schema, survey.ranges)):
+    ranges, name = survey.ranges, parameters.kernel_name
+    if advise and ranges and (advice := scale_warning(source.schema, ranges, name)):
         advise(advice)
     class_weight, targets = None, several_targets(parameters, preparation)
     _check_targets(targets, survey)

@@ -149,7 +149,10 @@ def _flatness(setup: Setup, model: Model) -> str | None:
     if not (given.regresses and model.converged) or given.scale_target:
         return None
     # y.beta sums how far the support vectors' targets lie out, and the norm how far their fits do.
-    spent = given.epsilon * abs(solution.beta).sum(axis=1) * (given.task == "regress")
+    sizes = abs(solution.beta).sum(axis=1)
+    if not solution.has_multipliers:  # nearly all of so many are at the bound
+        sizes = given.C * solution.bound * setup.totals.sum(axis=-1).ravel() / setup.survey.rows
+    spent = given.epsilon * sizes * (given.task == "regress")
     flat = solution.norm <= _FLAT * (solution.objective + spent + solution.norm / 2)
     for at, deviation in enumerate(setup.survey.deviations):
         cause = None

@@ -14,18 +14,19 @@ from dsvm.model.alignment import check_width
 from dsvm.model.fitted import Model, several_targets
 from dsvm.model.names import quoted
 from dsvm.model.preparation import Preparation
-from dsvm.runtime.fit import certify
+from dsvm.runtime.fit import certify, certify_ramps
 from dsvm.solver.problem import Batch
 from dsvm.solver.records import Solution
-from dsvm.training.calibration import over_rows
 from dsvm.training.labeller import Labeller
 from dsvm.training.setup import Setup, check_source, gathered
 from dsvm.training.survey import Survey, Surveyor
+from dsvm.training.warm_starts import over_rows
 
 if TYPE_CHECKING:
     from distributed import Client
 
 _ROUNDING = 1e-8  # relative to the size of what was summed
+_EXACT_ROUNDING = 1e-11  # of the sums of a ramp's multipliers, which may be a billion
 
 
 @dataclass(frozen=True)
@@ -68,13 +69,17 @@ def verify(
         )
         labeller = replace(labeller, target_scale=model.target_scale)
         setup = Setup(source, parameters, model.kernel, labeller, survey)
-        task = setup.task()
-        found = certify(job, task, over_rows(model, source.shape.rows), tol)
+        task, own = setup.task(), model.solution
+        if own.ramps is None:
+            found = certify(job, task, over_rows(model, source.shape.rows), tol)
+            sums = np.array([own.beta.sum(axis=1), abs(own.beta).sum(axis=1)])
+        else:
+            found, sums = certify_ramps(job, task, own.ramps, np.asarray(own.normals))
     found = replace(found, rows=None)
     faults = [
         *_wrong_vectors(model, source, memory or model.budget),
-        *_wrong_sums(model, task.batch, setup.totals[..., 0, :]),
-        *_wrong_functions(model, found, tol),
+        *_wrong_sums(model, task.batch, setup.totals[..., 0, :], *sums),
+        *_wrong_functions(model, found, tol, sums[1]),
     ]
     return Verdict(found.objective, found.gap, tol, tuple(faults))
 
@@ -127,8 +132,11 @@ def _differing_rows(some: Block, others: Block) -> Array:
     return abs(some - others).sum(axis=1) > _ROUNDING * abs(others).sum(axis=1)
 
 
-def _wrong_sums(model: Model, batch: Batch, totals: Array) -> list[str]:
-    total, size = model.solution.beta.sum(axis=1), abs(model.solution.beta).sum(axis=1)
+def _rounding(model: Model) -> float:
+    return _ROUNDING if model.solution.ramps is None else _EXACT_ROUNDING
+
+
+def _wrong_sums(model: Model, batch: Batch, totals: Array, total: Array, size: Array) -> list[str]:
     up = down = np.zeros(len(batch))
     if batch.fill is not None:
         up, down = batch.fill.T * (np.array([batch.high, batch.low]) * totals).sum(axis=2)
@@ -142,11 +150,11 @@ def _wrong_sums(model: Model, batch: Batch, totals: Array) -> list[str]:
     return [
         f"{what} {error.max():.3g}."
         for what, error in errors.items()
-        if any(error > _ROUNDING * size)
+        if any(error > _rounding(model) * size)
     ]
 
 
-def _wrong_functions(model: Model, found: Solution, tol: float) -> list[str]:
+def _wrong_functions(model: Model, found: Solution, tol: float, size: Array) -> list[str]:
     own, faults = model.solution, []
     for name in ("w0", "epsilon"):
         stored, implied = getattr(own, name), getattr(found, name)
@@ -158,7 +166,6 @@ def _wrong_functions(model: Model, found: Solution, tol: float) -> list[str]:
         assert found.normals is not None
         # w can cancel to nothing, so its rounding is judged by what was summed too.
         error = abs(own.normals - found.normals).sum(axis=1)
-        size = abs(found.normals).sum(axis=1) + abs(own.beta).sum(axis=1)
-        if (error > _ROUNDING * size).any():
+        if (error > _ROUNDING * abs(found.normals).sum(axis=1) + _rounding(model) * size).any():
             faults.append("w is not the sum of the support vectors times their multipliers.")
     return faults

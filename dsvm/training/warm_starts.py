@@ -7,11 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from dsvm.inputs.sources import DataSource
 from dsvm.model.fitted import Model
+from dsvm.runtime.fit import Start
+from dsvm.solver.primal.passes import MOST_COLUMNS
 from dsvm.stores.dataset import Dataset
-from dsvm.training.calibration import over_rows
 from dsvm.training.setup import Setup
 
 log = logging.getLogger("dsvm")
@@ -45,7 +47,26 @@ def followed(previous: Model, source: DataSource) -> Model:
     return replace(previous, solution=solution, vectors=None, parts=parts, rows=rows)
 
 
-def warm_start(previous: Model, setup: Setup) -> tuple[Any, bool]:
+def over_rows(model: Model, rows: int) -> Any:
+    """The model's multipliers as problems x rows of a whole set, as the solver takes them."""
+    beta, support = model.solution.beta, model.solution.support
+    parts = beta.data, support[beta.indices], beta.indptr
+    width = max(rows, support.max(initial=0) + 1)
+    whole = sparse.csr_array(parts, shape=(model.problems, width))
+    return whole[:, :rows] if rows < width else whole
+
+
+def start_from(model: Model, rows: int, factors: Any = 1.0, copies: int = 1) -> Start:
+    """For so many copies of the model's problems. Each one's multipliers grow by its factor."""
+    solution, planes = model.solution, None
+    beta = sparse.diags_array(np.resize(factors, model.problems)) @ over_rows(model, rows)
+    if solution.normals is not None and model.preparation.width <= MOST_COLUMNS:
+        normals = sparse.csr_array(solution.normals).toarray()
+        planes = np.tile(np.c_[normals, solution.w0], (copies, 1))
+    return Start(sparse.vstack([beta] * copies, "csr"), planes)
+
+
+def warm_start(previous: Model, setup: Setup) -> tuple[Start | None, bool]:
     """A start for the solver, or None; and whether most multipliers should stay as they are."""
     previous, rows = followed(previous, setup.source), setup.source.shape.rows
     old, new, classes = previous.parameters, setup.parameters, setup.labeller.classes
@@ -60,4 +81,7 @@ def warm_start(previous: Model, setup: Setup) -> tuple[Any, bool]:
         and math.isclose(previous.kernel.gamma, setup.kernel.gamma, rel_tol=_NEAR / 3)
         and previous.solution.bound.sum() > previous.solution.free.sum()
     )
-    return over_rows(previous, rows) * ratio, near
+    start = start_from(previous, rows, ratio)
+    if previous.preparation.width != setup.labeller.preparation.width:
+        start = start._replace(planes=None)
+    return start, near

@@ -5,22 +5,21 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from dsvm.model.curves import CURVE_POINTS
 from dsvm.model.fitted import Model
 from dsvm.report.metrics import measured, merged
-from dsvm.runtime.fit import solve
+from dsvm.runtime.fit import Start, solve
 from dsvm.runtime.job import Job
 from dsvm.runtime.settings import Checkpointer, Settings
 from dsvm.solver.records import Round
-from dsvm.training.calibration import over_rows
 from dsvm.training.formulations import formulate
 from dsvm.training.held_out import held_out
 from dsvm.training.labeller import Labeller
+from dsvm.training.warm_starts import start_from
 from dsvm.tuning.grid import Candidate
 from dsvm.tuning.stages import Stage
 
@@ -73,8 +72,8 @@ class Path:
             deadline = rules.deadline and rules.deadline - time.time() + time.monotonic()
             kept = checkpointer(candidate) if checkpointer else None
             settings = Settings(rules.tol, rules.max_rounds, deadline, callback, kept)
-            settings = replace(settings, title=str(candidate))
-            start = previous and _start(previous, parameters.C)
+            settings = replace(settings, title=str(candidate), multipliers=False)
+            start = None if previous is None else _start(previous, parameters.C)
             solution = solve(job, setup.task(batch), settings, start)
             if solution.reason == "max_time":
                 return
@@ -94,8 +93,8 @@ class Path:
         return {fold: it.metrics()[metric] for fold, it in zip(self.folds, sums, strict=True)}
 
 
-def _start(previous: Model, C: float) -> Any:
+def _start(previous: Model, C: float) -> Start:
     """Multipliers grow with C where most are at the bound, and stay where most are free."""
     solution, ratio = previous.solution, C / previous.parameters.C
     grows = (solution.bound > solution.free) & math.isfinite(ratio)
-    return sparse.diags_array(np.where(grows, ratio, 1.0)) @ over_rows(previous, previous.rows)
+    return start_from(previous, previous.rows, np.where(grows, ratio, 1.0))

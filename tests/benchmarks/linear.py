@@ -1,9 +1,9 @@
-"""The linear kernel on all of covtype at C = 1, beside LinearSVC(loss="hinge").
+"""The linear kernel on long, narrow rows in memory at C = 1, beside LinearSVC(loss="hinge").
 
-    DSVM_DATA=... python -m tests.benchmarks.linear
+    DSVM_DATA=... python -m tests.benchmarks.linear [covtype] [long2m]
 
-LinearSVC has no certificate, so it is run with ever smaller tolerances, until its primal objective
-is within 1e-5 of dsvm's. It also penalises the intercept, which keeps it a little above.
+LinearSVC has no certificate, and penalises the intercept. It runs with its default limit of 1,000
+sweeps, and is judged by its primal objective.
 """
 
 import time
@@ -14,9 +14,7 @@ from sklearn.svm import LinearSVC
 
 import dsvm
 from tests import oracle, problems
-from tests.benchmarks.watch import hardware, header, row
-
-CLOSE = 1e-5
+from tests.benchmarks.watch import header, row, run_parts
 
 
 def timed(model, problem):
@@ -28,23 +26,25 @@ def timed(model, problem):
     return seconds, w @ w / 2 + slack.sum()
 
 
-def main():
+def compare(name):
     warnings.simplefilter("ignore")  # LinearSVC's, that it has not converged
-    problem, model = problems.load("covtype"), dsvm.SVC(kernel="linear")
-    model.fit(problem.X[:5000], problem.y[:5000])
-    print(hardware())
-    header("Tool", "Seconds", "Primal objective", "Above dsvm's", "Gap")
-    seconds, ours = timed(model, problem)
+    problem, model = problems.load(name), dsvm.SVC(kernel="linear")
+    model.fit(problem.X[:50_000], problem.y[:50_000])
+    header(name, "Seconds", "Primal objective", "Gap")
+    seconds, ours = sorted(timed(model, problem) for _ in range(3))[1]
     gap = oracle.certificate(model, problem.X, problem.y).gap
-    row("dsvm", f"{seconds:.2f}", f"{ours:.2f}", "", f"{gap:.4f}")
-    for tol in (1, 0.3, 0.1, 0.03, 0.01, 1e-3):
-        peer = LinearSVC(loss="hinge", tol=tol, max_iter=100_000, random_state=0)
-        seconds, theirs = timed(peer, problem)
-        above = theirs / ours - 1
-        row(f"LinearSVC, tol={tol:g}", f"{seconds:.2f}", f"{theirs:.2f}", f"{above:.1e}", "")
-        if above < CLOSE:
-            break
+    row("dsvm", f"{seconds:.2f}", f"{ours:.2f}", f"{gap:.4f}")
+    seconds, theirs = timed(LinearSVC(loss="hinge", random_state=0), problem)
+    row("LinearSVC", f"{seconds:.2f}", f"{theirs:.2f}", "")
+
+
+def covtype():
+    compare("covtype")
+
+
+def long2m():
+    compare("long2m")
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, covtype, long2m)

@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from itertools import product
 
 import dask.array as da
 import numpy as np
@@ -51,7 +52,7 @@ def watched(*arguments, limit=LIMIT):
         assert not Counter(it.get("status") for it in events)["paused"], "a worker paused"
     sizes = max(seen[it] for it in workers.values()), seen[job.pid]
     assert max(sizes) < BUDGET * limit / LIMIT, sizes
-    return json.loads(out), f"{seconds:.0f}", [f"{it / 1e6:.0f}" for it in sizes]
+    return json.loads(out), f"{seconds:.1f}", [f"{it / 1e6:.0f}" for it in sizes]
 
 
 def train(name, size, store, *options, limit=LIMIT):
@@ -68,17 +69,19 @@ def other(name, size, *arguments):
 
 
 def large():
-    """Two clouds of 100 float32 columns, with a clear margin."""
+    """Two clouds of 100 float32 columns. The RBF kernel needs a clear margin at this size."""
     header(*COLUMNS)
-    for rows in (2_500_000, 25_000_000):
+    for rows, noisy in product((2_500_000, 25_000_000), (True, False)):
         random = da.random.default_rng(0)
         y = random.integers(0, 2, rows, chunks=50_000)
         X = random.standard_normal((rows, 100), dtype=np.float32, chunks=(50_000, 100))
-        X += 1.3 * y[:, None].astype(np.float32)
+        X += (0.2 if noisy else 1.3) * y[:, None].astype(np.float32)
         with tempfile.TemporaryDirectory() as folder:
             store = f"{folder}/data.zarr"
             dsvm.ingest(X, store, target=y)
-            train(f"{rows:,} rows, linear", X.nbytes, store, "--kernel=linear")
+            if noisy:
+                train(f"{rows:,} noisy rows, linear", X.nbytes, store, "--kernel=linear")
+                continue
             train(f"{rows:,} rows, RBF", X.nbytes, store, "--gamma=0.001", "-C10")
             other("... predict", X.nbytes, "predict", f"{store}.model", store, f"{folder}/out.zarr")
 

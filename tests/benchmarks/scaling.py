@@ -32,7 +32,7 @@ from tests.benchmarks.watch import hardware, header, peak, row
 PROBLEMS = "flights100k", "delay100k", "flights100k-nu", "flights", "covtype", "shifted150k"
 SHAPING = "tbf rate 1gbit burst 128kb latency 200ms"  # of each worker's link, both ways
 # An idle worker's own housekeeping takes 4% of a core, which 32 of them on two cores would feel.
-_CALM = {
+CALM = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "1s",
     "distributed.admin.system-monitor.interval": "5s",
@@ -87,7 +87,7 @@ def measure(names, counts, results, file, limit, shaped):
             dsvm.ingest(problem.X, f"{folder}/{name}", target=problem.y)
         for count in counts:
             start = partial(hosts.cluster, shaping=SHAPING) if shaped else clusters.start
-            with dask.config.set(_CALM), start(count, memory_limit=limit or "4GB") as client:
+            with dask.config.set(CALM), start(count, memory_limit=limit or "4GB") as client:
                 for name in names:
                     problem, warm = problems.load(name), f"{folder}/warm"
                     few = problem.first(max(13_000, _WARM_ROWS * count))

@@ -60,7 +60,7 @@ SWITCHES = {  # what switches it off, and its case
     "near-violators": (criteria(slack=0.0), "flights100k"),
     "own-pairs": (setting("runtime.updating.KIND_ROWS", math.inf), "letter:ovo"),
     "sparse": (never("runtime.profile.prefers_sparse"), "w8a"),
-    "newton": (never("solver.newton.suits"), "covtype:linear"),
+    "passes": (never("solver.primal.passes.suits"), "covtype:linear"),
     "descent": (never("solver.descent.suits"), "mixed120k"),
     "bundles": (setting("solver.bundling._LEAST_PROBLEMS", math.inf), "classes100x20"),
     "lines-on-demand": (setting("solver.decomposition._WHOLE", 0), "cadata"),

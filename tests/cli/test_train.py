@@ -175,3 +175,22 @@ def test_a_signal_ends_the_fit_with_status_3_and_a_checkpoint(dsvm, number, work
     rounds = dsvm.json("inspect", "kept")["fits"][0]["rounds"]
     (line,) = (line for line in err.splitlines() if not line.startswith("round "))
     assert f"holds the work up to round {rounds}. Run the same command" in line
+
+
+def test_every_command_serves_a_linear_model_without_multipliers(dsvm, here):
+    points(3000, 2).to_csv("long.csv", index=False)
+    dsvm.json("ingest", "long.csv", "long.zarr", "--target", "y")
+    with planned(most_multipliers=0):
+        trained = dsvm.train("long.zarr", "model", "--kernel", "linear")
+        plan = dsvm.train("long.zarr", "model", "--kernel", "linear", "--plan")
+    assert plan["estimate"]["model_bytes"] < 200
+    assert plan["estimate"]["support_vectors"] == trained["support_vectors"] > 100
+    assert dsvm.json("inspect", "model")["support_vectors"] == trained["support_vectors"]
+    assert dsvm.json("verify", "model", "long.zarr")["converged"]
+    assert dsvm.json("evaluate", "model", "long.csv")["accuracy"] > 0.6
+    dsvm.json("export", "model", "model.onnx")
+    dsvm.json("calibrate", "model", "long.csv", "served")
+    dsvm.json("report", "model", "report.html", "--data", "long.csv")
+    assert "No row is a support vector" not in (here / "report.html").read_text()
+    again = dsvm.train("long.zarr", "again", "--kernel", "linear", "--warm-start", "model")
+    assert again["objective"] == pytest.approx(trained["objective"])

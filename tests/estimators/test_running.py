@@ -130,7 +130,7 @@ def test_a_warm_start_ends_at_the_optimum_on_more_fewer_or_other_rows(name):
 def test_a_warm_start_scales_with_c_and_needs_the_same_classes():
     model = SVC(C=2).fit(X, y)
     start, _ = warm_start(model.model_, setup_of(X, y, C=6))
-    assert_allclose(start.toarray()[:, model.support_], 3 * model.dual_coef_)
+    assert_allclose(start.beta.toarray()[:, model.support_], 3 * model.dual_coef_)
     assert warm_start(model.model_, setup_of(X, y + 1))[0] is None
     assert warm_start(model.model_, setup_of(X, y, multiclass="ovo"))[0] is None
 

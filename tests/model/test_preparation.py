@@ -269,7 +269,7 @@ def test_unit_rows_and_categories_have_no_affine_form():
 def test_only_columns_that_differ_wildly_draw_a_warning(kind):
     def warning(rows):
         ranges = fold_over(open_source(kind(rows)))(Ranges.of, Ranges.merge)
-        return scale_warning(Schema(6), ranges)
+        return scale_warning(Schema(6), ranges, "rbf")
 
     assert "column 2 spans" in warning(GAPPY)
     assert warning(StandardScaler().fit_transform(X) * [1, 1, 1, 1e-6, 1, 0]) is None
@@ -292,5 +292,15 @@ def test_sparse_chunks_that_each_use_other_columns_are_learnt_as_one(scale, step
 def test_the_advice_to_scale_names_the_columns_of_wide_sparse_rows():
     places = [0, 1, 2], [900, 70, 900]
     source = open_source(sparse.csr_array(([-500.0, 1, 500], places), shape=(4, 1000)))
-    advice = scale_warning(source.schema, fold_over(source, 1)(Ranges.of, Ranges.merge))
+    advice = scale_warning(source.schema, fold_over(source, 1)(Ranges.of, Ranges.merge), "rbf")
     assert "column 900 spans 1,000, and column 70 only 1." in advice
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_ranges_leave_out_gaps(order):
+    rows = np.array(np.random.default_rng(0).normal(size=(1500, 3)), order=order)
+    rows[::7, 1] = np.nan
+    ranges = fold_over(open_source(rows), 1500)(Ranges.of, Ranges.merge)
+    np.testing.assert_array_equal(
+        [ranges.low, ranges.high], [np.nanmin(rows, 0), np.nanmax(rows, 0)]
+    )

@@ -11,7 +11,7 @@ import dsvm
 from dsvm.kernels.cache import KernelCache
 from dsvm.runtime.row_file import RowFile
 from dsvm.runtime.shard import Shard
-from dsvm.solver import newton, selection
+from dsvm.solver import selection
 from tests.estimators.helpers import blobs
 from tests.runtime.scripted import Scripted, assert_optimal, planned, rings, total
 
@@ -106,18 +106,6 @@ def test_mostly_zero_rows_are_computed_as_sparse_and_full_ones_as_dense():
             model = dsvm.SVC(gamma=0.05).fit(form(values), y)
         assert order.call_args.args[1].rows.sparse == (form is np.array)
         assert_optimal(model, values, y)
-
-
-@pytest.mark.parametrize("name", ["SVC", "SVR"])
-def test_newtons_start_leaves_a_linear_fit_almost_nothing_to_do(name):
-    X, _ = rings(20_000, columns=10)
-    y = X[:, 0] + X[:, 1] + np.random.default_rng(1).normal(size=len(X))
-    y = y > 0.5 if name == "SVC" else y
-    with spy(newton, "start") as start:
-        model = getattr(dsvm, name)(kernel="linear", gamma=1).fit(X, y)
-    assert start.called
-    assert model.n_iter_ <= 2
-    assert_optimal(model, X, y)
 
 
 def test_float32_gives_way_where_it_cannot_resolve_tol():

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from dsvm.runtime.time_left import estimate
+from dsvm.runtime.time_left import estimate, of_passes
 from tests.benchmarks.time_left import SAMPLES, TOL, history, ratios, within_two
 
 RECORDED = json.loads(SAMPLES.read_text())
@@ -39,3 +39,17 @@ def test_problems_that_have_not_started_take_as_long_as_the_others():
     assert estimate(first, 100_000, TOL, waited=1) == pytest.approx(2 * whole - 1)
     second = [replace(it, gaps=(0, it.gap, None), seconds=whole + it.seconds) for it in first]
     assert estimate(first + second, 100_000, TOL) == pytest.approx(whole)
+
+
+def test_passes_are_estimated_within_a_factor_of_two_from_the_start():
+    """As recorded on 100 million rows."""
+    seconds, gaps = [26.7, 37.8, 48.7, 60.4, 72.3, 84.9], [27.6, 0.92, 0.14, 0.023, 8e-4, 6e-4]
+    like = history(RECORDED["flights100k"])[0]
+    rounds = [
+        replace(like, seconds=at, gap=gap, gaps=(gap,), certified=at == seconds[-1])
+        for at, gap in zip(seconds, gaps, strict=True)
+    ]
+    assert 0.5 < of_passes([], TOL, waited=7, done=0.5) / (seconds[-1] - 7) < 2
+    for count, at in enumerate(seconds[:-1], 1):
+        assert 0.5 < of_passes(rounds[:count], TOL, 0, 0) / (seconds[-1] - at) < 2
+    assert of_passes(rounds, TOL, 0, 0) == 0

@@ -55,7 +55,7 @@ class DenseOperator:
         whole |= dict.fromkeys(["first_rows", "step_rows", "group_rows"], count)
         whole |= {"value_work": 26, "cache_rows": 0, "kept_values": 0, "draw_seconds": 1}
         whole |= {"shards": 1, "threads": 1, "chunks": 1, "pool_rows": count}
-        self.scope = Scope(count, 2, Traits(2.0**-24, local), False, False, True, **whole | sizes)
+        self.scope = Scope(count, 2, Traits(2.0**-24, local), False, False, **whole | sizes)
 
     def inspect(self, problems, criteria_of, ids):
         found, marks = {}, Marks.blank(len(ids))
@@ -102,7 +102,7 @@ class DenseOperator:
             step[members] += found[-1].beta - order.rows.beta
         return found, K @ step
 
-    def reduce(self, function, merge):
+    def reduce(self, function, merge, name="start"):
         return function(LabelledRows(Rows.of(self.X), self.labels))
 
 

@@ -39,7 +39,7 @@ def operator_of(model, rows, seed=0, gamma=1.0, C=3.0, nu=0.3, **sizes):
 
 def at_start(operator):
     """All rows as one sub-problem."""
-    (progress,), (kind, value, weight) = rounds.start(operator, 1e-3), operator.labels
+    (progress,), (kind, value, weight) = rounds.start(operator), operator.labels
     ids, (target, low, high) = np.arange(len(kind)), operator.batch.table(0)[:, kind]
     beta, rule = progress.at(ids), progress.rule(operator.batch, 0)
     residual = target + value - operator.K @ beta

@@ -21,7 +21,7 @@ WAYS = {
 
 
 def solved(operator, tol=1e-4):
-    problems, objectives = rounds.start(operator, tol), []
+    problems, objectives = rounds.start(operator), []
     for _ in rounds.Rounds(operator, problems, tol).run():
         objectives.append(problems[0].objective)
     assert problems[0].certified

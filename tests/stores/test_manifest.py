@@ -162,7 +162,7 @@ def test_checking_a_path_finds_its_faults_and_leaves_no_trace(tmp_path):
     ("old", "new", "message"),
     [
         ('"rows": 103', '"rows": 102', "damaged or was edited"),
-        ('"version": 1', '"version": 4', "version 4.*Upgrade dsvm"),
+        ('"version": 1', '"version": 5', "version 5.*Upgrade dsvm"),
         ("}]}}}", "", "zarr.json.* damaged"),
     ],
 )

@@ -125,3 +125,10 @@ def test_a_power_that_has_been_falling_falls_once_more():
     counts = {1000: 1000, 2000: 1000 * 2**0.8, 4000: 1000 * 2 ** (0.8 + 0.75)}
     pilots = [Pilot(rows, it, it, it, 1, 1, 1) for rows, it in counts.items()]
     assert extrapolate(pilots, PLAIN, 40_000).support == pytest.approx(counts[4000] * 10**0.7)
+
+
+def test_a_fit_in_passes_grows_with_its_rows_and_its_steps_do_not():
+    pilots = [Pilot(n, n // 3, n // 3, 30, 1e-7 * n, 5e-7 * n, 0.2) for n in (64_000, 128_000)]
+    work = extrapolate(pilots, PLAIN._replace(linear=True, sample_rows=32_000), 10**9)
+    assert (work.scan_seconds, work.solve_seconds) == pytest.approx((600, 0.2))
+    assert work.seconds(on(100)) == pytest.approx(6.2)

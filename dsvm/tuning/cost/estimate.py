@@ -15,6 +15,7 @@ from dsvm.model.parameters import Parameters
 from dsvm.runtime.budget import usable
 from dsvm.runtime.plan import Plan, Resources, useful_workers
 from dsvm.runtime.profile import profile
+from dsvm.runtime.time_left import PASSES
 from dsvm.training.calibration import FOLDS
 from dsvm.training.samples import sampled
 from dsvm.training.setup import Setup, check_source, set_up
@@ -152,7 +153,9 @@ def _kind(setup: Setup, plan: Plan) -> Kind:
     paired = setup.parameters.multiclass == "ovo" and classes > 2
     whole_rows = min(plan.first_rows, plan.working_rows) * (classes / 2 if paired else 1)
     traits = profile(setup.source, task).traits
-    return Kind(len(task.batch), task.kernel.name == "linear", traits, whole_rows)
+    return Kind(
+        len(task.batch), task.kernel.name == "linear", traits, whole_rows, plan.own_sample_rows
+    )
 
 
 def _estimate(
@@ -164,13 +167,14 @@ def _estimate(
     """Of the final fit, which is any one of `piloted`, and of the seconds `before` it."""
     setup, plan, at_hand = ground.setup, ground.plan, ground.resources
     rows, problems = setup.survey.rows, piloted[0].kind.problems
-    useful = useful_workers(rows, problems)
+    useful, by_passes = useful_workers(rows, problems), plan.profile.by_passes
+    scans = PASSES if by_passes else _SCANS
 
     def seconds(lean: Lean, workers: int = at_hand.workers, in_process: bool = False) -> float:
         resources = at_hand._replace(workers=workers, in_process=in_process)
         used = resources._replace(workers=min(workers, useful))
         streamed = max(0.0, 1 - plan.resident_share * used.workers / plan.resources.workers)
-        reading = ground.survey_seconds + (1 + _SCANS * streamed) * ground.read_seconds
+        reading = ground.survey_seconds + (1 + scans * streamed) * ground.read_seconds
         fits = [it.work(rows, lean).seconds(used) for it in piloted]
         if setup.parameters.probability:
             folds = (it.work(rows * (1 - 1 / FOLDS), lean).in_folds(FOLDS) for it in piloted)
@@ -184,10 +188,16 @@ def _estimate(
         )
         return likely, (low, high)
 
-    row_bytes = setup.labeller.preparation.shape(setup.source.shape).row_bytes
+    def model_bytes(work: Work) -> float:
+        if by_passes and work.multipliers > plan.most_multipliers:
+            return problems * 3 * 8 * (plan.profile.width + 1)  # w, and a ramp
+        # A vector has its number, and a multiplier its place.
+        row_bytes = setup.labeller.preparation.shape(setup.source.shape).row_bytes
+        return work.support * (row_bytes + 8) + work.multipliers * 12
+
     likely, low, high = (seconds(lean, in_process=at_hand.in_process) for lean in LEANS)
     free = figures(lambda work: work.free / problems)[0]
-    if plan.working_rows < min(free, plan.rows):
+    if plan.working_rows < min(free, plan.rows) and not by_passes:
         high *= _CRAMPED
         log.warning(
             f"About {free:,} rows will be free, and a sub-problem holds {plan.working_rows:,}. "
@@ -197,8 +207,7 @@ def _estimate(
         likely,
         (low, high),
         *figures(lambda work: work.support),
-        # A vector has its number, and a multiplier its place.
-        *figures(lambda work: work.support * (row_bytes + 8) + work.multipliers * 12),
+        *figures(model_bytes),
         at_hand.workers,
         workers_worth_having(lambda count: seconds(LEANS[0], count), max(useful, fits_at_once)),
         max(it.pilots[-1].rows for it in piloted),

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from dsvm.kernels.functions import Traits
 from dsvm.runtime.plan import Resources
+from dsvm.runtime.time_left import PASSES
 
 # All scans and selections of a fit, in units of its certificate: 2.4 on flights100k, 4.1 on
 # noise50k. Skipped tiles or a cache make it less: 2.2 on covtype100k and on fashion20k.
@@ -26,6 +27,7 @@ _GROUP_FREE, _GROUP_SHARE = 2048, 0.2  # free rows that groups need: a count, an
 # A fold starts from a like fit's multipliers, and shares tiles. On ijcnn1 it cost this share of a
 # fit of its own: 0.6 for probabilities, 0.5 in a search.
 _FOLD = 0.6
+_LATER_STEPS = 2.0  # all steps of `solver.primal`, over the first, which may be the only one
 _MOST_FIXED = 0.5  # of a pilot's sub-problems; where more seems not to grow, that is noise
 _NEAR_BEST, _UNNOTICED_SECONDS = 1.25, 1.0
 
@@ -53,6 +55,7 @@ class Kind(NamedTuple):
     linear: bool
     traits: Traits
     whole_rows: float = 0  # up to so many, each problem is one sub-problem, and one scan does
+    sample_rows: int = 0  # of each problem, if `solver.primal` solves it
 
 
 class Lean(NamedTuple):
@@ -89,7 +92,7 @@ class Work:
 
     def seconds(self, resources: Resources) -> float:
         """With these workers on it."""
-        problems, linear, traits, _ = self.kind
+        problems, linear, traits, *_ = self.kind
         cores = resources.workers * resources.threads
         # Each worker fills a cache of its own, so only threads share that work.
         side_by_side = resources.threads if traits.costly else min(cores, problems)
@@ -99,6 +102,7 @@ class Work:
         work = self.solve_seconds * (1 if traits.local else _GROUP_WORK)
         in_groups = work / cores + call * _PARALLEL_STEPS * problems
         many_free = self.free > max(_GROUP_FREE * problems, _GROUP_SHARE * self.multipliers)
+        many_free &= not self.kind.sample_rows
         return self.scan_seconds / cores + (min(serial, in_groups) if many_free else serial)
 
 
@@ -117,6 +121,9 @@ def extrapolate(pilots: Sequence[Pilot], kind: Kind, rows: float, lean: Lean = L
 
     support, multipliers = growth(lambda it: it.support), growth(lambda it: it.multipliers)
     free = min(growth(lambda it: it.free), multipliers * pilot.multipliers / max(pilot.free, 1))
+    counts = pilot.support * support, pilot.multipliers * multipliers, pilot.free * free
+    if kind.sample_rows:
+        return Work(kind, *counts, *(lean.rate * it for it in _in_passes(pilot, kind, rows)))
     if kind.linear:  # w stands in for the support vectors
         scans = pilot.scan_seconds * ratio
     else:
@@ -125,8 +132,18 @@ def extrapolate(pilots: Sequence[Pilot], kind: Kind, rows: float, lean: Lean = L
         more *= rows > max(pilot.rows, kind.whole_rows)
         scans = (pilot.scan_seconds + more) * ratio * support
     solving = _solving(pilot, other, kind, support**2 if kind.traits.costly else multipliers * free)
-    counts = pilot.support * support, pilot.multipliers * multipliers, pilot.free * free
     return Work(kind, *counts, lean.rate * scans, lean.rate * solving)
+
+
+def _in_passes(pilot: Pilot, kind: Kind, rows: float) -> tuple[float, float]:
+    """Seconds of the passes, and of the steps between them, which only ever see a sample."""
+    seen, piloted = (min(it, kind.sample_rows) for it in (rows, pilot.rows))
+    scans, solving = pilot.scan_seconds * rows / pilot.rows, pilot.solve_seconds * seen / piloted
+    if rows > kind.sample_rows >= pilot.rows:
+        solving *= _LATER_STEPS
+    if rows > max(pilot.rows, kind.sample_rows):
+        scans = PASSES * pilot.pass_seconds * rows / pilot.rows
+    return scans, solving
 
 
 def _power(count: Callable[[Pilot], int], one: Pilot, other: Pilot) -> float:

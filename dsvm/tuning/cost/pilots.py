@@ -15,6 +15,7 @@ from dsvm.runtime.executor import ThreadExecutor, Watch
 from dsvm.runtime.fit import solve
 from dsvm.runtime.job import Job, OutOfTime
 from dsvm.runtime.plan import Resources
+from dsvm.runtime.reader import TallyChunks
 from dsvm.runtime.requests import Visit
 from dsvm.runtime.scan import ScanChunks, Select
 from dsvm.runtime.settings import Settings
@@ -77,7 +78,11 @@ def _fit(job: "_TimedJob", setup: Setup) -> Pilot | None:
         job.executor.release()
     if solution.reason == "max_time":
         return None
-    counts = len(solution.support), solution.beta.nnz, int(solution.free.sum())
+    counts = (
+        solution.support_count,
+        int((solution.free + solution.bound).sum()),
+        int(solution.free.sum()),
+    )
     one_pass, rest = max(job.passes.values(), default=0.0), job.clock() - began - job.scanning
     return Pilot(
         min(setup.source.shape.rows, setup.survey.rows), *counts, one_pass, job.scanning, rest
@@ -123,8 +128,12 @@ class _TimedJob(Job):
     def call(self, request: Request, work: Mapping[str, Any], **pools: Any) -> Any:
         began = self.clock()
         result = super().call(request, work, **pools)
-        if isinstance(request, ScanChunks | Select | Visit):
+        if isinstance(request, ScanChunks | Select | Visit | TallyChunks):
             self.scanning += self.clock() - began
         if isinstance(request, ScanChunks) and request.change.exact:
             self.passes[request.scan] += self.clock() - began
+        if isinstance(request, TallyChunks):  # the later passes are the usual ones
+            seed = request.question.seed
+            self.passes = Counter({seed: self.passes[seed]})
+            self.passes[seed] += self.clock() - began
         return result

@@ -1,0 +1,1 @@
+"""The linear kernel on few columns, in a few passes that keep nothing for each row."""
