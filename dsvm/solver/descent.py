@@ -8,6 +8,9 @@ is r - u.x - w0 - rho s, and after each sweep w0 rises by rho s. What is left of
 the end. With s = 0 the rows may be shifted at will, so x stands for x - mean(x) throughout. That
 takes away the one strong direction of counts and embeddings, and sparse rows stay sparse.
 
+A few dominant columns, such as a raw length beside scaled text, would make every step tiny. They
+are kept apart in the same way: see `Apart`.
+
 Each sweep begins by repeating a share of the last one's steps, as in Nesterov's method. That saves
 a third of the sweeps on text, and far more where the free rows outnumber the rank of the data.
 """
@@ -22,6 +25,7 @@ from dsvm.kernels.products import as_column, linear_values
 from dsvm.kernels.rows import Flat, Rows, add_row, dot, span
 from dsvm.kernels.simd import lanes, prefetch
 from dsvm.kernels.threads import Threads
+from dsvm.solver.dominant import Apart, lag
 from dsvm.solver.kkt import is_free, offsets
 from dsvm.solver.primal.passes import MOST_COLUMNS
 from dsvm.solver.problem import Batch
@@ -56,6 +60,7 @@ class Descent(NamedTuple):
     mean_square: float  # |mean(x)|^2
     rho: float
     epsilon: float
+    apart: Apart
     momentum: float = 1.0  # the most
 
 
@@ -106,6 +111,7 @@ def _extrapolate(block: Flat, state: Descent, active: int, share: float) -> None
 def _sweeps(block: Flat, state: Descent, active: int, tol: float, seed: int) -> int:
     """Until a sweep sees a gap of `tol`, or for a while. Returns how many rows are still active."""
     table, u, tally, epsilon = state.table, state.u, state.tally, state.epsilon
+    apart, values, shares = state.apart, state.apart.values, state.apart.shares
     random, until = np.uint64(seed), tally[WORK] + _CALL_WORK
     while active and tally[WORK] < until:
         run = max(0.0, tally[RUN] - _PLAIN_SWEEPS)
@@ -122,6 +128,10 @@ def _sweeps(block: Flat, state: Descent, active: int, tol: float, seed: int) -> 
             row, beta, along = np.int64(table[i, ROW]), table[i, BETA], table[i, ALONG]
             moved = dot(block, row, u) - mean_u + s * (state.mean_square - along)
             slope = table[i, RESIDUAL] - moved - w0 - state.rho * s
+            for j in range(len(shares)):
+                slope += (
+                    (1 - shares[j]) * lag(apart, j, u, s) * values[np.int64(table[i, PLACE]), j]
+                )
             rise, fall = offsets(beta, table[i, LOW], table[i, HIGH], epsilon)
             up, down = slope + rise, slope + fall
             top, bottom = max(top, up), min(bottom, down)
@@ -141,6 +151,8 @@ def _sweeps(block: Flat, state: Descent, active: int, tol: float, seed: int) -> 
                     _swap(table, kept, i)
                 kept += 1
         tally[SUM], tally[W0], tally[MEAN_U] = s, w0 + state.rho * s, mean_u
+        for j in range(len(shares)):
+            apart.settled[j] += shares[j] * lag(apart, j, u, s)
         tally[RUN] = tally[RUN] + 1 if onward > 0 else 0
         tally[GAP] = max(top, 0.0) - min(bottom, 0.0)
         tally[WORK], tally[VISITS], active = tally[WORK] + work, tally[VISITS] + active, kept
@@ -184,18 +196,22 @@ def _begin(start: SubProblem, rows: Rows) -> Descent:
     mean = some.combine(as_column(np.full(len(some), 1 / len(some))))[0]
     _measure(rows.flat, table, mean)
     square, stored = float(mean @ mean), table[:, CURVATURE].copy()
-    lengths = np.maximum(stored - 2 * table[:, ALONG] + square, 1e-12 * stored)
+    apart = Apart.of(rows, mean)
+    lengths = stored - 2 * table[:, ALONG] + square - np.square(apart.values).sum(axis=1)
+    lengths = np.maximum(lengths, 1e-12 * stored)
     rho = _RHO * float(np.median(lengths)) or 1.0
-    table[:, CURVATURE] = lengths + rho
+    apart.shares[:] = rho / np.maximum(rho, np.square(apart.values).mean(axis=0))
+    table[:, CURVATURE] = lengths + rho + np.square(apart.values) @ apart.shares
     u, before, tally = np.zeros(rows.width), np.zeros(rows.width), np.zeros(TALLIES)
     tally[W0], tally[GAP] = start.standing().w0, np.inf
-    return Descent(table, u, before, tally, square, rho, start.rule.epsilon)
+    return Descent(table, u, before, tally, square, rho, start.rule.epsilon, apart)
 
 
 def _feasible(start: SubProblem, rows: Rows, state: Descent, threads: Threads) -> SubProblem:
     """The multipliers with the steps' sum taken back, and their residuals. The state stays."""
     beta = np.empty(len(rows))
     beta[state.table[:, PLACE].astype(np.int64)] = state.table[:, BETA]
+    swept, beta = beta, state.apart.caught_up(start, beta)
     steps = beta - start.beta
     excess = steps.sum()
     # Free rows share it, as far as they stay free. Else rows go back the way that they came.
@@ -205,9 +221,9 @@ def _feasible(start: SubProblem, rows: Rows, state: Descent, threads: Threads) -
     if room.sum() < 2 * abs(excess):
         room = np.where(steps * excess > 0, np.abs(steps), 0)
     back = -excess * room / (room.sum() or 1)
-    some = np.flatnonzero(back)
-    u = state.u + rows[some].combine(as_column(back[some]))[0]
     beta = np.clip(beta + back, start.low, start.high)
+    some = np.flatnonzero(beta != swept)
+    u = state.u + rows[some].combine(as_column((beta - swept)[some]))[0]
     return start.moved(beta, start.residual - linear_values(u[None], rows, threads)[0])
 
 

@@ -1,5 +1,7 @@
 """Coordinate descent on wide rows of the linear kernel: alone, and within the rounds."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from scipy import optimize, sparse
@@ -69,6 +71,32 @@ def test_a_classifier_is_certified_without_kernel_values(case):
     model = dsvm.SVC(kernel="linear", C=C).fit(X, y, weight)
     assert model.history_[0].entries == 0
     assert_optimal(model, X, y, weight)
+
+
+@pytest.mark.parametrize("kind", [dsvm.SVC, dsvm.SVR])
+@pytest.mark.parametrize("extra", ["a length", "twins", "three scales"])
+def test_dominant_columns_cost_few_more_visits(kind, extra):
+    (X, y), random = text(), np.random.default_rng(1)
+    length, y = random.uniform(0, 300, 3000) + 10 * y, y > 0 if kind is dsvm.SVC else y
+    more = {
+        "a length": [length],
+        "twins": [length, 2 * length + random.normal(size=3000)],
+        "three scales": [length, random.lognormal(2, 1, 3000), random.integers(2000, 2020, 3000)],
+    }
+    wider, steps = sparse.hstack([X, np.transpose(more[extra])], "csr"), []
+
+    def counted(*arguments):
+        steps.append((found := optimise(*arguments))[-1])
+        return found
+
+    optimise = descent.optimise
+    with mock.patch.object(descent, "optimise", counted):
+        kind(kernel="linear").fit(X, y)
+        plain = sum(steps)
+        with pytest.warns(UserWarning, match="The wide ones will be all but unregularised"):
+            model = kind(kernel="linear").fit(wider, y)
+    assert 0 < sum(steps) - plain < 5 * plain
+    assert oracle.certificate(model, wider, y).gap <= model.tol
 
 
 def test_a_regression_and_a_one_class_model_have_the_optimum_of_smo(monkeypatch):
