@@ -1,6 +1,6 @@
 """Generated data far larger than memory, on two workers that Dask limits to 1 GB each.
 
-    python -m tests.benchmarks.memory [large] [hard] [free_rows] [embeddings] [text]
+    python -m tests.benchmarks.memory [large] [noisy] [hard] [free_rows] [embeddings] [text]
 
 The coordinator is `dsvm train`, by default with no --memory. Resident memory is sampled from
 outside, every 20 ms. The stores take up to 10 GB under TMPDIR.
@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from itertools import product
+from contextlib import contextmanager
 
 import dask.array as da
 import numpy as np
@@ -68,22 +68,33 @@ def other(name, size, *arguments):
     row(name, f"{size / 1e9:.1f}", seconds, "", "", "", *sizes)
 
 
+@contextmanager
+def clouds(rows, apart):
+    """The store of two clouds in 100 float32 columns, and its size."""
+    random = da.random.default_rng(0)
+    y = random.integers(0, 2, rows, chunks=50_000)
+    X = random.standard_normal((rows, 100), dtype=np.float32, chunks=(50_000, 100))
+    X += apart * y[:, None].astype(np.float32)
+    with tempfile.TemporaryDirectory() as folder:
+        dsvm.ingest(X, f"{folder}/data.zarr", target=y)
+        yield f"{folder}/data.zarr", X.nbytes
+
+
 def large():
-    """Two clouds of 100 float32 columns. The RBF kernel needs a clear margin at this size."""
+    """The RBF kernel needs a clear margin at this size."""
     header(*COLUMNS)
-    for rows, noisy in product((2_500_000, 25_000_000), (True, False)):
-        random = da.random.default_rng(0)
-        y = random.integers(0, 2, rows, chunks=50_000)
-        X = random.standard_normal((rows, 100), dtype=np.float32, chunks=(50_000, 100))
-        X += (0.2 if noisy else 1.3) * y[:, None].astype(np.float32)
-        with tempfile.TemporaryDirectory() as folder:
-            store = f"{folder}/data.zarr"
-            dsvm.ingest(X, store, target=y)
-            if noisy:
-                train(f"{rows:,} noisy rows, linear", X.nbytes, store, "--kernel=linear")
-                continue
-            train(f"{rows:,} rows, RBF", X.nbytes, store, "--gamma=0.001", "-C10")
-            other("... predict", X.nbytes, "predict", f"{store}.model", store, f"{folder}/out.zarr")
+    for rows in (2_500_000, 25_000_000):
+        with clouds(rows, 1.3) as (store, size):
+            train(f"{rows:,} rows, RBF", size, store, "--gamma=0.001", "-C10")
+            other("... predict", size, "predict", f"{store}.model", store, f"{store}.out.zarr")
+
+
+def noisy():
+    """The smaller model keeps its multipliers, and the larger does not."""
+    header(*COLUMNS)
+    for rows in (2_500_000, 25_000_000):
+        with clouds(rows, 0.2) as (store, size):
+            train(f"{rows:,} noisy rows, linear", size, store, "--kernel=linear")
 
 
 def hard(rows=640_000, columns=1000):
@@ -159,4 +170,4 @@ def text(parts=16, rows=250_000):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, large, hard, free_rows, embeddings, text)
+    run_parts(__doc__, large, noisy, hard, free_rows, embeddings, text)

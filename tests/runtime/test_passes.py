@@ -111,6 +111,22 @@ def test_awkward_tables_take_few_passes(name, kept):
     assert_certified(model, X, y, passes=15)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_constant_targets_without_a_tube(seed):
+    X, y = np.random.default_rng(seed).normal(size=(150_000, 6)), np.full(150_000, 3.0)
+    model = linear(dsvm.SVR, epsilon=0).fit(X, y)
+    assert model.converged_
+    assert_allclose(model.predict(X[:9]), 3, atol=1e-6)
+
+
+@pytest.mark.parametrize("weights", [(1e-8, 1), (1e-4, 1e4), (1e6, 1e-2)], ids=str)
+@pytest.mark.parametrize("sample", [2000, 30_000])
+def test_class_weights_that_lie_far_apart_take_few_passes(weights, sample):
+    with planned(own_sample_rows=sample):
+        model = linear(class_weight={-1: weights[0], 1: weights[1]}).fit(X, y)
+    assert_certified(model, X, y, np.where(y < 0, *weights), passes=15)
+
+
 def test_all_classes_share_each_pass():
     X, y = blobs(12_000, classes=5)
     with planned(executor := Scripted(1), chunk_rows=12_000, own_sample_rows=2000):
@@ -179,6 +195,7 @@ def test_a_tolerance_beyond_float64_ends_soon_and_says_so():
     with planned(**STREAMED), pytest.warns(ConvergenceWarning, match="no longer fell"):
         model = linear(tol=1e-13).fit(X, y)
     assert model.n_iter_ < 60
+    assert oracle.certificate(model, X, y).gap < 1e-6
     assert_allclose(model.coef_, linear(tol=1e-7).fit(X, y).coef_, atol=1e-5)
 
 

@@ -136,7 +136,7 @@ class _Newton:
             _follow(self.rows.flat, self.rows.index, table, self.epsilon, h, slopes, change)
             gradient -= self._centred(change)
             hessian = self.bend + squares(self.rows, slopes, self.mean)
-            hessian[-1, -1] = hessian[-1, -1] or (table[3] - table[2]).max() / h
+            hessian[-1, -1] = hessian[-1, -1] or abs(gradient[-1]) / h or 1  # no row is free
             direction = -solve(hessian, gradient)
             plain = np.r_[direction[:-1], direction[-1] - direction[:-1] @ self.mean]
             table[4] = self.rows.project(plain[None, :-1])[0] + plain[-1]
@@ -181,6 +181,8 @@ def _length(table: Array, epsilon: float, h: float, first: float, bend: float) -
         low, high, end = high, 4 * high, slope(4 * high)
     if not end > 0:
         return 1.0, 0.0
+    if not slope(low) < 0:  # the first slope was rounding
+        return 0.0, 0.0
     return brentq(slope, low, high, xtol=1e-30, rtol=1e-6, disp=False), left
 
 

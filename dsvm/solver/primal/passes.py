@@ -116,7 +116,9 @@ def run(reader: Reader, problems: list[Progress], tol: float, most: float) -> It
         trials = reader.next_trials(errands, tally.sample, spread) if errands else []
         del tally, plays
         for errand, iterate in zip(errands, trials, strict=True):
-            moved[errand.problem] = _aimed(moved[errand.problem], iterate, spread)
+            moved[errand.problem] = _aimed(
+                moved[errand.problem], iterate, spread, tolerances[errand.problem]
+            )
         problems[:] = moved
         done += question.seed > 0
         if not errands or done >= most:
@@ -150,7 +152,7 @@ def _judged(
         return replace(progress, iterate=iterate), pull if iterate.trial is trial else None
     iterate = replace(
         iterate,
-        best=trial,
+        best=trial if found is None else found.ramp,
         misses=0,
         normal=trial.plane[:-1],
         merit=merit,
@@ -172,7 +174,7 @@ def _judged(
         return progress, pull
     return replace(
         progress,
-        iterate=replace(iterate, best=found.ramp, normal=found.normal),
+        iterate=replace(iterate, normal=found.normal),
         w0=found.w0,
         objective=found.objective,
         assured=found.objective,
@@ -200,7 +202,7 @@ def _shorter(iterate: Iterate, merit: float, gradient: Array) -> Ramp:
     """
     best, trial, rise = iterate.best, iterate.trial, merit - iterate.merit
     if not math.isfinite(rise):
-        return best
+        return Ramp.at(best.plane, best.width)
     slope, share = gradient @ (trial.plane - best.plane), 0.5
     if slope > rise:
         share = min(max(1 - slope / (2 * (slope - rise)), 0.1), 1 - rise / slope)
@@ -208,11 +210,11 @@ def _shorter(iterate: Iterate, merit: float, gradient: Array) -> Ramp:
     return Ramp.at(best.plane + share * (trial.plane - best.plane), width)
 
 
-def _aimed(progress: Progress, iterate: Iterate, spread: Spread) -> Progress:
-    """With its next trial. The step to that gives an estimate of the gap."""
+def _aimed(progress: Progress, iterate: Iterate, spread: Spread, tol: float) -> Progress:
+    """With its next trial. The step to that gives a guess of the gap, but never a closed one."""
     if iterate.misses:
         return replace(progress, iterate=iterate)
     gap = iterate.best.width + 2 * spread.reach(iterate.trial.plane - iterate.best.plane)
     if gap < certificate.HEADWAY * progress.best_gap:
         progress, iterate = replace(progress, best_gap=gap), replace(iterate, idle=0.0)
-    return replace(progress, gap=gap, iterate=iterate)
+    return replace(progress, gap=max(gap, 2 * tol), iterate=iterate)
