@@ -129,6 +129,14 @@ def test_squares_are_about_the_mean(form):
     assert_allclose(np.tril(found), np.tril((Z.T * y.clip(0)) @ Z), atol=1e-9)
 
 
+def test_running_squares_follow_their_weights_down_to_exactly_zero():
+    X, y = table(300, 4)
+    running = matrices.RunningSquares(Rows.of(X), X[0])
+    for edge in (-1, -0.9, -1.1, 0, 0.1, 9):
+        expected = matrices.squares(Rows.of(X), 1.0 * (y > edge), X[0])
+        assert_allclose(running(1.0 * (y > edge)), expected, rtol=1e-11)
+
+
 @FORMS
 def test_a_spread_bounds_every_plane_at_the_rows_with_weight(form):
     X, y = table(500, 4)

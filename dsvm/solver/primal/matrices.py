@@ -3,6 +3,8 @@
 They are positive semidefinite but for rounding, and only their lower triangles are read.
 """
 
+from functools import partial
+
 import numpy as np
 from scipy.linalg import lapack
 
@@ -11,6 +13,7 @@ from dsvm.kernels.jit import inner, jit
 from dsvm.kernels.rows import Flat, Rows, add_row, span
 
 SLAB_ROWS = 1024  # that are copied at a time
+_ROUGH_WORK = 2e9  # multiply-adds: a twentieth of a second
 
 
 def ridge(size: int) -> Array:
@@ -57,6 +60,30 @@ def squares(rows: Rows, weights: Array, mean: Array) -> Array:
         slab *= np.sqrt(weights[some, None])
         total += slab.T @ slab
     return total
+
+
+def rough_squares(rows: Rows, weights: Array, mean: Array) -> Array:
+    """`squares`, from every few rows where they are wide."""
+    step = 1 + int(len(rows) * rows.mean_length**2 / _ROUGH_WORK)
+    return squares(rows[::step], step * weights[::step], mean)
+
+
+class RunningSquares:
+    """`squares` for weights of which few change at a time."""
+
+    def __init__(self, rows: Rows, mean: Array) -> None:
+        self._of = partial(squares, rows, mean=mean)
+        self._weights, self._churn = np.zeros(len(rows)), 0.0
+        self._total = self._of(self._weights)
+
+    def __call__(self, weights: Array) -> Array:
+        change, self._weights = weights - self._weights, weights
+        self._churn += np.abs(change).sum()
+        if self._churn >= weights.sum():  # afresh, before rounding has built up
+            self._total, self._churn = self._of(weights), 0.0
+        else:
+            self._total += self._of(change.clip(0)) - self._of(-change.clip(max=0))
+        return self._total
 
 
 @jit

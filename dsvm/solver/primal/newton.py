@@ -21,9 +21,9 @@ from dsvm.arrays import Array
 from dsvm.kernels.jit import jit
 from dsvm.kernels.rows import Flat, add_row
 from dsvm.kernels.threads import Threads
-from dsvm.solver.primal import ramps, sampling
+from dsvm.solver.primal import planes, ramps, sampling
 from dsvm.solver.primal.iterate import UNKNOWN_WIDTH, Iterate
-from dsvm.solver.primal.matrices import ridge, solve, squares
+from dsvm.solver.primal.matrices import RunningSquares, ridge, rough_squares, solve, squares
 from dsvm.solver.primal.ramps import Ramp, RampSums, heights
 from dsvm.solver.primal.sampling import PrioritySample
 from dsvm.solver.primal.scores import probes_for
@@ -121,7 +121,10 @@ class _Newton:
         self.gradient = np.r_[self.start[:-1], 0] - (estimate if alone else errand.pull)
         self.bend = ridge(len(self.start))  # and D
         if not (whole or alone):
-            near, slope = squares(self.rows, self.nearness, mean), self._centred(self.gradient)
+            near, slope = (
+                rough_squares(self.rows, self.nearness, mean),
+                self._centred(self.gradient),
+            )
             move = math.sqrt(abs(slope @ solve(near + self.bend, slope)) / near[-1, -1])
             self.bend += iterate.damping * move / unit * near
             self.bend += _UNSEEN * squares(self.rows, values[ramps.SLOPE] * (1 - 1 / weights), mean)
@@ -129,17 +132,17 @@ class _Newton:
     def run(self, threads: Threads) -> Ramp:
         """Steps are taken about the mean row: a column far from zero is nearly the intercept's."""
         step, table, h = np.zeros_like(self.start), self.table, max(self.width, self.narrowest)
-        gradient = self._centred(self.gradient)
+        gradient, of_free = self._centred(self.gradient), RunningSquares(self.rows, self.mean)
         for _ in range(_MOST_STEPS):
             threads.check()
-            slopes, change = np.empty(len(self.rows)), np.zeros_like(step)
-            _follow(self.rows.flat, self.rows.index, table, self.epsilon, h, slopes, change)
+            boxes, change = np.empty(len(self.rows)), np.zeros_like(step)
+            _follow(self.rows.flat, self.rows.index, table, self.epsilon, h, boxes, change)
             gradient -= self._centred(change)
-            hessian = self.bend + squares(self.rows, slopes, self.mean)
+            hessian = self.bend + of_free(boxes) / h
             hessian[-1, -1] = hessian[-1, -1] or abs(gradient[-1]) / h or 1  # no row is free
             direction = -solve(hessian, gradient)
             plain = np.r_[direction[:-1], direction[-1] - direction[:-1] @ self.mean]
-            table[4] = self.rows.project(plain[None, :-1])[0] + plain[-1]
+            table[4] = planes.values_at(self.rows.flat, self.rows.index, plain)
             first, bent = float(gradient @ direction), self.bend @ direction
             length, left = _length(table, self.epsilon, h, first, float(bent @ direction))
             step += length * plain
@@ -188,14 +191,17 @@ def _length(table: Array, epsilon: float, h: float, first: float, bend: float) -
 
 @jit
 def _follow(
-    block: Flat, index: Array, table: Array, epsilon: float, h: float, slopes: Array, change: Array
+    block: Flat, index: Array, table: Array, epsilon: float, h: float, boxes: Array, change: Array
 ) -> None:
-    """Bring the multipliers to the residuals. `change` gains what sum(beta (x, 1)) does."""
+    """Bring the multipliers to the residuals. `change` gains what sum(beta (x, 1)) does.
+
+    `boxes` become those of the free rows, and zero for the others.
+    """
     for i in range(len(index)):
         a, b = heights(table[0, i], epsilon, h)
         low, high = table[2, i], table[3, i]
         beta = high * a + low * b
-        slopes[i] = (high * (a * (1 - a) > 0) - low * (b * (1 - b) > 0)) / h
+        boxes[i] = high * (a * (1 - a) > 0) - low * (b * (1 - b) > 0)
         step = beta - table[1, i]
         if step != 0:
             add_row(block, index[i], step, change)

@@ -7,7 +7,7 @@ import numpy as np
 
 from dsvm.arrays import Array
 from dsvm.kernels import simd
-from dsvm.kernels.jit import inner
+from dsvm.kernels.jit import inner, jit
 from dsvm.kernels.rows import Flat, add_row, dot
 
 _LANES = simd.lanes_of(np.float64)
@@ -40,3 +40,12 @@ def short_add(block: Flat, row: int, factor: float, vector: Array) -> None:
     for at in range(0, block.width, _LANES):
         values = simd.load_first(block.values, row * block.width + at, block.width - at)
         simd.store(vector, at, simd.fma(values, factor, simd.load(vector, at)))
+
+
+@jit
+def values_at(block: Flat, index: Array, plane: Array) -> Array:
+    """plane.(x, 1) of each row."""
+    out, vector = np.empty(len(index)), padded(plane)
+    for i in range(len(index)):
+        out[i] = short_dot(block, index[i], vector) + plane[-1]
+    return out

@@ -24,7 +24,7 @@ _STEADYING = 1e-3  # of S is added to H, lest one direction take the whole sampl
 
 def probes_for(rows: Rows, nearness: Array, slopes: Array, mean: Array, seed: int) -> Array:
     """PROBES x (columns + 1). The rows' figures are summed over all that they stand for."""
-    near, random = matrices.squares(rows, nearness, mean), np.random.default_rng(seed)
+    near, random = matrices.rough_squares(rows, nearness, mean), np.random.default_rng(seed)
     hessian = matrices.squares(rows, slopes, mean) + _STEADYING * near
     pairs = [matrices.drawn(it + matrices.ridge(len(it)), 2, random) for it in (near, hessian)]
     probes = np.ascontiguousarray(np.concatenate(pairs))
