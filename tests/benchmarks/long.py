@@ -44,13 +44,14 @@ def stored(rows):
 
 
 def read_share(store, share):
-    """Every other part of the store, whole, so that no stored chunk is read twice."""
+    """Every other part of the store, one stored chunk at a time, so that none is read twice."""
     allocator.adjust(has_jobs=True)
     source, start = Dataset.open(Location(store)), 0
-    for number, (_, rows) in enumerate(source.contents):
-        if number % 2 == share:
-            source.part(start, start + rows).read()
-        start += rows
+    for number, part in enumerate(source.manifest.parts):
+        step, end = part.arrays["X"]["chunk_rows"], start + part.rows
+        for first in range(start, end, step) if number % 2 == share else ():
+            source.part(first, min(first + step, end)).read()
+        start = end
 
 
 def bare_read(store):
