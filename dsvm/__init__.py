@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from dsvm.estimators.outliers import OneClassSVM
     from dsvm.estimators.regressors import SVR, NuSVR
     from dsvm.export import to_libsvm, to_onnx, to_sklearn
-    from dsvm.ingestion.destination import remove
     from dsvm.ingestion.job import ingest
+    from dsvm.ingestion.removal import remove
     from dsvm.tuning.estimator import SearchCV
 
 __version__ = "0.1.0"
@@ -46,7 +46,7 @@ _HOMES = {
     "SearchCV": "tuning.estimator",
     "load": "estimators.loading",
     "ingest": "ingestion.job",
-    "remove": "ingestion.destination",
+    "remove": "ingestion.removal",
     "to_libsvm": "export",
     "to_onnx": "export",
     "to_sklearn": "export",

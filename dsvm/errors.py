@@ -25,5 +25,9 @@ class Damaged(StorageError):
     """What was read is not what was written. The storage itself answers."""
 
 
+class Changed(StorageError):
+    """Rows were removed from a store while they were being read."""
+
+
 class Contested(StorageError):
     """Another writer has the path."""

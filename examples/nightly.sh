@@ -6,7 +6,6 @@ set -eu
 mkdir -p -- "${1:?Usage: sh examples/nightly.sh DIR DAY}"
 cd -- "$1"
 day=${2:?Usage: sh examples/nightly.sh DIR DAY}
-window=3
 
 # Made-up payments stand in for a real export: a day's settled ones, some of them kept apart for
 # calibration, and the open ones that are to be scored.
@@ -26,9 +25,7 @@ for name in "settled", "held-out", "open":
 PYTHON
 
 dsvm ingest settled.csv window.zarr --append --batch "day-$day" --target fraud --aside payment
-if [ "$day" -gt "$window" ]; then
-    dsvm remove window.zarr "day-$((day - window))"
-fi
+dsvm remove window.zarr --keep-last 3
 dsvm train window.zarr model.zarr --warm-start model.zarr --scale standard -C 10 --workers 0
 dsvm calibrate model.zarr held-out.csv served.zarr --threshold recall=0.9
 dsvm predict served.zarr open.csv flagged.csv --id payment --probability

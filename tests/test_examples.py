@@ -13,6 +13,8 @@ import pandas as pd
 import pytest
 from sklearn.metrics import f1_score
 
+import dsvm
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
@@ -100,7 +102,10 @@ KILLED = """import os, sys
 from dsvm.cli.main import main
 output = os.path.abspath([it for it in sys.argv if it.endswith((".zarr", "flagged.csv"))][-1])
 ends = output, f"{output}/zarr.json"
-sys.addaudithook(lambda event, it: event == "os.rename" and it[1] in ends and os.kill(0, 9))
+def hook(event, it):
+    if event == "os.rename" and it[1] in ends and '"claimed"' not in open(it[0]).read():
+        os.kill(0, 9)
+sys.addaudithook(hook)
 os.setsid()
 main()
 """
@@ -122,6 +127,10 @@ def test_each_step_of_a_night_can_be_killed_and_run_again(tmp_path):
         subprocess.run(command, env=environment, check=True)
 
     night("calm", 1)
+    for day in "day-2", "day-3":
+        dsvm.ingest(
+            tmp_path / "calm/open.csv", tmp_path / "calm/window.zarr", append=True, batch=day
+        )
     shutil.copytree(tmp_path / "calm", tmp_path / "rough")
     night("calm", 4)
     night("rough", 4, kill="yes")

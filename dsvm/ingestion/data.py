@@ -83,7 +83,8 @@ class Data:
         if kind_at(Location(self.paths[0], secrets)) is not None:
             raise InputError(
                 "The data is a store, so --target, --weight, --drop, --aside and --categorical "
-                "come too late. Pass them to `dsvm ingest`, or give the raw files here."
+                "come too late. Give the raw files here, or pass them when you ingest those. With "
+                "--drop or --categorical, `dsvm ingest STORE NEW` makes a changed copy."
             )
         if replace(self.roles, aside=()) not in harmless:
             raise InputError(

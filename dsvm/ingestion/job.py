@@ -2,12 +2,11 @@
 
 import logging
 import os
-import uuid
 from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from typing import TYPE_CHECKING, Any
 
 from dask.delayed import Delayed
@@ -15,7 +14,8 @@ from dask.system import CPU_COUNT
 
 from dsvm.cluster.jobs import executor_on
 from dsvm.errors import InputError
-from dsvm.ingestion.destination import Destination
+from dsvm.ingestion.copying import copy_store
+from dsvm.ingestion.destination import Destination, Outcome, contents_written
 from dsvm.ingestion.readers.coding import Coder, TableCoder
 from dsvm.ingestion.readers.delimited import CutInsideQuotes
 from dsvm.ingestion.readers.files import require_content
@@ -30,6 +30,7 @@ from dsvm.ingestion.readers.summary import (
     describe_columns,
     describe_layout,
     describe_lookalikes,
+    with_novelties,
 )
 from dsvm.ingestion.readers.totals import Totals
 from dsvm.ingestion.readers.typed import FramePiece
@@ -39,9 +40,10 @@ from dsvm.inputs.sources import DataSource, as_pandas, is_store, open_source
 from dsvm.model.schema import Schema, one_or_several
 from dsvm.runtime.executor import Watch, computed
 from dsvm.sizes import parse_bytes
-from dsvm.stores.dataset import Dataset, DatasetWriter
+from dsvm.stores.dataset import Dataset
+from dsvm.stores.dataset_writer import Base, DatasetWriter
 from dsvm.stores.location import Location
-from dsvm.stores.metadata import read_group
+from dsvm.stores.manifest import kind_at
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -88,6 +90,14 @@ def ingest(
     if all(isinstance(role, str | None) for role in (target, weight)) or _are_columns(target, data):
         data = as_pandas(data)  # beside arrays of labels, an Arrow table goes the way of an array
     is_path = isinstance(data, str | os.PathLike)
+    if (
+        is_path
+        and (names[0] or names[2])
+        and is_store(place := Location(data, options.storage_options))
+        and kind_at(place)
+    ):
+        roles = Roles(_name(target, "target"), _name(weight, "weight"), *names)
+        return ingest_copy(place, to, roles, progress)
     is_array = is_path and is_store(Location(data, options.storage_options))
     if not is_array and (is_files(data) or is_frame(data)):
         roles = Roles(_name(target, "target"), _name(weight, "weight"), *names)
@@ -119,28 +129,36 @@ class Ingest:
             from dsvm.inputs.shuffles import settled
 
             (data,) = settled(data)  # its partitions are computed apart, and some twice
-        stored = _stored(to.store) if to.append else None
-        options = options.within(memory).naming([*roles.names, *_columns_of(stored)])
-        self._data, self._options, self._to = data, options, to
-        self._threads = _threads(memory)
-        inputs = to_pieces(data, self._options, cut=True)
+        self._data, self._to, self._roles = data, to, roles
+        self._given, self._threads = options.within(memory), _threads(memory)
+        if not to.append:  # which is planned once no other writer can change the store
+            self._plan(None)
+
+    def _plan(self, base: Base | None) -> None:
+        self._options = self._given.naming([*self._roles.names, *_columns_of(base)])
+        inputs = to_pieces(self._data, self._options, cut=True)
         self._pieces = [piece for pieces in inputs for piece in pieces]
         # Only an input's first piece is sure to start outside a quoted cell.
         sampled = map(computed, spread([pieces[0] for pieces in inputs if pieces]))
-        self._coder = plan_coder(sampled, roles, self._options, stored)
+        self._coder = plan_coder(sampled, self._roles, self._options, base)
 
     @property
     def gains_from_workers(self) -> bool:
         """Whether processes beat threads: for much LIBSVM text, parsed under Python's lock."""
-        pieces = [piece for piece in self._pieces if isinstance(piece, LibsvmPiece)]
+        inputs = to_pieces(self._data, self._given, cut=True) if self._to.append else [self._pieces]
+        pieces = [piece for piece in chain(*inputs) if isinstance(piece, LibsvmPiece)]
         sizes = {piece.file.path: piece.file.size for piece in pieces}
-        return len(pieces) > 1 and sum(sizes.values()) > 2 * self._options.part_bytes
+        return len(pieces) > 1 and sum(sizes.values()) > 2 * self._given.part_bytes
 
     def run(self, client: "Client | None" = None, progress: Progress | None = None) -> Summary:
         if is_frame(self._data) and not hasattr(self._data, "dask"):
             client = None  # sending the rows would take longer than writing them
         where = client or self._threads
-        with self._to.writing() as writer:
+        with self._to.writing(resumable=not is_frame(self._data)) as writer:
+            if self._to.append:
+                writer.learn_contents()
+                with client.as_current() if client else nullcontext():
+                    self._plan(writer.base(self._to.batch))
             try:
                 coder, parts = self._write(writer, pieces := self._pieces, where, progress)
             except CutInsideQuotes:
@@ -151,17 +169,19 @@ class Ingest:
                 require_content(self._data, self._options)
             width = max(widths, default=coder.schema.width)
             inputs = _by_input(pieces, parts, coder.schema)
-            dataset, parts = self._to.commit(writer, inputs, replace(coder.schema, width=width))
-        if not (widths and parts and isinstance(coder, TableCoder)):
-            return _summary(dataset, parts)
+            outcome = self._to.commit(writer, inputs, replace(coder.schema, width=width))
+        if not (widths and outcome.parts and isinstance(coder, TableCoder)):
+            return _summary(outcome)
         tally = Tally()
-        for part in parts:
+        for part in outcome.parts:
             tally.add(part.tally)
-        for doubt in describe_lookalikes(coder, tally):
+        columns, doubts = describe_columns(coder, tally), list[str]()
+        if writer.stored is not None:
+            added = contents_written(outcome.parts)
+            columns, doubts = with_novelties(columns, coder.schema, writer.stored.schema, added)
+        for doubt in *describe_lookalikes(coder, tally), *doubts:
             log.warning(doubt)
-        return _summary(
-            dataset, parts, describe_columns(coder, tally), describe_layout(self._pieces)
-        )
+        return _summary(outcome, columns, describe_layout(self._pieces))
 
     def _write(
         self,
@@ -174,7 +194,7 @@ class Ingest:
         coder = self._coder
         parts: dict[int, Written] = {}
         while left := [at for at in range(len(pieces)) if at not in parts]:
-            task = partial(write_piece, writer, self._to.store, coder)
+            task = partial(write_piece, writer, coder)
             results = _run(task, [pieces[at] for at in left], where, progress)
             parts |= {at: r for at, r in zip(left, results, strict=True) if isinstance(r, Written)}
             wider = coder.merge([result for result in results if not isinstance(result, Written)])
@@ -195,16 +215,22 @@ def ingest_array(
     step = max(1, int(min(options.part_bytes, 8 * options.batch_bytes) / shape.row_bytes))
     if step > shape.stored_rows:
         step -= step % shape.stored_rows
-    # Nothing tells one array from another, so no part of an earlier run may be taken up.
-    named = [(uuid.uuid4().hex, source.part(at, at + step)) for at in range(0, shape.rows, step)]
+    several = source.schema.targets if len(source.schema.targets) > 1 else None
+    schema = Schema(shape.columns, source.schema.columns, several, arrays=source.schema.arrays)
+    rows = [source.part(at, at + step) for at in range(0, shape.rows, step)]
     with to.writing() as writer:
-        parts = _run(
-            partial(write_rows, writer), named, client if client and source.lazy else 1, progress
-        )
-        several = source.schema.targets if len(source.schema.targets) > 1 else None
-        schema = Schema(shape.columns, source.schema.columns, several, arrays=source.schema.arrays)
-        dataset, parts = to.commit(writer, {"the data": parts}, schema)
-    return _summary(dataset, parts)
+        writer.learn_contents()
+        where = client if client and source.lazy else 1
+        parts = _run(partial(write_rows, writer, schema), rows, where, progress)
+        return _summary(to.commit(writer, {"the data": parts}, schema))
+
+
+def ingest_copy(
+    store: Location, to: Destination, roles: Roles, progress: Progress | None
+) -> Summary:
+    source = Dataset.open(store)
+    to.make_way([store])
+    return _summary(copy_store(source, to, roles, progress))
 
 
 def _by_input(
@@ -232,16 +258,11 @@ def _threads(memory: int | str | None) -> int:
     return max(1, min(CPU_COUNT, MOST_THREADS, affordable))
 
 
-def _stored(store: Location) -> Dataset | None:
-    """The store to append to. There is none yet if nothing was committed there."""
-    return Dataset.open(store) if "identity" in (read_group(store) or {}) else None
-
-
-def _columns_of(stored: Dataset | None) -> list[str | None]:
-    if stored is None:
+def _columns_of(base: Base | None) -> list[str | None]:
+    if base is None:
         return []
-    schema = stored.schema
-    return [*(schema.names or ()), *schema.targets, schema.weight, *stored.part(0, 1).read().aside]
+    schema, aside = base.schema, base.dataset.part(0, 1).read().aside
+    return [*(schema.names or ()), *schema.targets, schema.weight, *aside]
 
 
 def _run(
@@ -265,12 +286,11 @@ def _ingest(task: Callable[[Any, Watch], Any], item: Any, watch: Watch) -> Any:
 
 
 def _summary(
-    dataset: Dataset,
-    parts: Sequence[Written],
+    outcome: Outcome,
     columns: tuple[ColumnSummary, ...] = (),
     layout: Sequence[str] = (),
 ) -> Summary:
-    notes = list(layout)
+    (dataset, parts, batch, replaced), notes = outcome, list(layout)
     if not dataset.has_labels:
         notes.append("The store has no target. To classify or regress, name one with --target.")
     if any(column.gaps for column in columns if column.became == "target"):
@@ -291,6 +311,9 @@ def _summary(
         resumed_parts=sum(part.resumed for part in parts),
         columns=columns,
         notes=tuple(notes),
+        batch=batch,
+        replaced_rows=sum(it.rows for it in replaced),
+        replaced_batches=tuple(it.name for it in replaced),
     )
 
 

@@ -104,7 +104,7 @@ def check_width(found: int, trained: int) -> None:
 
 
 def check_categories(column: Column) -> None:
-    if len(column.categories) > MAX_CATEGORIES:
+    if len(column.in_use) > MAX_CATEGORIES:
         raise InputError(
             f'Column "{column.name}" has over {MAX_CATEGORIES:,} different values: it holds ids '
             "or free text, not categories. Drop it."

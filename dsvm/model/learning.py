@@ -1,6 +1,6 @@
 """Learning, in one pass, what fills each column's gaps and how the column is scaled."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -10,6 +10,7 @@ from dsvm.arrays import Array
 from dsvm.errors import InputError
 from dsvm.kernels.jit import jit
 from dsvm.kernels.rows import Flat, Rows
+from dsvm.model.alignment import UNSEEN, Alignment
 from dsvm.model.gaps import column_name, rows_with_gaps
 from dsvm.model.schema import Schema
 from dsvm.model.statistics import ColumnStatistics, Moments, Reservoir, occupied, united
@@ -42,8 +43,10 @@ def check_room(shape: Shape, budget: int) -> None:
         )
 
 
-def summarise(schema: Schema, fold: Fold, missing: str | None) -> ColumnStatistics:
-    summary = fold(partial(_measure, schema, missing), ColumnStatistics.merge)
+def summarise(
+    schema: Schema, fold: Fold, missing: str | None, recoding: Alignment | None = None
+) -> ColumnStatistics:
+    summary = fold(partial(_measure, schema, missing, recoding), ColumnStatistics.merge)
     if summary.rows == 0:
         raise InputError(
             "Every row has a gap, no label or the weight zero, so none is left. Check the target, "
@@ -54,8 +57,10 @@ def summarise(schema: Schema, fold: Fold, missing: str | None) -> ColumnStatisti
     return summary
 
 
-def _measure(schema: Schema, missing: str | None, chunk: Chunk) -> ColumnStatistics:
-    X = chunk.X
+def _measure(
+    schema: Schema, missing: str | None, recoding: Alignment | None, chunk: Chunk
+) -> ColumnStatistics:
+    X = (chunk if recoding is None else recoding.apply(chunk)).X
     gaps = rows_with_gaps(X, chunk.start, schema, allowed=missing is not None)
     used = np.ones(X.shape[0], bool) if chunk.weight is None else chunk.weight != 0
     if missing == "drop" and gaps is not None:
@@ -64,14 +69,35 @@ def _measure(schema: Schema, missing: str | None, chunk: Chunk) -> ColumnStatist
     X = X if len(rows) == len(used) else X[rows]
     columns, narrow = occupied(X)
     moments = Moments.of(narrow)
-    if missing is None:
-        return ColumnStatistics(len(rows), columns, moments, None, {})
     tallies = {}
     for at, count in category_counts(schema).items():
         codes = X[:, [at]].toarray() if sparse.issparse(X) else X[:, at]
         tallies[at] = np.bincount(codes[codes >= 0].astype(np.intp), minlength=count)
-    return ColumnStatistics(
-        len(rows), columns, moments, Reservoir.of(X, chunk.start + rows), tallies
+    sample = None if missing is None else Reservoir.of(X, chunk.start + rows)
+    return ColumnStatistics(len(rows), columns, moments, sample, tallies)
+
+
+def in_use(
+    schema: Schema, tallies: dict[int, Array]
+) -> tuple[Schema, Alignment | None, dict[int, Array]]:
+    """With only the categories that occur, sorted; the way there, if any; and their tallies."""
+    columns, recoded, kept = list(schema.columns or ()), {}, {}
+    for at, tally in tallies.items():
+        old = columns[at]
+        codes = sorted(np.flatnonzero(tally).tolist(), key=old.categories.__getitem__)
+        kept[at] = tally[codes]
+        if codes != [*range(len(tally))]:
+            table = np.full(len(tally) + 1, UNSEEN, float)
+            table[codes] = range(len(codes))
+            columns[at] = replace(old, categories=tuple(old.categories[it] for it in codes))
+            recoded[at] = old, table
+    if not recoded:
+        return schema, None, kept
+    own = tuple(columns)
+    return (
+        replace(schema, columns=own),
+        Alignment(len(own), own, np.arange(len(own)), recoded),
+        kept,
     )
 
 

@@ -16,7 +16,7 @@ from dsvm.model.alignment import Alignment, check_categories, check_width
 from dsvm.model.gaps import all_finite, first_marked, rows_with_gaps, values_of
 from dsvm.model.names import quoted
 from dsvm.model.schema import Schema
-from dsvm.model.statistics import slabs
+from dsvm.model.statistics import ColumnStatistics, slabs
 from dsvm.runtime.source import Chunk, Fold, Shape
 
 SCALES = ("standard", "minmax", "unit")
@@ -43,6 +43,8 @@ class Preparation:
     fill: Array | None = None
     centre: Array | None = None
     factor: Array | None = None
+    # Only while a model is trained: from the source's category codes to those of `schema`.
+    recoding: Alignment | None = None
 
     @classmethod
     def identity(cls, schema: Schema) -> "Preparation":
@@ -65,22 +67,34 @@ class Preparation:
     ) -> "Preparation":
         """Learn from the rows whose weight is not zero, each counted once, in at most one pass.
 
-        Medians are exact up to the size of `statistics.Sample`, and beyond it those of a sample
-        chosen by row number. Means and deviations are rounded to 32 bits, so that they depend on
-        the chunks only where a sum falls within rounding error of a step.
+        The schema keeps only those rows' categories, sorted. Medians are exact up to the size of
+        `statistics.Sample`, and beyond it those of a sample chosen by row number. Means and
+        deviations are rounded to 32 bits, so that they depend on the chunks only where a sum falls
+        within rounding error of a step.
         """
         for name, value, choices in (("scale", scale, SCALES), ("missing", missing, MISSING)):
             if value is not None and value not in choices:
                 raise InputError(f"{name} is one of {', '.join(choices)} or None, not {value!r}.")
         plain = replace(cls.identity(schema), scale=scale, missing=missing)
-        if missing is None and scale in (None, "unit"):
+        if missing is None and scale in (None, "unit") and not plain._categories:
             return plain
         summary = learning.summarise(schema, fold, missing)
-        fill = learning.fills(summary) if missing else None
-        if scale is None or scale == "unit":
-            return replace(plain, fill=fill)
-        centre, factor = learning.scaling(schema, summary, fill, scale, sparse)
-        return replace(plain, fill=fill, centre=centre, factor=factor)
+        own, recoding, tallies = learning.in_use(schema, summary.tallies)
+        plain = replace(plain, schema=own, recoding=recoding)
+        return plain._from(replace(summary, tallies=tallies), sparse)
+
+    def relearnt(self, fold: Fold, sparse: bool) -> "Preparation":
+        """From some of the same source's rows, and with the same categories."""
+        return self._from(
+            learning.summarise(self.schema, fold, self.missing, self.recoding), sparse
+        )
+
+    def _from(self, summary: ColumnStatistics, sparse: bool) -> "Preparation":
+        fill = learning.fills(summary) if self.missing else None
+        if self.scale is None or self.scale == "unit":
+            return replace(self, fill=fill)
+        centre, factor = learning.scaling(self.schema, summary, fill, self.scale, sparse)
+        return replace(self, fill=fill, centre=centre, factor=factor)
 
     @property
     def is_identity(self) -> bool:
@@ -133,6 +147,7 @@ class Preparation:
         """The prepared rows. Under missing="drop", a row with a gap is filled too, so that row
         numbers hold, and is given the weight zero unless `predicting`.
         """
+        chunk = chunk if self.recoding is None else self.recoding.apply(chunk)
         X, weight = chunk.X, chunk.weight
         check_width(X.shape[1], self.schema.width)
         gaps = rows_with_gaps(X, chunk.start, self.schema, allowed=self.missing is not None)
@@ -170,8 +185,8 @@ class Preparation:
 
     @classmethod
     def from_state(cls, fields: Mapping[str, Any], arrays: Mapping[str, Array]) -> "Preparation":
-        learnt = (arrays.get(name) for name in _ARRAYS)
-        return cls(Schema.from_json(fields["schema"]), fields["scale"], fields["missing"], *learnt)
+        learnt: dict[str, Any] = {name: arrays.get(name) for name in _ARRAYS}
+        return cls(Schema.from_json(fields["schema"]), fields["scale"], fields["missing"], **learnt)
 
     @cached_property
     def _categories(self) -> dict[int, int]:

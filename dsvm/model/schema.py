@@ -2,12 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any, Literal
 
 Kind = Literal["number", "date", "category"]
+VACANT = ""  # in place of a category that no row of a store has any more; as a cell it is a gap
 
 _WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 _EXPONENT = re.compile(r"-?[1-9](\.[0-9]+)?e[-+][0-9]{1,3}")
@@ -56,6 +57,25 @@ class Column:
     categories: tuple[str, ...] = ()
     # A warning for training to give, since a prediction may never use the column. It is not saved.
     doubt: str = field(default="", compare=False, repr=False)
+    boolean: bool = field(
+        default=False, compare=False, repr=False
+    )  # its numbers were true and false
+
+    @property
+    def in_use(self) -> tuple[str, ...]:
+        return tuple(it for it in self.categories if it != VACANT)
+
+    def adding(self, texts: Iterable[str]) -> "Column":
+        """New categories take vacant codes, and then further ones. The others keep theirs."""
+        new = iter(new_categories(texts, self.categories))
+        filled = [next(new, VACANT) if it == VACANT else it for it in self.categories]
+        return replace(self, categories=(*filled, *new))
+
+    def keeping(self, codes: Container[int]) -> "Column":
+        kept = [it if code in codes else VACANT for code, it in enumerate(self.categories)]
+        while kept and kept[-1] == VACANT:
+            kept.pop()
+        return replace(self, categories=tuple(kept))
 
     def codes(self, texts: Sequence[str]) -> list[int]:
         """The index of each text's category, or -1 if it has none.

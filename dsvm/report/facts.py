@@ -84,7 +84,10 @@ def of_data(source: DataSource) -> Facts:
         "aside": list(first.aside),
         "identity": source.identity,
         "batches": [{"name": batch.name, "rows": batch.rows} for batch in batches],
-        "columns": list(schema.to_json()["columns"] or ()),
+        "columns": [
+            {"name": it.name, "kind": it.kind, "categories": it.in_use}
+            for it in schema.columns or ()
+        ],
     }
 
 

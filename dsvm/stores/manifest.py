@@ -8,8 +8,8 @@ import hashlib
 import os
 import re
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -22,8 +22,12 @@ from dsvm.stores.parts import PartRecord, PartWriter, Stored
 
 VERSION = 1
 LATEST = 4  # a store is written as the oldest version that can hold it
+DATASET = "dataset"  # the kind that cannot be made again
 _PART = re.compile(r"part-(\d+)-[0-9a-f]{16}")
 _CLAIMS = 10  # tries, each lost only to a writer that began in the same moment
+_OF_A_CLAIM = {"kind", "version", "generation", "claimed", "writer"}
+_CHECKED = ("version", "identity", "parts", "batches", "notes")  # by the field "checksum"
+_FIELDS = {*_OF_A_CLAIM, *_CHECKED, "attributes", "arrays", "checksum"}
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,9 @@ class Manifest:
     kind: str
     attributes: dict[str, Any]
     parts: tuple[PartRecord, ...]
-    batches: Sequence[dict[str, Any]] = ()  # of a data set
+    batches: Sequence[dict[str, Any]] = ()  # of a data set, as are its notes
+    notes: dict[str, Any] = field(default_factory=dict)
+    generation: int = 0
 
     @classmethod
     def open(cls, location: Location, kind: str | None = None) -> "Manifest":
@@ -46,25 +52,32 @@ class Manifest:
                 f"{location} is not a dsvm {kind or 'store'}, or its {metadata.DOCUMENT} is "
                 "damaged. Check the path."
             )
-        if "identity" not in fields:
+        if _is_bare(fields):
             raise StorageError(
                 f"The {fields['kind']} at {location} is incomplete: its writer was stopped, or "
                 "is still at work. Run the command that writes it again."
             )
-        with suppress(KeyError, TypeError):
+        return cls._of(location, fields)
+
+    @classmethod
+    def _of(cls, location: Location, fields: dict[str, Any]) -> "Manifest":
+        with suppress(KeyError, TypeError, ValueError, IndexError):
             parts = tuple(PartRecord(name, fields["arrays"][name]) for name in fields["parts"])
-            batches = fields.get("batches", ())
-            manifest = cls(location, fields["kind"], fields["attributes"], parts, batches)
-            if manifest.identity == fields["identity"]:
+            more = fields.get("batches", ()), fields.get("notes", {}), fields["generation"]
+            manifest = cls(location, fields["kind"], fields["attributes"], parts, *more)
+            if (
+                manifest.identity == fields["identity"]
+                and fields.keys() <= _FIELDS
+                and fields.get("checksum", _checksum(fields)) == _checksum(fields)
+                and max(map(generation_of, fields["parts"]), default=0) <= fields["generation"]
+            ):
                 return manifest
-        raise Damaged(
-            f"The manifest {location / metadata.DOCUMENT} is damaged or was edited. "
-            "Restore it from a copy, or write the store again."
-        )
+        raise damaged(location, fields["kind"])
 
     @staticmethod
     def is_committed(location: Location) -> bool:
-        return "identity" in (_read(location, None) or ())
+        """Or was, before it was damaged."""
+        return not _is_bare(_read(location, None) or {})
 
     @cached_property
     def identity(self) -> str:
@@ -95,29 +108,53 @@ class Transaction:
     that is no newer than the manifest's `generation` is never used again, so anyone may sweep it.
     """
 
-    def __init__(self, location: Location, kind: str) -> None:
-        self.location, self.kind = location, kind
+    def __init__(self, location: Location, kind: str, precious: bool = False) -> None:
+        """A `precious` store's manifest must be sound, and account for every part."""
+        self.location, self.kind, self._precious = location, kind, precious
+        self.before: Manifest | None = None  # what is committed there, if it is sound
         _find(location, kind)  # before the lock's file is put into a folder that is not ours
         self._lock = Lock(location)
         try:
-            self.replaces = self._claim()
+            self._claim()
         except BaseException:
             self.close()
             raise
 
-    def _claim(self) -> bool:
-        """Take the path, and say whether something is committed there."""
+    def _claim(self) -> None:
         for _ in range(_CLAIMS):
             self._document, found = _find(self.location, self.kind)
             # With the claim, whatever a kill leaves here from now on is known to be ours.
             fields = found or {"kind": self.kind, "version": VERSION}
-            self._spent = fields.get("generation", 0)
-            self._generation = max(self._spent, fields.get("claimed", 0)) + 1
+            self._unclaimed, self._spent = self._document, _number(fields, "generation")
+            known = max(self._spent, _number(fields, "claimed"), bool(found and _is_bare(found)))
+            names = filter(_PART.fullmatch, self.location.names() or ())
+            strays = [it for it in names if generation_of(it) > known]
+            if strays and (self.location / metadata.DOCUMENT).read() != self._document:
+                continue
+            with nullcontext() if self._precious else suppress(Damaged):
+                self.before = None if _is_bare(fields) else Manifest._of(self.location, fields)
+            if self._precious:
+                self._refuse(strays)
+            self._generation = max([known, *map(generation_of, strays)]) + 1
             if not self.location.is_local:
                 fields = {**fields, "claimed": self._generation, "writer": os.urandom(8).hex()}
+            elif self.kind == DATASET:  # so that its parts can be told from a later commit's
+                fields = {**fields, "claimed": self._generation}
             if fields is found or self._swap(fields):
-                return "identity" in fields
+                return
         raise self._overtaken()
+
+    def _refuse(self, strays: Sequence[str]) -> None:
+        if finished := [it for it in strays if PartRecord.find(self.location, it)]:
+            raise Damaged(
+                f"{self.location} has {len(finished):,} parts that are newer than its "
+                f"{metadata.DOCUMENT}, such as {finished[0]}, and writing would delete them. "
+                f"Restore the latest {metadata.DOCUMENT}, or move those folders away."
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Whoever writes a part needs nothing of the manifest."""
+        return {**vars(self), "before": None, "_document": None, "_unclaimed": None}
 
     def part(self, name: str) -> PartWriter:
         return PartWriter(self.location, _folder(self._generation, name))
@@ -133,16 +170,26 @@ class Transaction:
         attributes: dict[str, Any],
         version: int = VERSION,
         batches: Sequence[dict[str, Any]] = (),
+        notes: dict[str, Any] | None = None,
     ) -> Manifest:
+        listed = {part.folder for part in self.before.parts} if self.before else ()
         for part in parts:
-            if PartRecord.find(self.location, part.folder) != part:
+            if part.folder not in listed and PartRecord.find(self.location, part.folder) != part:
                 if (self.location / metadata.DOCUMENT).read() != self._document:
                     raise self._overtaken()
                 raise StorageError(
                     f"{self.location / part.folder} is not as it was written. Check that every "
                     "worker sees this path, and that nothing else writes to it; then run again."
                 )
-        manifest = Manifest(self.location, self.kind, attributes, tuple(parts), batches)
+        manifest = Manifest(
+            self.location,
+            self.kind,
+            attributes,
+            tuple(parts),
+            batches,
+            notes or {},
+            self._generation,
+        )
         fields = {
             "kind": self.kind,
             "version": version,
@@ -151,13 +198,15 @@ class Transaction:
             "attributes": attributes,
             "parts": [part.folder for part in parts],
             "arrays": {part.folder: part.arrays for part in parts},
-            **({"batches": batches} if batches else {}),
         }
+        if batches:
+            fields |= {"batches": batches, "notes": manifest.notes}
+            fields["checksum"] = _checksum(fields)
         self.location.sync()
         if not self._swap(fields):
             raise self._overtaken()
         with suppress(StorageError):  # the commit stands; the next one sweeps again
-            self._sweep(fields["parts"], self._generation)
+            self._sweep([part.folder for part in parts], self._generation)
         self.close()
         return manifest
 
@@ -172,13 +221,20 @@ class Transaction:
                 ours = self._swap({**fields, "generation": self._generation})
             if not ours:
                 if now := _read(self.location, self.kind):
+                    if not _is_bare(now):
+                        Manifest._of(self.location, now)
                     self._sweep(now.get("parts", ()), now.get("generation", 0))
                 elif root.read() is None:  # without a claim, parts would bar the path
                     self._sweep((), self._generation)
                 return
-            self._sweep(fields.get("parts", ()), self._generation)
-            if "identity" not in fields and root.read() == self._document:
+            if _is_bare(fields) or self.before:
+                self._sweep(fields.get("parts", ()), self._generation)
+            else:  # the manifest may be damaged, so only this writer's own parts go
+                self._sweep((), self._generation, first=self._generation)
+            if _is_bare(fields) and root.read() == self._document:
                 root.remove()
+            elif self.location.is_local and self._unclaimed not in (None, self._document):
+                root.swap(self._document, self._unclaimed)
 
     def close(self) -> None:
         """Give the path up, and leave any finished parts to the next writer."""
@@ -193,10 +249,10 @@ class Transaction:
         self.location.sync()
         return True
 
-    def _sweep(self, keep: Sequence[str], generation: int) -> None:
+    def _sweep(self, keep: Sequence[str], generation: int, first: int = 0) -> None:
         for name in set(self.location.names() or ()).difference(keep):
             part = _PART.fullmatch(name)
-            if (part and int(part[1]) <= generation) or name.endswith(TEMPORARY):
+            if (part and first <= int(part[1]) <= generation) or name.endswith(TEMPORARY):
                 (self.location / name).remove()
 
     def _overtaken(self) -> Contested:
@@ -248,6 +304,33 @@ def is_written(location: Location) -> bool:
     return not all(map(_is_debris, location.names() or ()))
 
 
+def damaged(location: Location, kind: str) -> Damaged:
+    anew = "write the store again"
+    if kind == DATASET:
+        anew = "give up all its rows, and ingest with --overwrite in place of --append"
+    return Damaged(
+        f"The manifest {location / metadata.DOCUMENT} is damaged or was edited. "
+        f"Restore it from a copy, or {anew}."
+    )
+
+
+def generation_of(folder: str) -> int:
+    return int(folder.split("-")[1])
+
+
+def _number(fields: dict[str, Any], name: str) -> int:
+    return value if isinstance(value := fields.get(name), int) else 0
+
+
+def _is_bare(fields: dict[str, Any]) -> bool:
+    """Whether nothing was ever committed."""
+    return fields.keys() <= _OF_A_CLAIM
+
+
+def _checksum(fields: dict[str, Any]) -> str:
+    return hashlib.sha256(metadata.to_json([*map(fields.get, _CHECKED)])).hexdigest()[:16]
+
+
 def _is_debris(name: str) -> bool:
     return name == lock.NAME or name.endswith(TEMPORARY)
 
@@ -273,8 +356,8 @@ def _find(location: Location, kind: str) -> tuple[bytes | None, dict[str, Any] |
         if fields is not None or all(map(_is_debris, location.names() or ())):
             return document, fields
     raise Damaged(
-        f"{location} exists and is not a dsvm {kind}, so it is not overwritten. "
-        "Choose another path, or pass --overwrite."
+        f"{location} exists and is not a dsvm {kind}, or its {metadata.DOCUMENT} is damaged, so it "
+        "is not overwritten. Choose another path, or pass --overwrite to lose what it holds."
     )
 
 
@@ -285,7 +368,11 @@ def _read(location: Location, kind: str | None) -> dict[str, Any] | None:
 def _checked(
     fields: dict[str, Any] | None, location: Location, kind: str | None
 ) -> dict[str, Any] | None:
-    if fields is None or "kind" not in fields or not isinstance(fields.get("version"), int):
+    if (
+        fields is None
+        or not isinstance(fields.get("kind"), str)
+        or not isinstance(fields.get("version"), int)
+    ):
         return None
     if fields["version"] > LATEST:
         raise StorageError(
@@ -293,6 +380,8 @@ def _checked(
             f"version {LATEST}. Upgrade dsvm."
         )
     if kind is not None and fields["kind"] != kind:
+        if not _is_bare(fields):
+            Manifest._of(location, fields)
         raise StorageError(
             f"{location} holds a dsvm {fields['kind']}, not a {kind}. Check the path."
         )

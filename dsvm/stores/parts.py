@@ -1,7 +1,7 @@
 """A part: a Zarr group of named arrays, written by one process and never changed afterwards."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
 from typing import Any
@@ -12,6 +12,7 @@ from scipy import sparse
 from dsvm.arrays import Block
 from dsvm.errors import InputError
 from dsvm.stores import metadata
+from dsvm.stores.contents import Contents
 from dsvm.stores.csr import CsrWriter, StoredCsr
 from dsvm.stores.dense import ArrayWriter, StoredArray
 from dsvm.stores.location import Location
@@ -25,6 +26,7 @@ class PartRecord:
 
     folder: str
     arrays: dict[str, dict[str, Any]]
+    contents: Contents | None = field(default=None, compare=False)  # of a data set's new part
 
     @property
     def rows(self) -> int:

@@ -27,6 +27,8 @@ def info(filesystem: Any, url: str, shown: str) -> dict[str, Any]:
         return dict(filesystem.info(url))
     except FileNotFoundError as error:
         cause: Any = error.__cause__
+    if getattr(cause, "status", 0) in (429, 500, 502, 503, 504):
+        raise ConnectionError(f"the server answers {cause.status} {cause.message}")  # for a retry
     if hasattr(cause, "status"):
         problem = f"the server answers {cause.status} {cause.message}"
     else:
@@ -36,9 +38,9 @@ def info(filesystem: Any, url: str, shown: str) -> dict[str, Any]:
     )
 
 
-def serves_ranges(filesystem: Any, url: str) -> bool:
+def serves_ranges(filesystem: Any, url: str, size: int) -> bool:
     """Only asking tells: many servers that do, and many that do not, have no Accept-Ranges."""
-    with filesystem.open(url, "rb", cache_type="none") as file:
+    with filesystem.open(url, "rb", cache_type="none", size=size) as file:
         try:
             file.seek(1)
             file.read(1)
@@ -56,4 +58,4 @@ def stream(filesystem: Any, url: str) -> Iterator[IO[bytes]]:
         with filesystem.open(url, "rb", block_size=0) as file:
             yield io.BufferedReader(file)  # else a read ends with the packets that have come
     except aiohttp.ClientError as error:
-        raise OSError(f"the download broke off ({type(error).__name__})") from None
+        raise ConnectionError(f"the download broke off ({type(error).__name__})") from None

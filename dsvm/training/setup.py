@@ -107,12 +107,14 @@ class Setup:
         )
 
     def sealed(self, model: Model, fold: Fold) -> Model:
-        """The model, safe from later changes to the data. A store of dsvm's checks itself."""
-        if model.vectors is None or not model.vectors.streamed or self.source.identity:
-            return model
-        support = model.solution.support
-        source = Sealed.of(self.source, support, fold)
-        return replace(model, vectors=gathered(source, model.preparation, support, model.budget))
+        """The model, for other rows than the source's, and safe from later changes to those.
+
+        A store of dsvm's checks itself.
+        """
+        vectors, support, own = model.vectors, model.solution.support, model.preparation
+        if vectors is not None and vectors.streamed and not self.source.identity:
+            vectors = gathered(Sealed.of(self.source, support, fold), own, support, model.budget)
+        return replace(model, vectors=vectors, preparation=replace(own, recoding=None))
 
     def _vectors(self, solution: Solution, memory: int) -> Vectors | None:
         if self.kernel.name == "precomputed" or not solution.has_multipliers:

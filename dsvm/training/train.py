@@ -16,6 +16,7 @@ from dsvm.inputs.sources import DataSource
 from dsvm.kernels.rows import Rows
 from dsvm.model.fitted import Model
 from dsvm.model.parameters import Parameters
+from dsvm.model.preparation import Preparation
 from dsvm.runtime.budget import default_memory
 from dsvm.runtime.fit import solve
 from dsvm.runtime.job import Job
@@ -124,6 +125,8 @@ def checkpoint_key(setup: Setup) -> dict[str, Any]:
         key["kernel"] = f"function {_probe(setup)}"
     if setup.survey.distances is not None:
         key["gamma"] = setup.kernel.gamma
+    if (width := setup.labeller.preparation.width) != Preparation(source.schema).width:
+        key["width"] = width  # gamma may depend on it
     schema = source.schema  # a foreign store's names change nothing
     schema = replace(schema, columns=None, arrays=None) if schema.arrays else schema
     data = source.identity or _digest([setup.survey.fingerprint, schema.to_json()])

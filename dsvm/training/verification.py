@@ -10,7 +10,7 @@ from dsvm.arrays import Array, Block
 from dsvm.cluster.jobs import open_job
 from dsvm.errors import InputError
 from dsvm.inputs.sources import DataSource
-from dsvm.model.alignment import check_width
+from dsvm.model.alignment import Alignment, check_width
 from dsvm.model.fitted import Model, several_targets
 from dsvm.model.names import quoted
 from dsvm.model.preparation import Preparation
@@ -61,6 +61,9 @@ def verify(
     parameters, tol = model.parameters, tol or model.tol
     check_source(source, parameters)
     _check_shape(model, source)
+    if source.schema.columns and model.preparation.schema.columns:
+        recoding = Alignment.between(source.schema, model.preparation.schema)
+        model = replace(model, preparation=replace(model.preparation, recoding=recoding))
     with open_job(source, client, memory) as job:
         survey = job.fold(Surveyor(parameters, model.preparation), Survey.merge)
         _check_classes(model, survey)
@@ -87,9 +90,12 @@ def verify(
 def _check_shape(model: Model, source: DataSource) -> None:
     trained = model.preparation.schema
     check_width(source.schema.width, trained.width)
-    if source.schema.columns and trained.columns and source.schema.columns != trained.columns:
+    given, kept = (
+        [(it.name, it.kind) for it in of.columns or ()] for of in (source.schema, trained)
+    )
+    if given and kept and given != kept:
         raise InputError(
-            "The data's columns differ from the model's in name, order or categories. "
+            "The data's columns differ from the model's in name, order or kind. "
             "Verify against the store that the model was trained on."
         )
     if (theirs := several_targets(model.parameters, Preparation(source.schema))) != model.targets:

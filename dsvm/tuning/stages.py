@@ -36,11 +36,8 @@ class Stage:
         parameters, source = setup.parameters, setup.source
         learns = parameters.scale in ("standard", "minmax") or parameters.missing == "median"
         preparations = tuple(
-            Preparation.learn(
-                setup.labeller.preparation.schema,
+            setup.labeller.preparation.relearnt(
                 _OverSubsets(screening(parameters, fold), splitting.split, subsets),
-                scale=parameters.scale,
-                missing=parameters.missing,
                 sparse=source.shape.sparse or parameters.of_counts,
             )
             for subsets in (splitting.train if learns else ())

@@ -262,7 +262,7 @@ def test_the_affine_form_gives_the_same_rows(scale):
 
 def test_unit_rows_and_categories_have_no_affine_form():
     assert learn(X, scale="unit").affine() is None
-    assert learn(FRAME).affine() is None
+    assert learn(FRAME, missing="median").affine() is None
 
 
 @pytest.mark.parametrize("kind", [np.array, sparse.csr_array])

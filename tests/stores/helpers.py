@@ -8,7 +8,7 @@ from scipy import sparse
 
 from dsvm.model.schema import Schema
 from dsvm.runtime.source import Chunk
-from dsvm.stores.dataset import DatasetWriter
+from dsvm.stores.dataset_writer import DatasetWriter
 from dsvm.stores.location import Location
 
 

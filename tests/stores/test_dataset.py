@@ -15,7 +15,7 @@ from dsvm.inputs.sources import open_source
 from dsvm.model.schema import Column, Schema
 from dsvm.runtime.source import Chunk
 from dsvm.stores import csr, dense
-from dsvm.stores.dataset import DatasetWriter
+from dsvm.stores.dataset_writer import DatasetWriter
 from dsvm.stores.location import Location
 from tests.stores.helpers import assert_holds, make_data, read_all, write_store
 

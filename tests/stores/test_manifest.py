@@ -16,7 +16,7 @@ from dsvm.errors import StorageError
 from dsvm.inputs.sources import open_source
 from dsvm.model.schema import Schema
 from dsvm.runtime.source import Chunk
-from dsvm.stores.dataset import DatasetWriter
+from dsvm.stores.dataset_writer import DatasetWriter
 from dsvm.stores.location import Location
 from dsvm.stores.manifest import Manifest, Writer, check_writable
 from tests.stores.helpers import assert_holds, make_data, read_all, write_store
@@ -163,7 +163,7 @@ def test_checking_a_path_finds_its_faults_and_leaves_no_trace(tmp_path):
     [
         ('"rows": 103', '"rows": 102', "damaged or was edited"),
         ('"version": 1', '"version": 5', "version 5.*Upgrade dsvm"),
-        ("}]}}}", "", "zarr.json.* damaged"),
+        ('"}}}', "", "zarr.json.* damaged"),
     ],
 )
 def test_an_edited_truncated_or_newer_manifest_is_refused(tmp_path, old, new, message):

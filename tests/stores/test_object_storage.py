@@ -17,7 +17,7 @@ from dsvm import SVC
 from dsvm.errors import StorageError
 from dsvm.inputs.sources import open_source
 from dsvm.stores import location
-from dsvm.stores.dataset import DatasetWriter
+from dsvm.stores.dataset_writer import DatasetWriter
 from dsvm.stores.location import Location
 from dsvm.stores.manifest import check_writable
 from tests.s3 import s3, s3_server  # noqa: F401

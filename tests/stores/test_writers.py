@@ -16,7 +16,8 @@ from dsvm.ingestion.data import Data
 from dsvm.model.schema import Schema
 from dsvm.report.tables import writer_for
 from dsvm.runtime.source import Chunk
-from dsvm.stores.dataset import Dataset, DatasetWriter
+from dsvm.stores.dataset import Dataset
+from dsvm.stores.dataset_writer import DatasetWriter
 from dsvm.stores.location import Location
 from dsvm.stores.manifest import check_writable
 from dsvm.stores.whole import whole_file
@@ -31,7 +32,7 @@ everywhere = pytest.mark.parametrize("place", ["disk", "memory", S3], indirect=T
 
 HOLDS_THE_STORE = """
 import sys
-from dsvm.stores.dataset import DatasetWriter
+from dsvm.stores.dataset_writer import DatasetWriter
 from dsvm.stores.location import Location
 writer = DatasetWriter(Location(sys.argv[1]), append=True)
 print("writing", flush=True)

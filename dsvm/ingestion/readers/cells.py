@@ -15,6 +15,12 @@ from dsvm.ingestion.readers.batch import CellBatch
 from dsvm.inputs.kinds import DATE_LIKE, PLAIN_NUMBER, wrong_length
 
 
+class WrongKind(InputError):
+    """A cell is not of its column's kind."""
+
+    cell = column = ""  # the first is its place and its text
+
+
 @dataclass(frozen=True)
 class Cells:
     """With a `width`, that many numbers of each row in turn: a list's, or packed columns'."""
@@ -56,9 +62,23 @@ class Cells:
         return is_list and bool(re.match("u?int|half|float|double|bool", str(kind.value_type)))
 
     def error(self, cell: int, problem: str) -> InputError:
-        row, offset = divmod(int(cell), self.width or 1)
-        name = self.batch.names.names[self.at + offset * (self.at < self.batch.packed)]
-        return InputError(f'{self.batch.where(row)}, column "{name}": {problem}')
+        row = int(cell) // (self.width or 1)
+        return InputError(f'{self.batch.where(row)}, column "{self._name_of(cell)}": {problem}')
+
+    def wrong_kind(self, cell: int, expected: str) -> WrongKind:
+        found = str(self.error(cell, f'"{str(self.values[cell]).strip()}"'))
+        error = WrongKind(f"{found} is not {expected}")
+        error.cell, error.column = found, self._name_of(cell)
+        return error
+
+    def _name_of(self, cell: int) -> str:
+        offset = int(cell) % (self.width or 1)
+        return self.batch.names.names[self.at + offset * (self.at < self.batch.packed)]
+
+    def are_gaps(self) -> bool:
+        if self.is_text or pa.types.is_floating(self.values.type):
+            return bool(self.text().null_count == len(self.values))
+        return bool(self.values.null_count == len(self.values))
 
     def raw_text(self) -> pa.Array:
         return pc.utf8_trim_whitespace(self._cast(pa.string()))
@@ -115,9 +135,9 @@ class Cells:
         plain = rf"^({PLAIN_NUMBER}|[-+]?(inf|infinity|nan))$"
         row = pc.index(pc.match_substring_regex(text, plain), False).as_py()
         if row >= 0:
-            raise self.error(
+            raise self.wrong_kind(
                 row,
-                f'"{self.values[row]}" is not a plain number with the decimal mark '
+                "a plain number with the decimal mark "
                 f"'{self.batch.decimal}'. Save it without units or thousands separators, or see "
                 "--decimal, --na-values, --categorical and --drop.",
             )
@@ -147,9 +167,9 @@ class Cells:
         whole = {f: days for f, days in readings.items() if not np.isnan(days).any()}
         if not whole:
             bad = max((int(np.isnan(days).argmax()) for days in readings.values()), default=0)
-            raise self.error(
+            raise self.wrong_kind(
                 int(np.argmax(codes == bad)),
-                f'"{texts[bad]}" is not a date in a known spelling, the same as the others. '
+                "a date in a known spelling, the same as the others. "
                 "Mend the cell, or pass --date-format, as in '%d/%m/%y'.",
             )
         (first, days), *others = whole.items()

@@ -6,8 +6,9 @@ A batch that needs more raises `Misfit`; the coder is then widened, and the piec
 
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import compress, groupby, product
 from operator import itemgetter
 from typing import Any, Literal, Protocol, Self
 
@@ -17,11 +18,12 @@ import pyarrow as pa
 from dsvm.arrays import Array
 from dsvm.errors import InputError
 from dsvm.ingestion.readers.batch import CellBatch, Names
-from dsvm.ingestion.readers.cells import Cells
+from dsvm.ingestion.readers.cells import Cells, WrongKind
+from dsvm.ingestion.readers.guessing import guessed_column, why_no_feature
 from dsvm.model.alignment import MAX_CATEGORIES
 from dsvm.model.labels import joined_labels
 from dsvm.model.names import list_of, quoted
-from dsvm.model.schema import Column, Schema, new_categories
+from dsvm.model.schema import Column, Schema
 from dsvm.runtime.source import Chunk
 
 Labels = Literal["number", "float", "boolean", "text"]  # a "number" is an integer if it is whole
@@ -72,14 +74,19 @@ class TableCoder:
     aside: tuple[Column, ...] = ()  # a category is kept as its text
     dropped: tuple[str, ...] = ()
     lenient: bool = False  # for new data: ignore extra columns, and code unseen categories -1
+    undecided: tuple[str, ...] = ()  # features with only gaps so far: their first values decide
+    store: str | None = None  # that is appended to, and has fixed the other kinds
 
     @property
     def columns(self) -> tuple[Column, ...]:
         return self.schema.columns or ()
 
     def encode(self, batch: CellBatch, start: int) -> Chunk:
+        if self._first_values(batch):
+            raise Misfit
         names, features = batch.names, self._features(batch)
-        blocks = [self._values(*feature).reshape(len(batch), -1) for feature in features]
+        with self._as_stored():
+            blocks = [self._values(*feature).reshape(len(batch), -1) for feature in features]
         if len(blocks) == len(self.columns):  # lone columns are joined fastest as rows
             X = np.vstack([block.T for block in blocks]).T
         else:
@@ -89,38 +96,102 @@ class TableCoder:
             return Cells(batch, names.find([name])[0])
 
         targets, weight = self.schema.targets, self.schema.weight
-        y = _read_targets(map(cells_of, targets), self.labels) if targets and self.labels else None
+        with self._as_stored():
+            y = (
+                _read_targets(map(cells_of, targets), self.labels)
+                if targets and self.labels
+                else None
+            )
+            aside = {it.name: _read_aside(cells_of(it.name), it) for it in self.aside}
         weights = _read_weights(cells_of(weight)) if weight else None
-        aside = {column.name: _read_aside(cells_of(column.name), column) for column in self.aside}
         return Chunk(start, narrowed(X), y, weights, aside)
 
     def widen(self, batch: CellBatch) -> Self:
-        return self._with(
+        decided = []
+        for name, cells in self._first_values(batch).items():
+            decided.append(guessed_column(name, [cells]))
+            if reason := why_no_feature(name, decided[-1].kind, [cells]):
+                if self.store is None:
+                    raise not_features({name: reason})
+                raise InputError(
+                    f'"{name}" holds ids or free text ({reason}), and has been an empty feature so '
+                    f"far. Pass --categorical, or leave it out of a copy: {_copy(self.store)} "
+                    f"{_drop_options([name])}"
+                )
+        coder = self._deciding(decided)
+        return coder._with(
             (column.name, cells.distinct(column.categories)[0])
-            for column, cells in self._features(batch)
+            for column, cells in coder._features(batch)
             if column.kind == "category"
         )
 
     def merge(self, others: Sequence[Self]) -> Self:
-        return self._with((it.name, it.categories) for other in others for it in other.columns)
+        coder = self
+        for other in others:
+            known = set(coder.undecided).difference(other.undecided)
+            decided = [replace(it, categories=()) for it in other.columns if it.name in known]
+            coder = coder._deciding(decided)
+        return coder._with((it.name, it.in_use) for other in others for it in other.columns)
+
+    def blank_in(self, sample: Sequence[CellBatch]) -> tuple[str, ...]:
+        """The columns of numbers that have only gaps there."""
+        blank = np.array(
+            [it.kind == "number" and list_of(it.name) == it.name for it in self.columns]
+        )
+        with suppress(InputError):  # it is raised again when its row's turn comes
+            for rows, batch in product((1, None), sample):
+                if blank.any():
+                    some = replace(batch, table=batch.table.slice(0, rows))
+                    blank &= np.isnan(replace(self, lenient=True).encode(some, 0).X).all(axis=0)
+            return tuple(it.name for it in compress(self.columns, blank))
+        return ()
+
+    def _first_values(self, batch: CellBatch) -> dict[str, Cells]:
+        """Of the columns that are undecided, and have some."""
+        each = zip(self.undecided, batch.names.find(self.undecided), strict=True)
+        found = {name: Cells(batch, at) for name, at in each}
+        return {name: it for name, it in found.items() if not it.are_gaps()}
+
+    def _deciding(self, columns: Sequence[Column]) -> Self:
+        if not (decided := {it.name: it for it in columns}):
+            return self
+        every = tuple(decided.get(it.name, it) for it in self.columns)
+        left = tuple(name for name in self.undecided if name not in decided)
+        return replace(self, schema=replace(self.schema, columns=every), undecided=left)
 
     def _with(self, seen: Iterable[tuple[str, Sequence[str]]]) -> Self:
-        """New categories follow the known ones, sorted, so that written codes stay valid."""
+        """Written codes stay valid."""
         texts: dict[str, list[str]] = {}
         for name, more in filter(itemgetter(1), seen):
             texts.setdefault(name, []).extend(more)
         columns = tuple(
-            replace(it, categories=it.categories + new_categories(texts[it.name], it.categories))
-            if it.name in texts
-            else it
+            it.adding(texts[it.name]) if it.name in texts and it.kind == "category" else it
             for it in self.columns
         )
-        if many := [column.name for column in columns if len(column.categories) > MAX_CATEGORIES]:
+        if many := [column.name for column in columns if len(column.in_use) > MAX_CATEGORIES]:
+            way_out = f"Pass {_drop_options(many)}."
+            if self.store:
+                way_out = (
+                    "Remove some batches first, or leave it out of a copy: "
+                    f"{_copy(self.store)} {_drop_options(many)}"
+                )
             raise InputError(
                 f"{quoted(many)}: more different values than the limit of {MAX_CATEGORIES:,} "
-                f"categories. Pass {_drop_options(many)}."
+                f"categories. {way_out}"
             )
         return replace(self, schema=replace(self.schema, columns=columns))
+
+    @contextmanager
+    def _as_stored(self) -> Iterator[None]:
+        try:
+            yield
+        except WrongKind as error:
+            if self.store is None:
+                raise
+            raise InputError(
+                f"{error.cell} is not of the column's kind. Mend the cell, or name it with "
+                f"--na-values, --decimal or --date-format. {fixed(self.store, error.column)}"
+            ) from None
 
     def _features(self, batch: CellBatch) -> Iterator[tuple[Column, Cells]]:
         coder, runs = batch.names.matched
@@ -195,7 +266,7 @@ def _masked(values: Array, gaps: Array) -> Array:
 def _typed(cells: Cells, numbers: Array, labels: Labels) -> Array:
     if labels == "boolean":
         if (other := ~np.isin(numbers, (0, 1))).any():
-            raise cells.error(int(other.argmax()), "not true or false. Pass --categorical.")
+            raise cells.wrong_kind(int(other.argmax()), "true or false. Pass --categorical.")
         return numbers.astype(bool)
     if not are_whole(numbers):
         return numbers
@@ -243,6 +314,18 @@ def not_features(reasons: dict[str, str]) -> InputError:
         f"Pass {_drop_options(list(reasons))}. To keep one beside the features, name it with "
         "--aside; to use its values as categories, with --categorical."
     )
+
+
+def fixed(store: str, name: str) -> str:
+    quote = shlex.quote(name)
+    return (
+        "The store has fixed its columns and their kinds. To change this one, copy the store with "
+        f"`{_copy(store)} --categorical {quote}`, or with --drop {quote}, and append to the copy."
+    )
+
+
+def _copy(store: str) -> str:
+    return f"dsvm ingest {shlex.quote(store)} NEW"
 
 
 def _drop_options(names: Sequence[str]) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from operator import contains
 
 import numpy as np
@@ -11,25 +12,27 @@ import pyarrow.compute as pc
 
 from dsvm.errors import InputError
 from dsvm.ingestion.readers.batch import CellBatch, Names
-from dsvm.ingestion.readers.cells import Cells, is_date, reads_as_date
-from dsvm.ingestion.readers.coding import Labels, TableCoder, has_own_type, labels_of, not_features
+from dsvm.ingestion.readers.cells import Cells
+from dsvm.ingestion.readers.coding import (
+    Labels,
+    TableCoder,
+    fixed,
+    has_own_type,
+    labels_of,
+    not_features,
+)
+from dsvm.ingestion.readers.guessing import count_texts, guessed_column, sample_kind, why_no_feature
 from dsvm.ingestion.readers.options import Roles
 from dsvm.inputs.kinds import (
     NUMBER_LIKE,
     PLAIN_NUMBER,
     are_booleans,
-    guessed_kind,
     mostly,
     usual_length,
 )
-from dsvm.model.alignment import MAX_CATEGORIES
-from dsvm.model.names import embedded, quoted
+from dsvm.model.names import embedded, list_of, quoted
 from dsvm.model.schema import Column, Kind, Schema, listed
-from dsvm.runtime.source import Chunk
-
-FEW_VALUES = 50  # a column with no more different values is never taken for ids or free text
-ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uid))|.*[a-z](Id|ID)")
-ROW_NUMBER = re.compile(r"(?i)index|level_0|row_?(number|num|nr)?")
+from dsvm.stores.dataset_writer import Base
 
 
 def plan_table(sample: Sequence[CellBatch], roles: Roles) -> TableCoder:
@@ -71,10 +74,12 @@ def plan_table(sample: Sequence[CellBatch], roles: Roles) -> TableCoder:
         if not plain and name not in forced and cells[0].is_embedding:
             columns += map(Column, embedded(name, list_length(cells)))
             continue
-        kind = "category" if name in forced else "number" if plain else _kind(cells)
-        if name not in forced and (reason := _why_no_feature(name, kind, cells)):
+        if name in forced:
+            columns.append(Column(name, "category"))
+            continue
+        columns.append(Column(name) if plain else guessed_column(name, cells))
+        if reason := why_no_feature(name, columns[-1].kind, cells):
             refused[name] = reason
-        columns.append(Column(name, kind))
     if refused:
         raise not_features(refused)
     labels: Labels | None = None
@@ -87,11 +92,13 @@ def plan_table(sample: Sequence[CellBatch], roles: Roles) -> TableCoder:
         Column(it, "category" if it in forced else _aside_kind(cells_of(it))) for it in aside
     )
     coder = TableCoder(schema, labels, kept, tuple(drop))
+    coder = replace(coder, undecided=coder.blank_in(sample))
     return coder.merge([coder.widen(batch) for batch in sample])
 
 
-def plan_append(schema: Schema, row: Chunk, roles: Roles) -> TableCoder:
-    """New rows take the columns and roles of the store, of which `row` is one."""
+def plan_append(base: Base, roles: Roles) -> TableCoder:
+    """New rows take the columns and roles of the store."""
+    schema, row, store = base.schema, base.dataset.part(0, 1).read(), base.dataset.manifest.location
     for option, given, kept in (
         ("target", listed(roles.target), schema.targets),
         ("weight", [roles.weight], [schema.weight]),
@@ -108,11 +115,29 @@ def plan_append(schema: Schema, row: Chunk, roles: Roles) -> TableCoder:
     aside = tuple(
         Column(name, kinds.get(it.dtype.kind, "number")) for name, it in row.aside.items()
     )
-    return TableCoder(schema, None if row.y is None else labels_of(row.y.dtype), aside, roles.drop)
+    labels = None if row.y is None else labels_of(row.y.dtype)
+    columns, coder = list(schema.columns or ()), TableCoder(schema, labels, aside, roles.drop)
+    lone = [at for at in base.blank if list_of(columns[at].name) == columns[at].name]
+    undecided = {columns[at].name: at for at in sorted(lone) if columns[at].kind == "number"}
+    texts = [it.name for it in (*columns, *aside) if it.kind == "category"]
+    texts += schema.targets if labels == "text" else ()
+    every = [*{list_of(it.name): None for it in (*columns, *aside)}, *schema.targets]
+    names = Names([*every, *filter(None, [schema.weight])], "The store")
+    for name in (names.names[at] for at in names.find(roles.categorical, " (from --categorical)")):
+        if name in undecided:
+            columns[undecided.pop(name)] = Column(name, "category")
+        elif name not in texts:
+            raise InputError(
+                f'--categorical comes too late for "{name}". {fixed(str(store), name)}'
+            )
+    for name in (names.names[at] for at in map(names.get, roles.drop) if at is not None):
+        raise InputError(f'--drop comes too late for "{name}". {fixed(str(store), name)}')
+    schema = replace(schema, columns=tuple(columns))
+    return replace(coder, schema=schema, undecided=tuple(undecided), store=str(store))
 
 
 def _aside_kind(sample: Sequence[Cells]) -> Kind:
-    if _kind(sample) == "date":
+    if sample_kind(sample) == "date":
         return "date"
     return "number" if all(map(has_own_type, sample)) else "category"
 
@@ -136,7 +161,7 @@ def label_kind(sample: Sequence[Cells]) -> Labels:
         return "number"
     if sample[0].batch.typed and not pa.types.is_boolean(stored):
         return "text"
-    counts = _count(sample)
+    counts = count_texts(sample)
     if are_booleans(counts):
         return "boolean"
     return "number" if mostly(NUMBER_LIKE, counts) else "text"
@@ -157,44 +182,3 @@ def _packed_numbers(batch: CellBatch) -> set[int]:
     pattern = "^" + PLAIN_NUMBER.replace(r"\.", re.escape(batch.decimal)) + "$"
     fits = pc.match_substring_regex(Cells(batch, 0, batch.packed).text(), pattern).fill_null(True)
     return set(np.flatnonzero(np.asarray(fits).reshape(len(batch), -1).all(axis=0)).tolist())
-
-
-def _kind(sample: Sequence[Cells]) -> Kind:
-    """The first batch's type stands for all, and so does what Arrow or --date-format can read."""
-    first = sample[0]
-    if pa.types.is_dictionary(first.column.type):
-        return "category"
-    if not first.is_text and not pa.types.is_null(first.values.type):
-        return "date" if is_date(first.values.type) else "number"
-    date_format = first.batch.options.date_format
-    if not date_format and all(cells.are_plain_numbers() for cells in sample):
-        return "number"
-    counts = _count(sample)
-    if counts and date_format and reads_as_date(next(iter(counts)), date_format):
-        return "date"
-    return guessed_kind(counts)
-
-
-def _count(sample: Sequence[Cells]) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for cells in sample:
-        texts, numbers = pc.value_counts(cells.text().drop_null()).flatten()
-        counts.update(dict(zip(texts.to_pylist(), numbers.to_pylist(), strict=True)))
-    return counts
-
-
-def _why_no_feature(name: str, kind: Kind, sample: Sequence[Cells]) -> str | None:
-    if kind == "category":
-        counts = _count(sample)
-        if len(counts) > MAX_CATEGORIES:
-            return f"over the limit of {MAX_CATEGORIES:,} values"
-        if len(counts) > max(FEW_VALUES, counts.total() / 2):
-            return f"{len(counts):,} different values in {counts.total():,} cells"
-    elif kind == "number" and (ID_NAME.fullmatch(name) or ROW_NUMBER.fullmatch(name)):
-        each = [cells.numbers() for cells in sample]
-        whole = np.concatenate(each)
-        apart = each if ROW_NUMBER.fullmatch(name) else [whole]  # each file may count from 0
-        distinct = sum(len(np.unique(values)) for values in apart)
-        if FEW_VALUES < len(whole) == distinct and (whole % 1 == 0).all():
-            return "a different whole number in each row"
-    return None

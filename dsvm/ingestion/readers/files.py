@@ -1,6 +1,7 @@
 """Finding input files, and reading text from them in blocks of whole lines."""
 
 import codecs
+import io
 import lzma
 import os
 import re
@@ -17,12 +18,13 @@ import fsspec
 import pyarrow as pa
 from fsspec.compression import compr
 
-from dsvm.errors import DsvmError, InputError
+from dsvm.errors import DsvmError, InputError, StorageError
 from dsvm.ingestion.readers.options import MAX_LINE_BYTES, ReadOptions
 from dsvm.model.names import folded, quoted
 from dsvm.stores import web
 from dsvm.stores.location import Location
 from dsvm.stores.metadata import ZARR_DOCUMENTS
+from dsvm.stores.patient import PatientFile
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -36,6 +38,7 @@ _TABLE_LOGS = {"/_delta_log": "a Delta", "/.hoodie": "a Hudi"}
 @dataclass(frozen=True)
 class File:
     name: str  # as messages show it
+    location: Location  # the input that it was found at
     filesystem: Any
     path: str
     size: int
@@ -85,8 +88,11 @@ class File:
         try:
             with ExitStack() as stack:
                 self.filesystem.invalidate_cache(self.path)  # a worker may remember an old size
-                if self.seekable:
+                if self.location.is_local:
                     stream = stack.enter_context(self.filesystem.open(self.path, "rb"))
+                elif self.seekable:
+                    patient = PatientFile(self.location, self.filesystem, self.path, self.size)
+                    stream = stack.enter_context(io.BufferedReader(patient))
                 else:
                     stream = stack.enter_context(web.stream(self.filesystem, self.path))
                 yield stack.enter_context(self._unpacked(stream))
@@ -95,10 +101,11 @@ class File:
         except UnicodeError as error:
             raise self.undecodable() from error
         except (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile) as error:
-            raise InputError(
+            failing = isinstance(error, ConnectionError) or getattr(error, "errno", None)
+            raise (StorageError if failing else InputError)(
                 f"{self.name} cannot be read: {str(error).replace(self.path, self.name)}. "
                 "Check that it is whole, and that every worker can see it."
-            ) from error
+            ) from None
 
     def _unpacked(self, stream: IO[bytes]) -> Any:
         if self.compression == "zstd":  # fsspec needs one more package for it
@@ -257,8 +264,8 @@ def _list(location: Location, shown: str, options: ReadOptions) -> Iterator[File
             name = shown.rstrip("/") + path[len(root) :] if path.startswith(root) else path
             stamp = info.get("mtime") or info.get("ETag") or info.get("Last-Modified")
             version, size = str(stamp or filesystem.ukey(path)), info["size"] or 0
-            seekable = not on_web or web.serves_ranges(filesystem, path)
-            yield File(name, filesystem, path, size, version, options, seekable)
+            seekable = not on_web or web.serves_ranges(filesystem, path, size)
+            yield File(name, location, filesystem, path, size, version, options, seekable)
 
 
 def _refuse_logged_tables(filesystem: Any, paths: Collection[str], shown: str) -> None:

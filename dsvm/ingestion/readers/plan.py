@@ -15,7 +15,7 @@ from dsvm.ingestion.readers.delimited import DelimitedPiece
 from dsvm.ingestion.readers.libsvm import SparseBatch, SparseCoder
 from dsvm.ingestion.readers.options import ReadOptions, Roles
 from dsvm.ingestion.readers.precomputed import KernelCoder, is_kernel_matrix
-from dsvm.stores.dataset import Dataset
+from dsvm.stores.dataset_writer import Base
 
 SAMPLED_INPUTS = 4  # files or partitions
 SAMPLED_ROWS = 50_000  # of each: over twice the limit on categories, to tell those from ids
@@ -28,13 +28,13 @@ def spread(inputs: Sequence[Any]) -> list[Any]:
 
 
 def plan_coder(
-    pieces: Iterable[Piece], roles: Roles, options: ReadOptions, stored: Dataset | None
+    pieces: Iterable[Piece], roles: Roles, options: ReadOptions, stored: Base | None
 ) -> Coder:
-    """Samples the first few of `pieces` that have rows. `stored` is a store to append to."""
+    """Samples the first few of `pieces` that have rows."""
     firsts = (_sample(batch) for piece in pieces for batch in islice(_uncut(piece).batches(), 1))
     sample = list(islice(firsts, SAMPLED_INPUTS))
     if not sample and stored and stored.schema.columns:
-        return plan_append(stored.schema, stored.part(0, 1).read(), roles)
+        return plan_append(stored, roles)
     if not sample:
         raise InputError("The input has no rows. Check the files, and --skip-rows.")
     first = sample[0]
@@ -47,7 +47,7 @@ def plan_coder(
     if not is_sparse:
         if stored is None:
             return plan_table(sample, roles)
-        coder = plan_append(stored.schema, stored.part(0, 1).read(), roles)
+        coder = plan_append(stored, roles)
         return coder.merge([coder.widen(batch) for batch in sample])
     if roles != Roles():
         raise InputError(

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 from unicodedata import normalize
@@ -15,7 +15,8 @@ from dsvm.ingestion.readers.delimited import DelimitedPiece
 from dsvm.ingestion.readers.totals import Totals
 from dsvm.model.labels import unlabelled
 from dsvm.model.names import folded, list_of, quoted
-from dsvm.model.schema import Column
+from dsvm.model.schema import Column, Schema
+from dsvm.stores.contents import Contents
 
 MOST_LABELS = 1000  # that are told apart
 EXAMPLES = 5
@@ -27,6 +28,7 @@ class ColumnSummary:
     became: str  # number, date, category, embedding, target, weight, aside or dropped
     gaps: int = 0
     detail: str = ""
+    new_categories: int = 0  # that the store did not have
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,9 @@ class Summary:
     resumed_parts: int  # that an interrupted run had finished
     columns: tuple[ColumnSummary, ...]  # of a table, over the added rows
     notes: tuple[str, ...]
+    batch: str | None  # that was written, if any
+    replaced_rows: int
+    replaced_batches: tuple[str, ...]
 
 
 @dataclass
@@ -94,6 +99,28 @@ def describe_columns(coder: TableCoder, tally: Tally) -> tuple[ColumnSummary, ..
     return (*columns, *(ColumnSummary(name, "dropped") for name in coder.dropped))
 
 
+def with_novelties(
+    columns: Sequence[ColumnSummary], schema: Schema, before: Schema, added: Contents
+) -> tuple[tuple[ColumnSummary, ...], list[str]]:
+    """With their counts of new categories; and a warning for each in which most rows have one."""
+    counts, warnings = {}, []
+    for at, rows in added.codes.items():
+        column, known = (schema.columns or ())[at], set((before.columns or ())[at].in_use)
+        new = [code for code in sorted(rows) if column.categories[code] not in known]
+        counts[column.name], share = (
+            len(new),
+            sum(map(rows.__getitem__, new)) / max(1, rows.total()),
+        )
+        if known and share > 0.5:
+            warnings.append(
+                f'Column "{column.name}": {share:.0%} of the new rows have a new category '
+                f"({quoted([column.categories[it] for it in new], EXAMPLES)}, where the store "
+                f"had {quoted(sorted(known), EXAMPLES)}). If the coding has changed, remove "
+                "this batch."
+            )
+    return tuple(replace(it, new_categories=counts.get(it.name, 0)) for it in columns), warnings
+
+
 def describe_layout(pieces: Sequence[Any]) -> list[str]:
     """What was detected of delimited files, where a wrong guess would lose a row or a name."""
     layouts = {p.file.name: p.dialect for p in pieces if isinstance(p, DelimitedPiece)}
@@ -108,7 +135,7 @@ def describe_layout(pieces: Sequence[Any]) -> list[str]:
 
 def describe_lookalikes(coder: TableCoder, tally: Tally) -> list[str]:
     """Texts that were probably meant as one. They are not merged: "a" and "A" may be two things."""
-    texts = {column.name: list(column.categories) for column in coder.columns if column.categories}
+    texts = {column.name: list(column.in_use) for column in coder.columns if column.categories}
     for target in coder.schema.targets[:1]:
         texts[target] = [it for it in tally.labels if isinstance(it, str)]
     notes = []
@@ -128,7 +155,7 @@ def _values(column: Column, low: float, high: float) -> str:
     if np.isnan(low):
         return "none"
     if column.kind == "category":
-        return _examples(list(column.categories))
+        return _examples(list(column.in_use))
     if column.kind == "date":
         return " to ".join(str(np.datetime64(int(days // 1), "D")) for days in (low, high))
     return f"{low:.6g} to {high:.6g}"

@@ -1,20 +1,19 @@
 """One task of an ingest: a piece of the input becomes a part of the store."""
 
+import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from dsvm.ingestion.readers.batch import Piece
 from dsvm.ingestion.readers.coding import Coder, Misfit, TableCoder
 from dsvm.ingestion.readers.delimited import DelimitedPiece
 from dsvm.ingestion.readers.summary import Tally
 from dsvm.ingestion.readers.totals import Totals
+from dsvm.model.schema import Schema
 from dsvm.runtime.source import Chunk, Part
-from dsvm.stores.dataset import MASK, DatasetWriter
-from dsvm.stores.dense import StoredArray
-from dsvm.stores.location import Location
+from dsvm.stores.dataset import chunks_of
+from dsvm.stores.dataset_writer import DatasetWriter
 from dsvm.stores.parts import PartRecord
 
 
@@ -26,14 +25,16 @@ class Written:
 
 
 def write_piece(
-    writer: DatasetWriter, store: Location, coder: Coder, piece: Piece, check: Callable[[], None]
+    writer: DatasetWriter, coder: Coder, piece: Piece, check: Callable[[], None]
 ) -> Written | Coder:
     """The part, or, if the piece does not fit `coder`, a coder that it fits."""
     name = f"{piece.key} {coder}"
     tally = Tally(totals=Totals() if isinstance(piece, DelimitedPiece) else None)
-    if record := writer.finished_part(name):
-        counted = isinstance(coder, TableCoder) and record.rows
-        return Written(record, _recount(record, store, tally) if counted else tally, resumed=True)
+    if record := writer.finished_part(name, coder.schema):
+        if isinstance(coder, TableCoder) and record.rows:
+            for chunk in chunks_of(writer.location, record, coder.schema.width):
+                tally.count(chunk.X, chunk.y)
+        return Written(record, tally, resumed=True)
     batches = piece.batches()
     batch: Any = None
 
@@ -47,7 +48,7 @@ def write_piece(
             yield chunk
 
     try:
-        return Written(writer.write_part(name, chunks()), tally)
+        return Written(writer.write_part(name, chunks(), coder.schema), tally)
     except Misfit:
         wider = coder.widen(batch)
     for batch in batches:
@@ -57,20 +58,7 @@ def write_piece(
 
 
 def write_rows(
-    writer: DatasetWriter, named: tuple[str, Part], check: Callable[[], None]
+    writer: DatasetWriter, schema: Schema, part: Part, check: Callable[[], None]
 ) -> Written:
-    """Rows that are numbers already."""
-    name, part = named
-    return Written(writer.write_part(name, [part.read()]), Tally())
-
-
-def _recount(record: PartRecord, store: Location, tally: Tally) -> Tally:
-    arrays = record.open(store)
-    X, y, gaps = arrays["X"], arrays.get("y"), arrays.get(MASK + "y")
-    assert isinstance(X, StoredArray)
-    for start in range(0, record.rows, X.chunk_rows):
-        stop = min(start + X.chunk_rows, record.rows)
-        mask = False if gaps is None else gaps.read(start, stop)
-        labels = None if y is None else np.ma.MaskedArray(y.read(start, stop), mask)
-        tally.count(X.read(start, stop), labels)
-    return tally
+    """Rows that are numbers already. Nothing tells them from others, so they are never resumed."""
+    return Written(writer.write_part(uuid.uuid4().hex, [part.read()], schema), Tally())

@@ -1,15 +1,18 @@
 """Folders, object storage and web servers."""
 
 import gzip
+import itertools
 import re
 import threading
+import traceback
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pandas as pd
 import pytest
 
-from dsvm.errors import InputError
+from dsvm.errors import InputError, StorageError
 from dsvm.ingestion.data import Data
+from dsvm.ingestion.job import ingest
 from dsvm.ingestion.readers.like import read_like
 from dsvm.ingestion.readers.options import ReadOptions
 from tests.ingestion.readers.stored import as_columns, ingested, saved
@@ -53,6 +56,9 @@ def test_a_folder_on_s3_is_listed_afresh(tmp_path, s3, pattern):
         assert chunk.X[:, 0].tolist() == [1, 2][:count]
 
 
+FAILURES = iter(())  # for each request to /flaky/NAME, whether it fails
+
+
 class Signed(BaseHTTPRequestHandler):
     """Serves /ranges/NAME, /whole/NAME and /broken/NAME, and only with their signature."""
 
@@ -63,7 +69,10 @@ class Signed(BaseHTTPRequestHandler):
             return
         content = SERVED[found[2]]
         wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
-        if wanted and found[1] == "ranges":
+        if found[1] == "flaky" and next(FAILURES, False):
+            self.send_error(503)
+            return
+        if wanted and found[1] in ("ranges", "flaky"):
             self.send_response(206)
             self.send_header("Content-Range", f"bytes {wanted[1]}-{wanted[2]}/{len(content)}")
             content = content[int(wanted[1]) : int(wanted[2]) + 1]
@@ -111,6 +120,31 @@ def test_an_address_with_a_query_is_read_with_or_without_ranges(tmp_path, site, 
     ],
 )
 def test_an_address_that_cannot_be_read_is_refused_with_the_cause(tmp_path, site, path, cause):
-    with pytest.raises(InputError, match=cause) as refusal:
+    with pytest.raises(StorageError if "broken" in path else InputError, match=cause) as refusal:
         ingested(tmp_path, f"{site}/{path}")
     assert "s3cret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet"])
+def test_any_one_request_may_fail(tmp_path, site, name, monkeypatch):
+    monkeypatch.setattr("dsvm.stores.location.time.sleep", lambda _: None)
+    for failing in itertools.count():
+        monkeypatch.setitem(globals(), "FAILURES", iter([False] * failing + [True]))
+        found = ingested(tmp_path, f"{site}/flaky/{name}?sig=s3cret", part_bytes=10**6)
+        assert as_columns(*found) == COLUMNS
+        if any(FAILURES):
+            break
+    assert failing > 3
+
+
+def test_a_server_that_stays_down_leaves_the_finished_parts(tmp_path, site, monkeypatch):
+    def go_down(done, total):
+        monkeypatch.setitem(globals(), "FAILURES", itertools.repeat(True))
+
+    monkeypatch.setattr("dsvm.stores.location.PATIENCE", 0.2)
+    arguments, options = (f"{site}/flaky/t.csv?sig=s3cret", tmp_path / "s"), {"part_bytes": 1000}
+    with pytest.raises(StorageError, match="503") as failure:
+        ingest(*arguments, progress=go_down, **options)
+    assert "s3cret" not in "".join(traceback.format_exception(failure.value))
+    monkeypatch.setitem(globals(), "FAILURES", iter(()))
+    assert ingest(*arguments, **options).resumed_parts
