@@ -1,5 +1,6 @@
 """A copy of a data store with its batches, in which some columns are dropped or become text."""
 
+import logging
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from itertools import count
@@ -15,12 +16,14 @@ from dsvm.ingestion.readers.summary import Tally
 from dsvm.ingestion.readers.writing import Written
 from dsvm.model.alignment import MAX_CATEGORIES, check_categories
 from dsvm.model.labels import unlabelled
-from dsvm.model.names import list_of
+from dsvm.model.names import list_of, quoted
 from dsvm.model.schema import Column, Schema, spelling
 from dsvm.runtime.source import Chunk
 from dsvm.stores.batches import Numbering, batches_of
 from dsvm.stores.dataset import Dataset, chunks_of
 from dsvm.stores.overwriting import resolved
+
+log = logging.getLogger("dsvm")
 
 
 def copy_store(
@@ -115,7 +118,12 @@ def _as_categories(source: Dataset, at: int) -> Column:
         seen.update(_spelled(chunk.X[:, at], old)[0])
         if len(seen) > MAX_CATEGORIES:
             break
-    check_categories(column := Column(old.name, "category").adding(seen))
+    check_categories(column := Column(old.name, "category", declared=True).adding(seen))
+    log.warning(
+        f'The store kept the values of "{old.name}", not their spelling, so its categories are '
+        f"{quoted(column.categories, 5)}. If the files spell them otherwise, as in 01234, 1.50 or "
+        "true, new rows will not match these: then ingest the files again with --categorical."
+    )
     return column
 
 

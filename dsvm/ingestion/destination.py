@@ -97,8 +97,8 @@ class Destination:
             raise InputError(f"The input has no rows, and {lost}. Check it, or pass --overwrite.")
         if old.numbered and not (old.rows == rows and holder([old], rows, digest)):
             raise InputError(
-                f"These rows {lost}, which got that number from dsvm. Choose another name, or pass "
-                "--overwrite."
+                f"These rows {lost}, whose name counts as one that dsvm chose. Choose another "
+                "name, or pass --overwrite."
             )
 
 

@@ -217,11 +217,13 @@ def ingest_array(
         step -= step % shape.stored_rows
     several = source.schema.targets if len(source.schema.targets) > 1 else None
     schema = Schema(shape.columns, source.schema.columns, several, arrays=source.schema.arrays)
+    schema = source.schema if isinstance(source, Dataset) else schema
     rows = [source.part(at, at + step) for at in range(0, shape.rows, step)]
     with to.writing() as writer:
         writer.learn_contents()
-        where = client if client and source.lazy else 1
-        parts = _run(partial(write_rows, writer, schema), rows, where, progress)
+        base, where = writer.base(to.batch), client if client and source.lazy else 1
+        given, schema = schema, base.taking(schema) if base else schema
+        parts = _run(partial(write_rows, writer, given, schema), rows, where, progress)
         return _summary(to.commit(writer, {"the data": parts}, schema))
 
 

@@ -12,7 +12,7 @@ from dsvm.kernels.jit import jit
 from dsvm.kernels.rows import Flat, Rows
 from dsvm.model.alignment import UNSEEN, Alignment
 from dsvm.model.gaps import column_name, rows_with_gaps
-from dsvm.model.schema import Schema
+from dsvm.model.schema import VACANT, Schema
 from dsvm.model.statistics import ColumnStatistics, Moments, Reservoir, occupied, united
 from dsvm.runtime.budget import INTERPRETER, format_bytes, usable
 from dsvm.runtime.source import Chunk, Fold, Shape
@@ -86,10 +86,11 @@ def in_use(
         old = columns[at]
         codes = sorted(np.flatnonzero(tally).tolist(), key=old.categories.__getitem__)
         kept[at] = tally[codes]
-        if codes != [*range(len(tally))]:
+        if not codes or codes != [*range(len(tally))]:
             table = np.full(len(tally) + 1, UNSEEN, float)
             table[codes] = range(len(codes))
-            columns[at] = replace(old, categories=tuple(old.categories[it] for it in codes))
+            used = tuple(old.categories[it] for it in codes)
+            columns[at] = replace(old, categories=used or (VACANT,))  # which is a column of zeros
             recoded[at] = old, table
     if not recoded:
         return schema, None, kept

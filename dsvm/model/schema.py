@@ -57,9 +57,9 @@ class Column:
     categories: tuple[str, ...] = ()
     # A warning for training to give, since a prediction may never use the column. It is not saved.
     doubt: str = field(default="", compare=False, repr=False)
-    boolean: bool = field(
-        default=False, compare=False, repr=False
-    )  # its numbers were true and false
+    # Only a data store keeps these: its numbers were true and false; the user gave its kind.
+    boolean: bool = field(default=False, compare=False, repr=False)
+    declared: bool = field(default=False, compare=False, repr=False)
 
     @property
     def in_use(self) -> tuple[str, ...]:

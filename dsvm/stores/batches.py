@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import accumulate, count, groupby, islice
+from itertools import accumulate, chain, count, groupby, islice
 from typing import Any, NamedTuple
 
 from dsvm.model.hashes import MODULUS
@@ -78,7 +78,13 @@ def batches_of(manifest: Manifest) -> list[StoredBatch]:
         runs = enumerate(groupby(parts, lambda part: generation_of(part.folder)))
         return [StoredBatch(str(at + 1), tuple(run), at > 0, True) for at, (_, run) in runs]
     try:
-        batches = [_batch(it, tuple(islice(parts, it["parts"]))) for it in manifest.batches]
+        batches, highest = [], 0
+        for it in manifest.batches:
+            # An earlier dsvm counted on from the highest number, and did not note that it had.
+            number = int(it["name"]) if it["name"].isdecimal() else None
+            likely = number is not None and (number <= manifest.generation or number == highest + 1)
+            batches.append(_batch({"numbered": likely} | it, tuple(islice(parts, it["parts"]))))
+            highest = max(highest, number or 0)
         if sum(it["parts"] for it in manifest.batches) == len(manifest.parts):
             return batches
     except (KeyError, TypeError, ValueError, AttributeError):
@@ -87,8 +93,7 @@ def batches_of(manifest: Manifest) -> list[StoredBatch]:
 
 
 def _batch(fields: dict[str, Any], parts: tuple[PartRecord, ...]) -> StoredBatch:
-    name = fields["name"]
-    batch = StoredBatch(name, parts, fields["appended"], fields.get("numbered", name.isdecimal()))
+    batch = StoredBatch(fields["name"], parts, fields["appended"], fields["numbered"])
     if "digests" not in fields:
         return batch
     digests, blank = tuple(int(it, 16) for it in fields["digests"]), fields["blank"]
@@ -105,12 +110,12 @@ def contents_of(batches: Sequence[StoredBatch]) -> Contents | None:
 
 
 def holder(batches: Sequence[StoredBatch], rows: int, digest: int) -> str | None:
-    """The batch in which some consecutive parts hold just these rows."""
-    for batch in (it for it in batches if rows and it.digests):
-        ends = accumulate((part.rows for part in batch.parts), initial=0)
-        sums = dict(zip(ends, accumulate(batch.digests, initial=0), strict=True))
-        if any(
-            (sums[at + rows] - sums[at]) % MODULUS == digest for at in sums if at + rows in sums
-        ):
-            return batch.name
+    """The batch in which consecutive parts begin that hold just these rows."""
+    known = [it for it in batches if it.digests]
+    names = [batch.name for batch in known for _ in batch.parts]
+    ends = [*accumulate((part.rows for it in known for part in it.parts), initial=0)]
+    sums = dict(zip(ends, accumulate(chain(*(it.digests for it in known)), initial=0), strict=True))
+    for name, at in zip(names, ends, strict=False):
+        if rows and at + rows in sums and (sums[at + rows] - sums[at]) % MODULUS == digest:
+            return name
     return None

@@ -32,9 +32,13 @@ def working_type(stored: np.dtype) -> np.dtype:
 
 def schema_of(manifest: Manifest) -> Schema:
     schema = Schema.from_json(manifest.attributes["schema"])
-    if not (booleans := set(manifest.notes.get("booleans", ()))):
+    booleans, declared = (set(manifest.notes.get(it, ())) for it in ("booleans", "declared"))
+    if not (booleans or declared):
         return schema
-    columns = (replace(it, boolean=it.name in booleans) for it in schema.columns or ())
+    columns = (
+        replace(it, boolean=it.name in booleans, declared=it.name in declared)
+        for it in schema.columns or ()
+    )
     return replace(schema, columns=tuple(columns))
 
 

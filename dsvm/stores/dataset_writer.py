@@ -30,6 +30,16 @@ class Base(NamedTuple):
     blank: frozenset[int]  # the columns in which they have only gaps
     dataset: Dataset
 
+    def taking(self, other: Schema) -> Schema:
+        """Another store's schema, with the category codes that its rows would have in this one."""
+        if not other.columns or other.names != self.schema.names:
+            return other
+        columns = (
+            ours.adding(theirs.in_use) if ours.kind == theirs.kind == "category" else theirs
+            for ours, theirs in zip(self.schema.columns or (), other.columns, strict=True)
+        )
+        return replace(other, columns=tuple(columns))
+
 
 class DatasetWriter:
     """Writes or extends a data store. It pickles, so that parts can be written side by side."""
@@ -68,7 +78,7 @@ class DatasetWriter:
     def base(self, replaced: str | None) -> Base | None:
         if self.stored is None:
             return None
-        staying = [it for it in self.found if it.name != replaced]
+        staying = [it for it in self.found if it.name != replaced or it.numbered]
         blank = total.blank if (total := contents_of(staying)) else None
         return Base(in_use(self.stored.schema, staying), blank or frozenset(), self.stored)
 
@@ -144,6 +154,7 @@ class DatasetWriter:
         notes = {
             "numbers": (numbering or self._numbering).to_json(),
             "booleans": [it.name for it in schema.columns or () if it.boolean],
+            "declared": [it.name for it in schema.columns or () if it.declared],
         }
         listed = [batch.to_json() for batch in batches]
         return Dataset(self._transaction.commit(parts, attributes, version, listed, notes))
@@ -160,13 +171,13 @@ class DatasetWriter:
 def in_use(schema: Schema, batches: Sequence[StoredBatch]) -> Schema:
     """Categories that none of these batches has leave their codes vacant.
 
-    A column whose values have all gone loses its kind, as in a new store of these rows.
+    A column whose values have all gone loses a kind that was guessed, as in a new store.
     """
     if not schema.columns or (total := contents_of(batches)) is None or total.blank is None:
         return schema
     columns = [*schema.columns]
     for at, column in enumerate(columns):
-        if at in total.blank and (column.categories or column.kind != "category"):
+        if at in total.blank and not column.declared:
             columns[at] = Column(column.name)
         elif column.categories:
             columns[at] = column.keeping(total.codes.get(at, ()))
@@ -209,7 +220,8 @@ def _extended(base: Base, new: Schema) -> Schema:
             f"The store's indices start at {old.index_base}, and the new rows' at "
             f"{new.index_base}. Write a new store from all the files."
         )
-    return replace(new, width=max(old.width, new.width))
+    named = {"target": old.target or new.target, "weight": old.weight or new.weight}
+    return replace(new, width=max(old.width, new.width), **named)  # type: ignore[arg-type]
 
 
 def _goes_on(before: Column, after: Column) -> bool:

@@ -83,7 +83,7 @@ def test_a_number_that_dsvm_chose_is_never_taken_for_a_users_name(dsvm, here):
         points(10, seed=seed).to_csv("day.csv", index=False)
         dsvm.json("ingest", "day.csv", "s.zarr", "--append", "--target=y", *name.split())
     assert [*batches(dsvm)] == ["20240301", "1", "20240302", "2", "3"]
-    assert "got that number from dsvm" in dsvm.refusal(
+    assert "one that dsvm chose" in dsvm.refusal(
         "ingest", "day.csv", "s.zarr", "--append", "--batch=1"
     )
     assert sum(batches(dsvm).values()) == 50
@@ -141,7 +141,7 @@ def test_the_way_out_of_a_kind_that_the_store_has_fixed_works(dsvm, here, old, t
     for name in "one", "two":
         dsvm.json("ingest", f"{name}.csv", "s.zarr", "--append", "--target=y", "--batch", name)
     error = dsvm.refusal("ingest", "new.csv", "s.zarr", "--append")
-    assert '"maybe" is not of the column\'s kind' in error
+    assert '"maybe" is not a' in error
     assert "The store has fixed" in error
     assert f"{option} comes too late" in dsvm.refusal(
         "ingest", "new.csv", "s.zarr", "--append", option, "x"

@@ -183,6 +183,34 @@ def test_no_option_of_an_append_is_ignored(tmp_path):
     assert as_columns(*read_back(tmp_path))["late"][-1] == "1"
 
 
+def test_a_kind_that_the_user_gave_outlasts_a_window_of_gaps(tmp_path):
+    append(night(0).assign(postcode=10115), tmp_path, categorical="postcode")
+    append(night(1).assign(postcode=None), tmp_path)
+    dsvm.remove(tmp_path, keep_last=1)
+    model = dsvm.SVC(missing="median").fit(tmp_path)
+    rows = night(1).drop(columns="y").assign(postcode=None)
+    assert_array_equal(dsvm.to_sklearn(model).predict(rows), model.predict(rows))
+    append(night(2).assign(postcode=20095), tmp_path)
+    assert as_columns(*read_back(tmp_path))["postcode"][-1] == "20095"
+
+
+def test_a_store_that_is_appended_to_another_is_recoded(tmp_path):
+    tables = [night(0, ["a", "b"]), night(0, ["x", "z"]), night(1, ["b"])]
+    append(tables[0], tmp_path / "one")
+    append(tables[1], tmp_path / "two")
+    for added in 60, 0:
+        assert dsvm.ingest(tmp_path / "two", tmp_path / "one", append=True).added_rows == added
+    append(tables[2], tmp_path / "one")
+    assert as_columns(*read_back(tmp_path / "one")) == pd.concat(tables).to_dict("list")
+    assert append(pd.concat(tables), tmp_path / "one").added_rows == 0
+
+
+def test_another_category_is_no_retry_of_a_numbered_batch(store):
+    name = append(night(3, ["fax"]), store).batch
+    with pytest.raises(InputError, match="dsvm chose"):
+        append(night(3, ["post"]), store, batch=name)
+
+
 def test_a_copy_makes_the_target_and_an_aside_text(tmp_path):
     append(night(0, rows=3).assign(id=[7, 8, 9], y=[True, False, True]), tmp_path / "a", aside="id")
     dsvm.ingest(tmp_path / "a", tmp_path / "b", categorical=["y", "id"])
@@ -236,10 +264,13 @@ def test_a_store_of_an_earlier_dsvm_gains_all_this_with_its_next_append(store):
     document = json.loads((store / "zarr.json").read_text())
     fields = document["attributes"]["dsvm"]
     del fields["notes"], fields["checksum"]
-    fields["batches"] = [{"name": it, "parts": 1, "appended": True} for it in "123"]
+    fields["batches"] = [
+        {"name": it, "parts": 1, "appended": True} for it in ("20240301", "2", "3")
+    ]
     (store / "zarr.json").write_text(json.dumps(document))
     dsvm.remove(store, "3")
     assert append(night(1), store).added_rows == 0
+    assert append(night(7), store, batch="20240301").replaced_rows == 60
     assert int(append(night(5, ["app"]), store).batch) > 3
     dsvm.remove(store, keep_last=1)
     assert read_back(store)[0].columns[1].in_use == ("app",)

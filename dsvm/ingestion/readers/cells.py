@@ -18,7 +18,7 @@ from dsvm.inputs.kinds import DATE_LIKE, PLAIN_NUMBER, wrong_length
 class WrongKind(InputError):
     """A cell is not of its column's kind."""
 
-    cell = column = ""  # the first is its place and its text
+    finding = column = ""  # the first is the message without its advice
 
 
 @dataclass(frozen=True)
@@ -65,10 +65,10 @@ class Cells:
         row = int(cell) // (self.width or 1)
         return InputError(f'{self.batch.where(row)}, column "{self._name_of(cell)}": {problem}')
 
-    def wrong_kind(self, cell: int, expected: str) -> WrongKind:
+    def wrong_kind(self, cell: int, kind: str, more: str) -> WrongKind:
         found = str(self.error(cell, f'"{str(self.values[cell]).strip()}"'))
-        error = WrongKind(f"{found} is not {expected}")
-        error.cell, error.column = found, self._name_of(cell)
+        error = WrongKind(f"{found} is not {kind}{more}")
+        error.finding, error.column = f"{found} is not {kind}", self._name_of(cell)
         return error
 
     def _name_of(self, cell: int) -> str:
@@ -137,7 +137,8 @@ class Cells:
         if row >= 0:
             raise self.wrong_kind(
                 row,
-                "a plain number with the decimal mark "
+                "a plain number",
+                " with the decimal mark "
                 f"'{self.batch.decimal}'. Save it without units or thousands separators, or see "
                 "--decimal, --na-values, --categorical and --drop.",
             )
@@ -169,8 +170,8 @@ class Cells:
             bad = max((int(np.isnan(days).argmax()) for days in readings.values()), default=0)
             raise self.wrong_kind(
                 int(np.argmax(codes == bad)),
-                "a date in a known spelling, the same as the others. "
-                "Mend the cell, or pass --date-format, as in '%d/%m/%y'.",
+                "a date in a known spelling",
+                ", the same as the others. Mend the cell, or pass --date-format, as in '%d/%m/%y'.",
             )
         (first, days), *others = whole.items()
         for other, other_days in others:

@@ -189,7 +189,7 @@ class TableCoder:
             if self.store is None:
                 raise
             raise InputError(
-                f"{error.cell} is not of the column's kind. Mend the cell, or name it with "
+                f"{error.finding}. Mend the cell, or name it with "
                 f"--na-values, --decimal or --date-format. {fixed(self.store, error.column)}"
             ) from None
 
@@ -266,7 +266,7 @@ def _masked(values: Array, gaps: Array) -> Array:
 def _typed(cells: Cells, numbers: Array, labels: Labels) -> Array:
     if labels == "boolean":
         if (other := ~np.isin(numbers, (0, 1))).any():
-            raise cells.wrong_kind(int(other.argmax()), "true or false. Pass --categorical.")
+            raise cells.wrong_kind(int(other.argmax()), "true or false", ". Pass --categorical.")
         return numbers.astype(bool)
     if not are_whole(numbers):
         return numbers
@@ -320,7 +320,8 @@ def fixed(store: str, name: str) -> str:
     quote = shlex.quote(name)
     return (
         "The store has fixed its columns and their kinds. To change this one, copy the store with "
-        f"`{_copy(store)} --categorical {quote}`, or with --drop {quote}, and append to the copy."
+        f"`{_copy(store)} --categorical {quote}`, or with --drop {quote} for a feature, and "
+        "append to the copy."
     )
 
 

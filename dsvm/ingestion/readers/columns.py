@@ -75,7 +75,7 @@ def plan_table(sample: Sequence[CellBatch], roles: Roles) -> TableCoder:
             columns += map(Column, embedded(name, list_length(cells)))
             continue
         if name in forced:
-            columns.append(Column(name, "category"))
+            columns.append(Column(name, "category", declared=True))
             continue
         columns.append(Column(name) if plain else guessed_column(name, cells))
         if reason := why_no_feature(name, columns[-1].kind, cells):
@@ -125,7 +125,7 @@ def plan_append(base: Base, roles: Roles) -> TableCoder:
     names = Names([*every, *filter(None, [schema.weight])], "The store")
     for name in (names.names[at] for at in names.find(roles.categorical, " (from --categorical)")):
         if name in undecided:
-            columns[undecided.pop(name)] = Column(name, "category")
+            columns[undecided.pop(name)] = Column(name, "category", declared=True)
         elif name not in texts:
             raise InputError(
                 f'--categorical comes too late for "{name}". {fixed(str(store), name)}'

@@ -10,6 +10,7 @@ from dsvm.ingestion.readers.coding import Coder, Misfit, TableCoder
 from dsvm.ingestion.readers.delimited import DelimitedPiece
 from dsvm.ingestion.readers.summary import Tally
 from dsvm.ingestion.readers.totals import Totals
+from dsvm.model.alignment import Alignment
 from dsvm.model.schema import Schema
 from dsvm.runtime.source import Chunk, Part
 from dsvm.stores.dataset import chunks_of
@@ -58,7 +59,8 @@ def write_piece(
 
 
 def write_rows(
-    writer: DatasetWriter, schema: Schema, part: Part, check: Callable[[], None]
+    writer: DatasetWriter, given: Schema, schema: Schema, part: Part, check: Callable[[], None]
 ) -> Written:
     """Rows that are numbers already. Nothing tells them from others, so they are never resumed."""
-    return Written(writer.write_part(uuid.uuid4().hex, [part.read()], schema), Tally())
+    chunk = part.read() if given == schema else Alignment.between(given, schema).apply(part.read())
+    return Written(writer.write_part(uuid.uuid4().hex, [chunk], schema), Tally())
