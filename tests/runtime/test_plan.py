@@ -16,6 +16,7 @@ from dsvm.runtime.plan import Profile, Resources, make_plan, reading_rows
 from dsvm.runtime.source import Shape
 from dsvm.sizes import parse_bytes
 from tests.runtime.scripted import assert_optimal, rings, surveyed_plan
+from tests.runtime.test_passes import assert_certified
 
 
 @settings(derandomize=True, deadline=None, database=None)
@@ -139,7 +140,7 @@ def test_the_arrays_of_a_streamed_fit_stay_within_the_budget(kernel, tmp_path):
     X[y, :4] += 5
     model = dsvm.SVC(kernel=kernel, gamma=0.005, memory="200MB")
     assert traced(model, X, y, tmp_path / "data") <= usable(200_000_000) < X.nbytes
-    assert_optimal(model, X, y)
+    (assert_certified if kernel == "linear" else assert_optimal)(model, X, y)
 
 
 def test_the_survey_of_very_wide_rows_keeps_the_budget_or_is_refused():
