@@ -90,15 +90,10 @@ def ingest(
     if all(isinstance(role, str | None) for role in (target, weight)) or _are_columns(target, data):
         data = as_pandas(data)  # beside arrays of labels, an Arrow table goes the way of an array
     is_path = isinstance(data, str | os.PathLike)
-    if (
-        is_path
-        and (names[0] or names[2])
-        and is_store(place := Location(data, options.storage_options))
-        and kind_at(place)
-    ):
+    is_array = is_path and is_store(place := Location(data, options.storage_options))
+    if is_array and (names[0] or names[2]) and kind_at(place):
         roles = Roles(_name(target, "target"), _name(weight, "weight"), *names)
         return ingest_copy(place, to, roles, progress)
-    is_array = is_path and is_store(Location(data, options.storage_options))
     if not is_array and (is_files(data) or is_frame(data)):
         roles = Roles(_name(target, "target"), _name(weight, "weight"), *names)
         with client.as_current() if client else nullcontext():

@@ -27,11 +27,11 @@ def row_hashes(X: Block) -> Array:
     if X.ndim == 1:
         return _values(X)
     if not sparse.issparse(X):
-        factors = _factors(np.arange(X.shape[1]))
+        factors = column_factors(np.arange(X.shape[1]))
         sums = [(_values(X[rows]) * factors).sum(axis=1) for rows in slabs(X)]
         return np.concatenate([np.empty(0, np.uint64), *sums])
     running = np.zeros(X.nnz + 1, np.uint64)
-    np.cumsum(_values(X.data) * _factors(X.indices), out=running[1:])
+    np.cumsum(_values(X.data) * column_factors(X.indices), out=running[1:])
     return np.diff(running[X.indptr])
 
 
@@ -54,7 +54,8 @@ def digest(block: Any) -> int:
     return int(row_hashes(row_hashes(rows)[None])[0])
 
 
-def _factors(columns: Array) -> Array:
+def column_factors(columns: Array) -> Array:
+    """Stored digests depend on them, so they must never change."""
     return mixed(columns + 1) | np.uint64(1)
 
 

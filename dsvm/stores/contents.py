@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from dsvm.arrays import Array, Block
-from dsvm.model.hashes import MODULUS, mixed, row_hashes
+from dsvm.model.hashes import MODULUS, column_factors, mixed, row_hashes
 from dsvm.model.labels import unlabelled
 from dsvm.model.schema import Schema
 from dsvm.model.statistics import slabs
@@ -64,7 +64,7 @@ def from_runs(ends: list[Any]) -> list[int]:
 
 def _of_rows(X: Block) -> Array:
     """Several times as fast as `row_hashes`, since every ingested value comes here."""
-    factors, sums = mixed(np.arange(1, X.shape[1] + 1)) | np.uint64(1), [np.empty(0, np.uint64)]
+    factors, sums = column_factors(np.arange(X.shape[1])), [np.empty(0, np.uint64)]
     for rows in slabs(X):
         bits = np.add(X[rows], 0.0, dtype=np.float64).view(np.uint64)
         bits ^= bits >> np.uint64(32)

@@ -68,7 +68,7 @@ class Manifest:
             if (
                 manifest.identity == fields["identity"]
                 and fields.keys() <= _FIELDS
-                and fields.get("checksum", _checksum(fields)) == _checksum(fields)
+                and ("checksum" not in fields or fields["checksum"] == _checksum(fields))
                 and max(map(generation_of, fields["parts"]), default=0) <= fields["generation"]
             ):
                 return manifest

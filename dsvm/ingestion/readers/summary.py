@@ -107,10 +107,8 @@ def with_novelties(
     for at, rows in added.codes.items():
         column, known = (schema.columns or ())[at], set((before.columns or ())[at].in_use)
         new = [code for code in sorted(rows) if column.categories[code] not in known]
-        counts[column.name], share = (
-            len(new),
-            sum(map(rows.__getitem__, new)) / max(1, rows.total()),
-        )
+        counts[column.name] = len(new)
+        share = sum(rows[code] for code in new) / max(1, rows.total())
         if known and share > 0.5:
             warnings.append(
                 f'Column "{column.name}": {share:.0%} of the new rows have a new category '

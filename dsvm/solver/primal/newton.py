@@ -121,10 +121,8 @@ class _Newton:
         self.gradient = np.r_[self.start[:-1], 0] - (estimate if alone else errand.pull)
         self.bend = ridge(len(self.start))  # and D
         if not (whole or alone):
-            near, slope = (
-                rough_squares(self.rows, self.nearness, mean),
-                self._centred(self.gradient),
-            )
+            near = rough_squares(self.rows, self.nearness, mean)
+            slope = self._centred(self.gradient)
             move = math.sqrt(abs(slope @ solve(near + self.bend, slope)) / near[-1, -1])
             self.bend += iterate.damping * move / unit * near
             self.bend += _UNSEEN * squares(self.rows, values[ramps.SLOPE] * (1 - 1 / weights), mean)

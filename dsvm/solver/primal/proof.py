@@ -19,9 +19,8 @@ from dsvm.solver.primal.ramps import Ramp, RampSums
 from dsvm.solver.primal.spread import Spread
 
 WIDTH = 0.5  # of tol, for the ramp
-_SHIFT = (
-    0.4  # of the ramp's width: how far the plane may move at a row. Twice that adds to the gap.
-)
+# Of the ramp's width: how far the plane may move at a row. Twice that adds to the gap.
+_SHIFT = 0.4
 _SUM = 1e-13  # of the multipliers' magnitudes: a smaller sum is zero
 _PLAYS_ROUNDING = 2.0**-46  # of their sums, which are plain ones
 
