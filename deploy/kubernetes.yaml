@@ -84,7 +84,8 @@ spec:
             - {name: tcp-comm, protocol: TCP, port: 8786, targetPort: tcp-comm}
             - {name: http-dashboard, protocol: TCP, port: 8787, targetPort: http-dashboard}
 ---
-# Whoever reaches the scheduler or a worker can run code there, so only the job's own pods may.
+# Whoever reaches the scheduler or a worker can run code there, so only the job's own pods may,
+# and the operator, which asks the scheduler how to scale. Set the namespace that it runs in.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -95,6 +96,10 @@ spec:
   policyTypes: [Ingress]
   ingress:
     - from: [{podSelector: *pods}]
+    - from:
+        - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: dask-operator}}
+          podSelector: {matchLabels: {app.kubernetes.io/name: dask-kubernetes-operator}}
+      ports: [{port: tcp-comm}, {port: http-dashboard}]
 ---
 apiVersion: v1
 kind: PersistentVolumeClaim

@@ -31,3 +31,7 @@ class Changed(StorageError):
 
 class Contested(StorageError):
     """Another writer has the path."""
+
+
+class Forbidden(StorageError):
+    """The storage refuses this user."""

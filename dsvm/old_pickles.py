@@ -13,6 +13,8 @@ _FOLDERS = ("dsvm.storage", "dsvm.workflows", "dsvm.workflows.tuning")
 _STORES = ("csr", "dataset", "dense", "location", "manifest", "parts")
 _INPUTS = ("foreign", "frames", "graphs", "in_memory", "numpy_files", "rows", "sources")
 _MOVED = {
+    "dsvm.runtime.source": "dsvm.source",
+    **{f"dsvm.model.{name}": f"dsvm.columns.{name}" for name in ("schema", "preparation")},
     "dsvm.workflows.tuning.estimator": "dsvm.tuning.estimator",
     **{f"dsvm.estimators.{name}": f"dsvm.training.{name}" for name in ("sealing", "setup")},
     **{f"dsvm.storage.{name}": f"dsvm.stores.{name}" for name in _STORES},

@@ -14,10 +14,10 @@ import dsvm
 PACKAGE = Path(dsvm.__file__).parent
 MODULES = [*PACKAGE.rglob("*.py")]
 LAYERS = [
-    *("kernels", "solver", "runtime", "model", "display", "stores", "inputs", "cluster"),
-    *("ingestion", "training", "estimators", "export", "report", "tuning", "cli"),
+    *("kernels", "solver", "runtime", "columns", "model", "display", "stores", "inputs"),
+    *("cluster", "ingestion", "training", "estimators", "export", "report", "tuning", "cli"),
 ]
-MATHEMATICS = LAYERS[:4]
+MATHEMATICS = LAYERS[:5]
 
 
 def nodes(path, kind):

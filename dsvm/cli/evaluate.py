@@ -61,7 +61,7 @@ def _print_targets(per_target: list[dict[str, Any]]) -> None:
 
 
 def _print_classes(classes: Any, per_class: list[dict[str, Any]], confusion: Any) -> None:
-    from dsvm.model.labels import label_text
+    from dsvm.columns.labels import label_text
 
     labels = [label_text(label) for label in classes.tolist()]
     figures = [[*map(shown, each.values())][1:] for each in per_class]

@@ -30,10 +30,10 @@ def ingest(
     Unless a cluster is asked for, tables are read on threads, in this process.
     If it is interrupted, run the same command again: finished parts are kept.
     """
+    from dsvm.columns.names import quoted
     from dsvm.ingestion.destination import Destination
     from dsvm.ingestion.job import Ingest, ingest_array, ingest_copy
     from dsvm.inputs.sources import is_store
-    from dsvm.model.names import quoted
     from dsvm.stores.manifest import kind_at
 
     data, memory = options.data(context, files), context.params["memory"]

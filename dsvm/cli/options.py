@@ -195,7 +195,7 @@ ARRAYS = {
         Option("--labels", metavar="PATH", help="The labels: a .npy file or a Zarr array."),
     ],
     "weights": Annotated[
-        str | None, Option("--weights", metavar="PATH", help="The rows' weights, likewise.")
+        str | None, Option("--weights", metavar="PATH", help="Weights, likewise; also for LIBSVM.")
     ],
 }
 
@@ -232,8 +232,8 @@ def read_options(context: typer.Context) -> "ReadOptions":
 
 def roles(context: typer.Context) -> "Roles":
     """From the command's `target`, `weight`, `drop`, `aside` and `categorical`."""
+    from dsvm.columns.schema import one_or_several
     from dsvm.ingestion.readers.options import Roles
-    from dsvm.model.schema import one_or_several
 
     given = context.params
     lists = (tuple(given.get(name) or ()) for name in ("drop", "aside", "categorical"))
@@ -250,8 +250,8 @@ def location(context: typer.Context, path: str) -> "Location":
 def data(context: typer.Context, paths: list[str]) -> "Data":
     from dsvm.ingestion.data import Data
 
-    arrays = {name: value for name in ARRAYS if (value := context.params.get(name))}
-    return Data(tuple(paths), read_options(context), roles(context), **arrays)
+    x_name, y_name, labels = map(context.params.get, ("x_name", "y_name", "labels"))
+    return Data(tuple(paths), read_options(context), roles(context), x_name, y_name, labels)
 
 
 def cluster(

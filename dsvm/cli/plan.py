@@ -30,8 +30,8 @@ def print_plan(plan: "Plan", estimate: "Estimate | None", as_json: bool) -> None
 
 
 def _print_estimate(estimate: "Estimate") -> None:
+    from dsvm.budget import format_bytes
     from dsvm.display.markup import span
-    from dsvm.runtime.budget import format_bytes
 
     figures = [
         ("time", span, estimate.seconds, estimate.seconds_range),

@@ -24,8 +24,8 @@ def remove(
     """Drop batches from a data store, without rewriting the others."""
     if bool(names) == (keep_last is not None):
         context.fail("Name the batches to remove, or pass --keep-last.")
+    from dsvm.columns.names import quoted
     from dsvm.ingestion.removal import drop
-    from dsvm.model.names import quoted
 
     location = options.location(context, store)
     rows, gone = drop(location, names or (), keep_last)

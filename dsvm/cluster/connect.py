@@ -99,8 +99,8 @@ def _start(
 ) -> Iterator["Client"]:
     from distributed import Client, LocalCluster
 
+    from dsvm.budget import limit_for, memory_limits
     from dsvm.dask_internals import machine_memory
-    from dsvm.runtime.budget import limit_for, memory_limits
     from dsvm.sizes import parse_bytes
 
     total = min([machine_memory(), *memory_limits()])  # Dask reads only the topmost cgroup

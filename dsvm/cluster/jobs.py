@@ -6,14 +6,14 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from dsvm import dask_internals as internals
+from dsvm.budget import budget_within, default_memory
 from dsvm.cluster.blas import one_blas_thread
 from dsvm.errors import InputError
 from dsvm.kernels.threads import usable_cores
-from dsvm.runtime.budget import budget_within, default_memory
 from dsvm.runtime.executor import Executor, ThreadExecutor
 from dsvm.runtime.job import Job
-from dsvm.runtime.source import Source
 from dsvm.signals import terminable
+from dsvm.source import Source
 
 
 def choose_client(client: Any, lazy: bool) -> Any:

@@ -8,11 +8,11 @@ import numpy as np
 
 from dsvm.arrays import Array
 from dsvm.cluster.prediction import map_chunks, of_decisions, sent_once
+from dsvm.columns.schema import Schema
 from dsvm.inputs.cubes import BAND, TARGET, bands_of, has_data
 from dsvm.inputs.sources import open_source
 from dsvm.model import outputs
 from dsvm.model.fitted import Model
-from dsvm.model.schema import Schema
 
 _WITH_GAPS = {"b": float, "i": float, "u": float, "U": object, "S": object}  # by a type's kind
 

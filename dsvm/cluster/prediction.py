@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from dsvm.arrays import Array
+from dsvm.budget import format_bytes, usable
 from dsvm.cluster.jobs import budget_on, executor_on, own_worker
+from dsvm.columns.alignment import Alignment
+from dsvm.columns.schema import Schema
+from dsvm.columns.unseen import count_unseen, unseen_warning
 from dsvm.errors import InputError
 from dsvm.inputs.sources import DataSource, open_source
-from dsvm.model.alignment import Alignment
 from dsvm.model.fitted import Model
-from dsvm.model.schema import Schema
-from dsvm.model.unseen import count_unseen, unseen_warning
 from dsvm.model.vectors import batch_rows
-from dsvm.runtime.budget import format_bytes, usable
 from dsvm.runtime.executor import Watch
-from dsvm.runtime.source import Chunk, Part
+from dsvm.source import Chunk, Part
 
 if TYPE_CHECKING:
     from distributed import Client

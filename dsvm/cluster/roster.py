@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 from distributed import Client
 
 from dsvm import dask_internals as internals
+from dsvm.budget import budget_within, default_memory
 from dsvm.errors import ClusterError
-from dsvm.runtime.budget import budget_within, default_memory
 from dsvm.runtime.executor import Capacity, Watch
 
 T = TypeVar("T")

@@ -12,11 +12,11 @@ import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
 from dsvm.arrays import Array
+from dsvm.columns.schema import Column, Schema
 from dsvm.errors import InputError
 from dsvm.inputs.anndata import is_anndata
 from dsvm.model.fitted import Model
 from dsvm.model.parameters import check_choice, check_number
-from dsvm.model.schema import Column, Schema
 from dsvm.sizes import parse_bytes, parse_seconds
 from dsvm.solver.records import Round
 from dsvm.stores.location import Location

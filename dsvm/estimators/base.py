@@ -14,6 +14,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import Tags
 
 from dsvm.arrays import Array, Block
+from dsvm.budget import default_memory, format_bytes
 from dsvm.cluster.jobs import choose_client
 from dsvm.cluster.pixels import map_pixels
 from dsvm.cluster.prediction import (
@@ -24,6 +25,8 @@ from dsvm.cluster.prediction import (
     threads_here,
     warning_by_partition,
 )
+from dsvm.columns.labels import check_targets, joined_labels, unlabelled
+from dsvm.columns.unseen import warning_at_end
 from dsvm.errors import InputError
 from dsvm.estimators import arguments
 from dsvm.estimators.credentials import SECRET, Private, bare_url, hidden
@@ -32,14 +35,11 @@ from dsvm.inputs.sources import DataSource, open_source
 from dsvm.model import outputs
 from dsvm.model.compression.record import Compression
 from dsvm.model.fitted import Model
-from dsvm.model.labels import check_targets, joined_labels, unlabelled
 from dsvm.model.layout import layout_of
 from dsvm.model.parameters import KernelFunction, Parameters
 from dsvm.model.stored import check_version, from_stored, to_stored
-from dsvm.model.unseen import warning_at_end
-from dsvm.runtime.budget import default_memory, format_bytes
-from dsvm.runtime.source import Chunk
 from dsvm.solver.records import Round
+from dsvm.source import Chunk
 from dsvm.stores.location import Location
 from dsvm.stores.models import save_model
 from dsvm.training.compression import compress_on

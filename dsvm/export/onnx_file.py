@@ -14,6 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from dsvm.arrays import Array, Block
+from dsvm.budget import format_bytes
 from dsvm.errors import InputError
 from dsvm.kernels.functions import TERMWISE, Kernel
 from dsvm.kernels.tiles import TINY
@@ -21,7 +22,6 @@ from dsvm.model.classes import pairs, signs
 from dsvm.model.fitted import Model
 from dsvm.model.parameters import CALLABLE
 from dsvm.model.probabilities import SURE
-from dsvm.runtime.budget import format_bytes
 from dsvm.stores.location import Location
 from dsvm.stores.whole import whole_file
 
@@ -147,7 +147,8 @@ def _kernel(kernel: Kernel, vectors: Array) -> Callable[[Tensor], Tensor]:
         return ((x.expand(1) - vectors).op("Abs").sum(axis=2, keep=False) * -gamma).op("Exp")
 
     def chi2(x: Tensor) -> Tensor:
-        apart, together = x.expand(1) - vectors, (x.expand(1) + vectors).op("Max", TINY)
+        z = x.graph.constant(vectors)
+        apart, together = x.expand(1) - z, (x.expand(1) + z).op("Max", TINY)
         return ((apart * apart / together).sum(axis=2, keep=False) * -gamma).op("Exp")
 
     def tanimoto(x: Tensor) -> Tensor:

@@ -105,10 +105,11 @@ class OnnxGraph:
     def finite(self, x: Tensor, message: str) -> Tensor:
         """The matrix x, or an error at run time if one of its rows is not finite.
 
-        ONNX has no assertion. An index out of range fails, and the runtime names the node.
+        ONNX has no assertion. A wrong shape fails on every device, and the runtime names the node.
+        An index out of range would not: on CUDA it gives zero.
         """
-        faulty = (x - x).sum(axis=1).op("IsNaN").cast(np.int64)
-        return x + self.node("Gather", [0.0], faulty, name=message)
+        faulty = (x - x).sum(axis=1).op("IsNaN").cast(float).sum(axis=0, keep=False)
+        return x + self.node("Reshape", [0.0], (faulty + 1.0).cast(np.int64), name=message)
 
     def by_blocks(
         self, function: Callable[[Tensor], Tensor], x: Tensor, row_values: int, columns: int

@@ -3,10 +3,10 @@
 import numpy as np
 
 from dsvm.arrays import Array
+from dsvm.columns.preparation import Preparation
+from dsvm.columns.schema import Column
 from dsvm.export.onnx_graph import ML, OnnxGraph, Tensor
 from dsvm.export.spellings import GAPS, codes_by_text
-from dsvm.model.preparation import Preparation
-from dsvm.model.schema import Column
 
 _UNSEEN, _GAP = -1, -2
 _NOTES = {"number": "", "date": "days since 1970-01-01"}

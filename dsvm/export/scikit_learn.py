@@ -29,14 +29,14 @@ from sklearn.preprocessing import (
 )
 
 from dsvm.arrays import Array
+from dsvm.columns.learning import category_counts
+from dsvm.columns.preparation import Preparation
+from dsvm.columns.schema import Column
 from dsvm.errors import InputError
 from dsvm.estimators.classifiers import SVC, NuSVC
 from dsvm.export.spellings import GAPS, codes_by_text
 from dsvm.model.fitted import Model
 from dsvm.model.layout import layout_of
-from dsvm.model.learning import category_counts
-from dsvm.model.preparation import Preparation
-from dsvm.model.schema import Column
 from dsvm.stores.location import Location
 from dsvm.stores.whole import whole_file
 

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from unicodedata import normalize
 
-from dsvm.model.schema import Column, spelling
+from dsvm.columns.schema import Column, spelling
 
 GAPS = ("nan", "None", "<NA>", "NaT")  # as text
 

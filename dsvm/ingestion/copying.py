@@ -8,17 +8,16 @@ from itertools import count
 import numpy as np
 
 from dsvm.arrays import Array
+from dsvm.columns.alignment import MAX_CATEGORIES, check_categories
+from dsvm.columns.labels import unlabelled
+from dsvm.columns.names import Names, list_of, quoted
+from dsvm.columns.schema import Column, Schema, spelling
 from dsvm.errors import InputError
 from dsvm.ingestion.destination import Destination, Outcome
-from dsvm.ingestion.readers.batch import Names
 from dsvm.ingestion.readers.options import Roles
 from dsvm.ingestion.readers.summary import Tally
 from dsvm.ingestion.readers.writing import Written
-from dsvm.model.alignment import MAX_CATEGORIES, check_categories
-from dsvm.model.labels import unlabelled
-from dsvm.model.names import list_of, quoted
-from dsvm.model.schema import Column, Schema, spelling
-from dsvm.runtime.source import Chunk
+from dsvm.source import Chunk
 from dsvm.stores.batches import Numbering, batches_of
 from dsvm.stores.dataset import Dataset, chunks_of
 from dsvm.stores.overwriting import resolved
@@ -67,7 +66,7 @@ class _Conversion:
         schema, aside = source.schema, source.part(0, 1).read().aside
         if not (old := schema.columns) or source.shape.sparse:
             raise InputError(
-                "The store was not made from a table. Leave out --drop and --categorical."
+                "The store holds no table of dense columns. Leave out --drop and --categorical."
             )
         if replace(roles, drop=(), categorical=()) not in (Roles(), Roles(schema.target)):
             raise InputError(

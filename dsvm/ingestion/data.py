@@ -11,14 +11,14 @@ import numpy as np
 
 from dsvm.arrays import Array
 from dsvm.cluster.prediction import counting, map_chunks, map_stream
+from dsvm.columns.schema import Column, Schema, listed
+from dsvm.columns.unseen import warning_at_end
 from dsvm.errors import InputError, StorageError
 from dsvm.ingestion.readers.options import ReadOptions, Roles
 from dsvm.inputs.numpy_files import is_numpy_file
 from dsvm.inputs.sources import DataSource, is_store, open_source
 from dsvm.model.fitted import Model
-from dsvm.model.schema import Column, Schema, listed
-from dsvm.model.unseen import warning_at_end
-from dsvm.runtime.source import Chunk
+from dsvm.source import Chunk
 from dsvm.stores.dataset import Dataset
 from dsvm.stores.location import Location
 from dsvm.stores.manifest import kind_at
@@ -41,7 +41,6 @@ class Data:
     x_name: str | None = None
     y_name: str | None = None
     labels: str | None = None
-    weights: str | None = None
     trained: tuple[str, str] | None = None  # the arrays that a model read, in place of X and y
     beside: tuple[str, ...] = ()  # columns that are wanted if a foreign store has them
 
@@ -50,11 +49,10 @@ class Data:
         """None for raw files."""
         secrets = self.options.storage_options
         if not any(is_store(Location(path, secrets)) for path in self.paths):
-            if self.x_name or self.y_name or self.labels or self.weights:
+            if self.x_name or self.y_name or self.labels:
                 raise InputError(
-                    "--x-name, --y-name, --labels and --weights name arrays, and the data is "
-                    "no Zarr store or NumPy file. Name a table's columns with --target and "
-                    "--weight."
+                    "--x-name, --y-name and --labels name arrays, and the data is no Zarr store "
+                    "or NumPy file. Name a table's target with --target."
                 )
             return None
         if is_numpy_file(self.paths[0]) and (len(self.paths) > 1 or self.roles != Roles()):
@@ -71,7 +69,7 @@ class Data:
         source = open_source(
             self.paths[0],
             self.labels,
-            self.weights,
+            self.options.weights,
             storage_options=secrets,
             x_name=self.x_name or x_name,
             y_name=self.y_name or y_name,

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from dsvm.columns.names import quoted
+from dsvm.columns.schema import Schema
 from dsvm.errors import Contested, InputError
 from dsvm.ingestion.readers.writing import Written
-from dsvm.model.names import quoted
-from dsvm.model.schema import Schema
 from dsvm.stores.batches import StoredBatch, batches_of, holder
 from dsvm.stores.contents import Contents
 from dsvm.stores.dataset import KIND, Dataset

@@ -9,17 +9,20 @@ from functools import partial
 from itertools import chain, groupby
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from dask.delayed import Delayed
 from dask.system import CPU_COUNT
 
 from dsvm.cluster.jobs import executor_on
+from dsvm.columns.kinds import Seen
+from dsvm.columns.schema import Schema, one_or_several
 from dsvm.errors import InputError
 from dsvm.ingestion.copying import copy_store
 from dsvm.ingestion.destination import Destination, Outcome, contents_written
 from dsvm.ingestion.readers.coding import Coder, TableCoder
-from dsvm.ingestion.readers.delimited import CutInsideQuotes
+from dsvm.ingestion.readers.delimited import CutInsideQuotes, DelimitedPiece
 from dsvm.ingestion.readers.files import require_content
-from dsvm.ingestion.readers.libsvm import LibsvmPiece
+from dsvm.ingestion.readers.libsvm import LibsvmPiece, SparseCoder
 from dsvm.ingestion.readers.options import ReadOptions, Roles
 from dsvm.ingestion.readers.pieces import is_files, is_frame, to_pieces
 from dsvm.ingestion.readers.plan import plan_coder, spread
@@ -34,10 +37,10 @@ from dsvm.ingestion.readers.summary import (
 )
 from dsvm.ingestion.readers.totals import Totals
 from dsvm.ingestion.readers.typed import FramePiece
-from dsvm.ingestion.readers.writing import Written, write_piece, write_rows
+from dsvm.ingestion.readers.writing import Written, survey_piece, write_piece, write_rows
 from dsvm.inputs.anndata import is_anndata
+from dsvm.inputs.numpy_files import is_numpy_file
 from dsvm.inputs.sources import DataSource, as_pandas, is_store, open_source
-from dsvm.model.schema import Schema, one_or_several
 from dsvm.runtime.executor import Watch, computed
 from dsvm.sizes import parse_bytes
 from dsvm.stores.dataset import Dataset
@@ -94,10 +97,12 @@ def ingest(
     if is_array and (names[0] or names[2]) and kind_at(place):
         roles = Roles(_name(target, "target"), _name(weight, "weight"), *names)
         return ingest_copy(place, to, roles, progress)
+    if not is_array and is_files(data) and (is_numpy_file(weight) or np.ndim(weight)):
+        options, weight = replace(options, weights=weight), None
     if not is_array and (is_files(data) or is_frame(data)):
         roles = Roles(_name(target, "target"), _name(weight, "weight"), *names)
         with client.as_current() if client else nullcontext():
-            job = Ingest(data, to, roles, options, memory)
+            job = Ingest(data, to, roles, options, memory, client)
         to.make_way([] if is_frame(data) else [data] if is_path else data)
         return job.run(client, progress)
     if names[0] or names[2] or (names[1] and not (is_array or is_anndata(data))):
@@ -119,6 +124,7 @@ class Ingest:
         roles: Roles,
         options: ReadOptions,
         memory: int | str | None = None,
+        client: "Client | None" = None,
     ) -> None:
         if is_frame(data) and hasattr(data, "dask"):
             from dsvm.inputs.shuffles import settled
@@ -127,15 +133,25 @@ class Ingest:
         self._data, self._to, self._roles = data, to, roles
         self._given, self._threads = options.within(memory), _threads(memory)
         if not to.append:  # which is planned once no other writer can change the store
-            self._plan(None)
+            self._plan(None, client)
 
-    def _plan(self, base: Base | None) -> None:
+    def _plan(self, base: Base | None, client: "Client | None") -> None:
         self._options = self._given.naming([*self._roles.names, *_columns_of(base)])
         inputs = to_pieces(self._data, self._options, cut=True)
         self._pieces = [piece for pieces in inputs for piece in pieces]
         # Only an input's first piece is sure to start outside a quoted cell.
         sampled = map(computed, spread([pieces[0] for pieces in inputs if pieces]))
-        self._coder = plan_coder(sampled, self._roles, self._options, base)
+        survey = partial(self._survey, self._where(client))
+        self._coder = plan_coder(sampled, self._roles, self._options, base, survey)
+
+    def _survey(self, where: "Client | int", names: list[str]) -> dict[str, list[Seen]]:
+        typed = [it for it in self._pieces if not isinstance(it, DelimitedPiece)]
+        found = _run(partial(survey_piece, names), typed, where, None)
+        return {name: [*chain(*parts)] for name, *parts in zip(names, *found, strict=True)}
+
+    def _where(self, client: "Client | None") -> "Client | int":
+        here = is_frame(self._data) and not hasattr(self._data, "dask")  # sending it would be slow
+        return self._threads if here or client is None else client
 
     @property
     def gains_from_workers(self) -> bool:
@@ -146,14 +162,12 @@ class Ingest:
         return len(pieces) > 1 and sum(sizes.values()) > 2 * self._given.part_bytes
 
     def run(self, client: "Client | None" = None, progress: Progress | None = None) -> Summary:
-        if is_frame(self._data) and not hasattr(self._data, "dask"):
-            client = None  # sending the rows would take longer than writing them
-        where = client or self._threads
+        where = self._where(client)
         with self._to.writing(resumable=not is_frame(self._data)) as writer:
             if self._to.append:
                 writer.learn_contents()
                 with client.as_current() if client else nullcontext():
-                    self._plan(writer.base(self._to.batch))
+                    self._plan(writer.base(self._to.batch), client)
             try:
                 coder, parts = self._write(writer, pieces := self._pieces, where, progress)
             except CutInsideQuotes:
@@ -170,11 +184,12 @@ class Ingest:
         tally = Tally()
         for part in outcome.parts:
             tally.add(part.tally)
-        columns, doubts = describe_columns(coder, tally), list[str]()
+        columns, doubts = describe_columns(coder, tally), [it.doubt for it in coder.columns]
         if writer.stored is not None:
             added = contents_written(outcome.parts)
-            columns, doubts = with_novelties(columns, coder.schema, writer.stored.schema, added)
-        for doubt in *describe_lookalikes(coder, tally), *doubts:
+            columns, novel = with_novelties(columns, coder.schema, writer.stored.schema, added)
+            doubts += novel
+        for doubt in *describe_lookalikes(coder, tally), *filter(None, doubts):
             log.warning(doubt)
         return _summary(outcome, columns, describe_layout(self._pieces))
 
@@ -193,7 +208,7 @@ class Ingest:
             results = _run(task, [pieces[at] for at in left], where, progress)
             parts |= {at: r for at, r in zip(left, results, strict=True) if isinstance(r, Written)}
             wider = coder.merge([result for result in results if not isinstance(result, Written)])
-            if wider.schema.index_base != coder.schema.index_base:
+            if isinstance(coder, SparseCoder) and wider != coder:
                 parts.clear()
             coder = wider
         return coder, [parts[at] for at in range(len(pieces))]

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
+from dsvm.columns.names import quoted
+from dsvm.columns.schema import listed
 from dsvm.errors import InputError
 from dsvm.ingestion.destination import Destination
-from dsvm.model.names import quoted
-from dsvm.model.schema import listed
 from dsvm.stores.batches import StoredBatch
 from dsvm.stores.dataset import Dataset
 from dsvm.stores.location import Location

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from dsvm.columns.schema import Column
 from dsvm.errors import InputError
-from dsvm.model.schema import Column
 
 
 def is_anndata(data: Any) -> bool:

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from dsvm.arrays import Array
+from dsvm.columns.alignment import Alignment
+from dsvm.columns.labels import unlabelled
+from dsvm.columns.names import quoted
+from dsvm.columns.schema import Column, Schema
 from dsvm.errors import InputError
 from dsvm.inputs.packed import decoded, marks_of, packing_of
 from dsvm.inputs.sources import DataSource, open_source
-from dsvm.model.alignment import Alignment
 from dsvm.model.fitted import Model
-from dsvm.model.labels import unlabelled
-from dsvm.model.names import quoted
-from dsvm.model.schema import Column, Schema
 
 BAND = "band"
 TARGET = "target"

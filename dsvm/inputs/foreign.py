@@ -237,9 +237,9 @@ def _coding(array: Any) -> tuple[dict[str, Any], list[Any]]:
     if np.dtype(array.dtype).kind not in "iuf":
         return {}, []
     attributes = dict(array.attrs)
-    if (packing := packing_of(attributes)) and array.metadata.zarr_format == 2:
-        fill = array.fill_value if "_ARRAY_DIMENSIONS" in attributes else None
-        attributes.setdefault("_FillValue", fill)
+    packing = packing_of(attributes)
+    if array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in attributes:  # as xarray has it
+        attributes.setdefault("_FillValue", array.fill_value)
     marks = marks_of(attributes, np.dtype(array.dtype))
     return packing, [mark for mark in marks if mark == mark and (mark or packing)]
 

@@ -1,32 +1,27 @@
-"""Data frames as numbers: a date becomes days since 1970, and text the index of its category.
+"""A data frame as a source of rows. `dsvm.columns` reads its cells, as it does for an ingest."""
 
-Text that is all numbers is read as numbers, as in a file, unless its type is `category`.
-"""
-
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
-from dsvm.arrays import Array
-from dsvm.errors import InputError
-from dsvm.inputs import kinds
-from dsvm.inputs.kinds import GAPS, Seen, length_of, wrong_length
-from dsvm.inputs.rows import RowSource
-from dsvm.model.alignment import MAX_CATEGORIES
-from dsvm.model.names import embedded
-from dsvm.model.schema import Column, Schema, new_categories
-from dsvm.stores.dataset import working_type
+from dsvm.arrays import Block
+from dsvm.columns import kinds
+from dsvm.columns.batch import CellBatch, Notation
+from dsvm.columns.blocks import block_of, side_by_side
+from dsvm.columns.cells import Cells
+from dsvm.columns.kinds import Seen
+from dsvm.columns.names import Names
+from dsvm.columns.schema import Column, Schema
+from dsvm.columns.series import as_arrow, holds_lists, values_in_a_row
+from dsvm.inputs.rows import RowSource, as_block
 
-_NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean"}
-_DATES = {"date", "datetime", "datetime64"}
-_DAY = np.timedelta64(1, "D")
-COLUMN_BYTES = 2**22  # allowed for the temporary arrays that coding one column takes
+COLUMN_BYTES = 2**22  # allowed for the temporary arrays that reading some cells takes
+_TYPED = Notation()
+_NARROW = ("bool", "int8", "int16", "uint8", "uint16", "halffloat", "float", "null")  # in Arrow
 
 
 @dataclass(frozen=True)
@@ -35,56 +30,88 @@ class FrameSurvey:
 
     rows: int
     bytes: int
-    columns: tuple[Seen | None, ...]  # None where only gaps are found, whose type says nothing
-    dtype: np.dtype
+    columns: tuple[list[Seen], ...]
+    narrow: bool  # float32 holds its types
 
 
 def survey(frame: Any) -> FrameSurvey:
-    columns = tuple(_seen(cells) for _, cells in frame.items())
-    narrow = all(
-        (found is not None and found.stored in (None, "category") and not found.numeric)
-        or all(map(_fits_float32, _types(cells) if found and found.lengths else [cells.dtype]))
-        for found, (_, cells) in zip(columns, frame.items(), strict=True)
-    )
-    size = int(frame.memory_usage(deep=True).sum())
-    return FrameSurvey(len(frame), size, columns, np.dtype(np.float32 if narrow else np.float64))
+    """A frame of NumPy's numbers needs no look at its cells, which would slow one row."""
+    rows, types = len(frame), frame.dtypes.tolist()
+    if _are_numbers(types):
+        narrow = all(np.can_cast(it, np.float32) for it in set(types))
+        size = rows * sum(it.itemsize for it in types)
+        return FrameSurvey(rows, size, ([Seen("number")],) * len(types), narrow)
+    columns, narrow = [], True
+    for _, series in frame.items():
+        step = _slab_rows(series.to_frame()) if holds_lists(series) else max(1, rows)
+        columns.append(parts := list[Seen]())
+        for at in range(0, rows, step):
+            cells = _cells(series if step >= rows else series.iloc[at : at + step])
+            parts.append(found := kinds.seen_in(cells))
+            kind = getattr(cells.values.type, "value_type", cells.values.type)
+            coded = (
+                found.kind == "category" or not found.numeric or (found.lengths and cells.is_text)
+            )
+            narrow &= bool(coded) or str(kind) in _NARROW
+    return FrameSurvey(rows, int(frame.memory_usage(deep=True).sum()), tuple(columns), narrow)
 
 
-def schema_of(labels: Sequence[Any], surveys: Sequence[FrameSurvey]) -> Schema:
-    """A frame of numbers whose columns are only numbered counts as an array."""
-    columns = tuple(
-        column
-        for at, label in enumerate(labels)
-        for column in _features(str(label), [*filter(None, (it.columns[at] for it in surveys))])
-    )
-    named = any(isinstance(label, str) for label in labels)
-    plain = len(columns) == len(labels) and all(column.kind == "number" for column in columns)
-    return Schema(len(columns), None if plain and not named else columns)
+@dataclass(frozen=True)
+class FrameLayout:
+    """How the partitions of one frame become blocks."""
+
+    schema: Schema
+    dtype: np.dtype
+    entries: int | None  # stored values, if its vectors are sparse
+
+    @classmethod
+    def of(cls, labels: Sequence[Any], surveys: Sequence[FrameSurvey]) -> "FrameLayout":
+        """A frame of numbers whose columns are only numbered counts as an array."""
+        columns, is_sparse = list[Column](), False
+        for at, label in enumerate(labels):
+            parts = [part for it in surveys for part in it.columns[at]]
+            plain = parts == [Seen("number")]
+            columns += [Column(str(label))] if plain else kinds.features(str(label), parts)
+            is_sparse |= not plain and kinds.are_sparse(parts)
+        named = any(isinstance(label, str) for label in labels)
+        plain = len(columns) == len(labels) and all(it.kind == "number" for it in columns)
+        stored = sum(part.values for it in surveys for parts in it.columns for part in parts)
+        return cls(
+            Schema(len(columns), None if plain and not named else tuple(columns)),
+            np.dtype(np.float32 if all(it.narrow for it in surveys) else np.float64),
+            stored + len(labels) * sum(it.rows for it in surveys) if is_sparse else None,
+        )
 
 
 def frame_rows(frame: Any) -> RowSource:
-    found = _of_numbers(frame) or survey(frame)
-    schema = schema_of(frame.columns, [found])
-    window = partial(_window, frame, schema)
+    layout = FrameLayout.of(frame.columns, [survey(frame)])
+    schema, entries = layout.schema, layout.entries
+    window = partial(_window, frame, schema, is_sparse=entries is not None)
     shape = len(frame), schema.width
-    return RowSource(shape, found.dtype, window, read_bytes=COLUMN_BYTES, schema=schema)
+    return RowSource(shape, layout.dtype, window, entries, read_bytes=COLUMN_BYTES, schema=schema)
 
 
-def encode(schema: Schema, frame: Any, dtype: np.dtype | None) -> Array:
+def encode(schema: Schema, frame: Any, dtype: np.dtype | None, is_sparse: bool = False) -> Block:
     if dtype is None:
         return np.asarray(frame)
-    plain = all(isinstance(own, np.dtype) and own.kind in "biuf" for own in frame.dtypes)
-    if plain and frame.shape[1] == schema.width:
+    if frame.shape[1] == schema.width and _are_numbers(frame.dtypes):
         return np.ascontiguousarray(frame.to_numpy(dtype))
-    out, at = np.empty((len(frame), schema.width), dtype), 0
-    for label, cells in frame.items():
+    runs, at = [], 0
+    for label, series in frame.items():
         column = schema.columns[at] if schema.columns else Column(str(label))
-        if column.name == str(label):
-            out[:, at], width = _values(column, cells), 1
-        else:
-            width = int(column.name[:-1].rpartition("/")[2])
-            _fill(out[:, at : at + width], cells)
-        at += width
+        length = 0 if column.name == str(label) else int(column.name[:-1].rpartition("/")[2])
+        runs.append((column, series, at, length))
+        at += length or 1
+    if is_sparse:
+        blocks = [block_of(column, _cells(series), length) for column, series, _, length in runs]
+        return as_block(side_by_side(blocks, True), dtype)
+    out = np.empty((len(frame), schema.width), dtype)
+    for column, series, at, length in runs:
+        step = max(1, COLUMN_BYTES // (16 * length) if length else len(frame))
+        for start in range(0, len(frame), step):
+            some = series if step >= len(frame) else series.iloc[start : start + step]
+            block = block_of(column, _cells(some), length)
+            out[start : start + step, at : at + (length or 1)] = as_block(block, None)
     return out
 
 
@@ -92,109 +119,26 @@ def encode(schema: Schema, frame: Any, dtype: np.dtype | None) -> Array:
 class _FrameWindow:
     frame: Any
     schema: Schema
+    is_sparse: bool = False
 
-    def read(self, dtype: np.dtype | None) -> Array:
-        return encode(self.schema, self.frame, dtype)
-
-
-def _window(frame: Any, schema: Schema, start: int, stop: int) -> _FrameWindow:
-    return _FrameWindow(frame.iloc[start:stop], schema)
+    def read(self, dtype: np.dtype | None) -> Block:
+        return encode(self.schema, self.frame, dtype, self.is_sparse)
 
 
-def _seen(cells: Any) -> Seen | None:
-    kind = cells.dtype.kind
-    if kind == "c":
-        raise InputError(f'Column "{cells.name}" holds complex numbers. Give real ones.')
-    if kind in "Of" and cells.isna().all():
-        return None
-    inferred = pd.api.types.infer_dtype(cells) if cells.dtype == object else None
-    if kind in "biufm" or inferred in _NUMBERS or _is_arrow(cells, pa.types.is_decimal):
-        return Seen("number")
-    if kind == "M" or inferred in _DATES:
-        return Seen("date")
-    if kind == "O" and length_of(cells.iloc[cells.notna().argmax()]):
-        return Seen("number", lengths=Counter(map(length_of, cells.dropna().to_numpy())))
-    texts = _texts(cells)[0]
-    kept = _categories(texts)
-    if isinstance(cells.dtype, pd.CategoricalDtype) or _is_arrow(cells, pa.types.is_dictionary):
-        return Seen("category", kept)
-    numeric = all(text in GAPS or kinds.is_number(text) for text in texts)
-    return Seen(None, kept, numeric, len(texts) == len(cells) and all(map(str.isdigit, texts)))
+def _window(
+    frame: Any, schema: Schema, start: int, stop: int, is_sparse: bool = False
+) -> _FrameWindow:
+    return _FrameWindow(frame.iloc[start:stop], schema, is_sparse)
 
 
-def _is_arrow(cells: Any, is_type: Callable[[Any], bool]) -> bool:
-    return isinstance(cells.dtype, pd.ArrowDtype) and is_type(cells.dtype.pyarrow_dtype)
+def _cells(series: Any) -> Cells:
+    table, names = pa.table([as_arrow(series)], [""]), Names([str(series.name)], "The data frame")
+    return Cells(CellBatch(table, names, lambda row: f"row {series.index[row]}", _TYPED), 0)
 
 
-def _categories(texts: Iterable[str]) -> tuple[str, ...]:
-    # A column of ids is refused only where it is used, by its one category over the limit.
-    first = sorted(set(texts))[: MAX_CATEGORIES + 1]
-    return new_categories(first) if len(first) <= MAX_CATEGORIES else tuple(first)
+def _slab_rows(frame: Any) -> int:
+    return max(1, COLUMN_BYTES // (16 * values_in_a_row(frame)))
 
 
-def _features(name: str, parts: Sequence[Seen]) -> Iterable[Column]:
-    if lengths := [part.lengths for part in parts if part.lengths]:
-        return map(Column, embedded(name, kinds.usual_length(lengths) or 1))
-    texts = {text for part in parts for text in part.texts}
-    if (kind := kinds.kind_of(name, parts, texts)) != "category":
-        return [Column(name, kind)]
-    return [Column(name, kind, _categories(texts), kinds.doubt(name, parts, texts))]
-
-
-def _types(lists: Any) -> set[Any]:
-    return {getattr(cell, "dtype", None) for cell in lists.dropna().to_numpy()}
-
-
-def _fill(out: Array, lists: Any) -> None:
-    """A missing list is a row of gaps."""
-    for row, label, cell, gap in zip(out, lists.index, lists.to_numpy(), lists.isna(), strict=True):
-        try:
-            if not gap and length_of(cell) != len(row):
-                raise ValueError(wrong_length(length_of(cell), len(row)))
-            row[:] = np.nan if gap else cell
-        except (TypeError, ValueError) as error:
-            raise InputError(f'row {label}, column "{lists.name}": {error}') from None
-
-
-def _texts(cells: Any) -> tuple[list[str], Array]:
-    """The distinct values as text, and each cell's index among them: -1 for a gap."""
-    try:
-        codes, distinct = cells.factorize()
-    except TypeError as error:
-        raise InputError(
-            f'Column "{cells.name}" holds containers. Give it values, or lists of numbers.'
-        ) from error
-    return [str(value).strip() for value in distinct], codes
-
-
-def _values(column: Column, cells: Any) -> Array:
-    if column.kind == "category":
-        texts, codes = _texts(cells)
-        return np.append(column.codes(texts), np.nan)[codes]
-    if column.kind == "date":
-        times = pd.to_datetime(cells, utc=True).dt.tz_localize(None).to_numpy()
-        return (times - np.datetime64(0, "D")) / _DAY
-    if cells.dtype.kind == "m":
-        return cells.to_numpy() / _DAY
-    if cells.dtype.kind in "biuf":
-        return cells.to_numpy(np.float64, na_value=np.nan)
-    values = cells.to_numpy(object, na_value=np.nan)
-    try:
-        return values.astype(np.float64)
-    except ValueError:  # text, with marks of gaps in it
-        return np.array([np.nan if str(it).strip() in GAPS else it for it in values], np.float64)
-
-
-def _fits_float32(dtype: Any) -> bool:
-    own = getattr(dtype, "numpy_dtype", dtype)
-    return isinstance(own, np.dtype) and own.kind in "biuf" and working_type(own) == np.float32
-
-
-def _of_numbers(frame: Any) -> FrameSurvey | None:
-    """A whole frame of NumPy's numbers needs no look at its cells, which would slow one row."""
-    types = frame.dtypes.tolist()
-    if not all(isinstance(own, np.dtype) and own.kind in "biuf" for own in set(types)):
-        return None
-    dtype = np.dtype(np.float32 if all(map(_fits_float32, set(types))) else np.float64)
-    size = len(frame) * sum(own.itemsize for own in types)
-    return FrameSurvey(len(frame), size, (None,) * len(types), dtype)
+def _are_numbers(types: Any) -> bool:
+    return all(isinstance(own, np.dtype) and own.kind in "biuf" for own in set(types))

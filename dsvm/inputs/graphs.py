@@ -22,12 +22,12 @@ from dask.typing import Key
 from scipy import sparse
 
 from dsvm.arrays import Block
+from dsvm.columns.labels import joined_labels
 from dsvm.dask_internals import as_tasks
 from dsvm.errors import InputError
 from dsvm.inputs.persisted import Persisted
 from dsvm.inputs.rows import RowSource, as_block
 from dsvm.model.hashes import digest
-from dsvm.model.labels import joined_labels
 
 COPIES = 3  # of a row of blocks at once: a task's input, its result, and the converted rows
 KEPT_BYTES = 2**22  # of results that all blocks depend on, carried by every window
@@ -78,12 +78,15 @@ def dask_frame_rows(frame: Any) -> RowSource:
     surveys, sizes = graph.compute(
         *([*map(dask.delayed(look), partitions)] for look in (frames.survey, _measure))
     )
-    schema, heights = frames.schema_of(frame.columns, surveys), [each.rows for each in surveys]
-    largest = max(max(each.bytes, 8 * each.rows * schema.width) for each in surveys)
+    layout, heights = frames.FrameLayout.of(frame.columns, surveys), [it.rows for it in surveys]
+    schema, is_sparse = layout.schema, layout.entries is not None
+    length = schema.width if layout.entries is None else 2 * layout.entries // sum(heights)
+    largest = max(max(each.bytes, 8 * each.rows * length) for each in surveys)
     return RowSource(
         (sum(heights), schema.width),
-        np.result_type(*{each.dtype for each in surveys}),
-        graph.window(heights, sizes, partial(frames.encode, schema)),
+        layout.dtype,
+        graph.window(heights, sizes, partial(frames.encode, schema, is_sparse=is_sparse)),
+        layout.entries,
         stored_rows=_step(heights),
         read_bytes=COPIES * (largest + graph.shared_bytes),
         lazy=True,

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from dsvm.arrays import Array, Block
+from dsvm.columns.schema import Schema
 from dsvm.errors import InputError
-from dsvm.model.schema import Schema
 from dsvm.stores.csr import canonical
 
 

@@ -14,20 +14,24 @@ from typing import Any, Protocol
 import numpy as np
 from scipy import sparse
 
-from dsvm.errors import InputError, StorageError
+from dsvm.arrays import Array
+from dsvm.columns.learning import RENUMBER
+from dsvm.columns.names import is_index
+from dsvm.columns.schema import Schema, listed
+from dsvm.errors import Forbidden, InputError, StorageError
 from dsvm.inputs.anndata import element, gene_columns, genes_path, is_anndata
 from dsvm.inputs.in_memory import array_rows, sparse_rows
 from dsvm.inputs.numpy_files import is_numpy_file, numpy_rows
 from dsvm.inputs.packed import decoded
 from dsvm.inputs.rows import RowSource, Window
-from dsvm.model.names import is_index
-from dsvm.model.schema import Schema, listed
-from dsvm.runtime.source import Chunk, Part, Shape, Source
+from dsvm.source import Chunk, Part, Shape, Source
 from dsvm.stores import web
 from dsvm.stores.dataset import Dataset, working_type
 from dsvm.stores.location import Location
 from dsvm.stores.manifest import kind_at
 from dsvm.stores.metadata import ZARR_DOCUMENTS
+
+MOST_COLUMNS = 2**31 - 1  # compiled code has 32 bits for an index
 
 Options = Mapping[str, Any] | None
 Find = Callable[[str, bool], RowSource | None]  # an array of a group by name, and if it is needed
@@ -93,21 +97,36 @@ def open_source(
             features.schema = replace(features.schema, arrays=arrays)
     if y is not None:
         labels = _open_rows(y, "y", storage_options)
-    if isinstance(weight, int | float | np.number):
-        weight = np.broadcast_to(weight, rows)
-    weights = None if weight is None else _open_rows(weight, "weight", storage_options)
+    weights = None if weight is None else open_weights(weight, rows, storage_options)
     if labels is None and weights is None and not kept:
         return features
     for name, column in kept.items():
         if column.shape != (rows,):
             raise InputError(f'"{name}" has the shape {column.shape}. Name a value for each row.')
     _check_column(labels, "y", rows)
-    _check_column(weights, "weight", rows)
     if labels is not None and labels.shape[1:] > (1,):
         named["target"] = _target_names(getattr(y, "columns", range(labels.shape[1])))
     elif labels is not None and len(features.schema.targets) > 1:
         named["target"] = None
     return _Labelled(features, labels, weights, kept, replace(features.schema, **named))
+
+
+def open_weights(weight: Any, rows: int, options: Options) -> RowSource:
+    if isinstance(weight, int | float | np.number):
+        weight = np.broadcast_to(weight, rows)
+    _check_column(weights := _open_rows(weight, "weight", options), "weight", rows)
+    return weights
+
+
+def checked_weights(window: Window, start: int) -> Array:
+    weight: Array = window.read(np.dtype(np.float64)).reshape(-1)
+    if (bad := ~np.isfinite(weight) | (weight < 0)).any():
+        row = int(bad.argmax())
+        raise InputError(
+            f"row {start + row}: the weight is {weight[row]}. "
+            "Give finite weights that are not negative."
+        )
+    return weight
 
 
 def _is_column(frame: Any, name: Any) -> bool:
@@ -227,6 +246,8 @@ def _check_features(X: RowSource) -> None:
             f"X holds {'text' if X.dtype.kind in 'UST' else X.dtype}, not numbers. Convert it, or "
             "pass a data frame, whose text columns are read as categories."
         )
+    if X.shape[1] > MOST_COLUMNS:
+        raise InputError(f"X has {X.shape[1]:,} columns; the limit is {MOST_COLUMNS:,}. {RENUMBER}")
     for size, what in zip(X.shape, ("rows", "columns"), strict=True):
         if size == 0:
             raise InputError(f"X has no {what}: its shape is {X.shape}. Check the input.")
@@ -324,14 +345,7 @@ class _LabelledPart:
             y = self.y.read(None)
             chunk = replace(chunk, y=y if y.shape[1:] > (1,) else y.reshape(-1))
         if self.weight is not None:
-            weight = self.weight.read(np.dtype(np.float64)).reshape(-1)
-            if (bad := ~np.isfinite(weight) | (weight < 0)).any():
-                row = int(bad.argmax())
-                raise InputError(
-                    f"row {chunk.start + row}: the weight is {weight[row]}. "
-                    "Give finite weights that are not negative."
-                )
-            chunk = replace(chunk, weight=weight)
+            chunk = replace(chunk, weight=checked_weights(self.weight, chunk.start))
         return chunk
 
 
@@ -362,9 +376,12 @@ def is_store(location: Location) -> bool:
     if str(location).endswith(".zarr") or is_numpy_file(location):
         return True
     documents = ((location / name).read() for name in ZARR_DOCUMENTS)
-    if not web.is_address(location):
+    if web.is_address(location):
+        # Below a file's address, a server may refuse every path, or answer each with the file.
+        with suppress(StorageError):
+            return any(b'"zarr_format"' in (document or b"") for document in documents)
+        return False
+    # Without the right to list, S3 refuses what is not there. Reading the input will tell.
+    with suppress(Forbidden):
         return any(document is not None for document in documents)
-    # Below a file's address, a server may refuse every path, or answer each with the file.
-    with suppress(StorageError):
-        return any(b'"zarr_format"' in (document or b"") for document in documents)
     return False

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from dsvm.arrays import Array
+from dsvm.columns.labels import check_targets, label_text, unlabelled
+from dsvm.columns.names import quoted
+from dsvm.columns.schema import spelling
 from dsvm.errors import InputError
-from dsvm.model.labels import check_targets, label_text, unlabelled
-from dsvm.model.names import quoted
-from dsvm.model.schema import spelling
-from dsvm.runtime.source import Chunk
+from dsvm.source import Chunk
 
 CLASSES = np.array(["inlier", "outlier"], object)
 _MOST_LABELS = 100  # that are counted

@@ -10,6 +10,10 @@ from scipy import sparse
 from scipy.special import logit
 
 from dsvm.arrays import Array, Block
+from dsvm.budget import default_memory
+from dsvm.columns.gaps import refuse_negative
+from dsvm.columns.preparation import Preparation
+from dsvm.columns.unseen import unseen_rows
 from dsvm.errors import InputError
 from dsvm.kernels.functions import Kernel
 from dsvm.kernels.products import project
@@ -18,15 +22,11 @@ from dsvm.kernels.threads import Threads, usable_cores
 from dsvm.model.classes import problem_names
 from dsvm.model.compression.record import Compression
 from dsvm.model.expansions import Expansions
-from dsvm.model.gaps import refuse_negative
 from dsvm.model.parameters import Parameters, check_number
-from dsvm.model.preparation import Preparation
-from dsvm.model.unseen import unseen_rows
 from dsvm.model.validation import Validation
 from dsvm.model.vectors import Vectors
-from dsvm.runtime.budget import default_memory
-from dsvm.runtime.source import Chunk
 from dsvm.solver.records import Solution
+from dsvm.source import Chunk
 
 PER_PROBLEM = ("w0", "epsilon", "objective", "norm", "gap", "free", "bound")  # of a Solution
 _SHARED_WORK = 10**6  # multiply-adds; less is not worth waking a thread for

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from dsvm.arrays import Array, Block
-from dsvm.model.statistics import slabs
-from dsvm.runtime.source import Chunk
+from dsvm.columns.statistics import slabs
+from dsvm.source import Chunk
 
 SAMPLED_ROWS = 32  # evenly spaced. Even of two labels, another order passes once in 2**32.
 MODULUS = 2**64

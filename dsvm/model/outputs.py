@@ -7,10 +7,10 @@ from scipy import sparse
 from scipy.special import expit
 
 from dsvm.arrays import Array
+from dsvm.columns.labels import as_numbers, check_targets
 from dsvm.errors import InputError
 from dsvm.model.classes import UNKNOWN, codes_of, pairs, signs
 from dsvm.model.fitted import Model
-from dsvm.model.labels import as_numbers, check_targets
 from dsvm.model.probabilities import from_decisions
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from dsvm.arrays import Array, Block
 from dsvm.model.fitted import Model
 from dsvm.model.hashes import row_hashes
-from dsvm.runtime.source import Chunk
+from dsvm.source import Chunk
 
 _CHANCE = 0.02  # of the support vectors may come again in new rows, even if none has a twin
 _IN_PLACE = 0.9

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from dsvm.arrays import Array, Block
+from dsvm.columns.preparation import MISSING, SCALES
 from dsvm.errors import InputError
 from dsvm.kernels.functions import COMPILED, OF_COUNTS
-from dsvm.model.preparation import MISSING, SCALES
 
 TASKS = ("classify", "regress", "nu-classify", "nu-regress", "one-class")
 KERNELS = (*COMPILED, "precomputed")

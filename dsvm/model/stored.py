@@ -7,12 +7,12 @@ from scipy import sparse
 
 from dsvm import __version__
 from dsvm.arrays import Array, Block
+from dsvm.columns.preparation import Preparation
 from dsvm.errors import StorageError
 from dsvm.kernels.functions import Kernel
 from dsvm.model.compression.record import Compression
 from dsvm.model.fitted import PER_PROBLEM, Model
 from dsvm.model.parameters import KernelFunction, Parameters
-from dsvm.model.preparation import Preparation
 from dsvm.model.validation import Validation
 from dsvm.model.vectors import Stream, Vectors
 from dsvm.solver.primal import ramps

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from dsvm.arrays import Array, Block
-from dsvm.runtime.budget import usable
+from dsvm.budget import usable
 
 BATCH_BYTES = 2**24  # of rows at once: about 0.2 s of kernel values against as many others
 _BATCHES = 16  # in a budget: a batch is read, prepared and packed, on both sides of the kernel

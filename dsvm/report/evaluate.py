@@ -14,7 +14,7 @@ from dsvm.model.curves import curve_points
 from dsvm.model.fitted import Model
 from dsvm.report.facts import one_or_each
 from dsvm.report.metrics import Confusion, Targets, measured
-from dsvm.runtime.source import Chunk
+from dsvm.source import Chunk
 from dsvm.training.held_out import beside_truth
 
 if TYPE_CHECKING:

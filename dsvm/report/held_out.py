@@ -14,7 +14,7 @@ from dsvm.model.fitted import Model
 from dsvm.model.overlap import Overlap, hashes_of
 from dsvm.report.evaluate import labelled_for, outliers_in, summary
 from dsvm.report.metrics import measured
-from dsvm.runtime.source import Chunk
+from dsvm.source import Chunk
 from dsvm.training.held_out import Decided, beside_truth
 from dsvm.training.splits import chances
 

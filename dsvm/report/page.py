@@ -5,11 +5,11 @@ from typing import Any
 
 from jinja2 import PackageLoader
 
+from dsvm.columns.labels import label_text
 from dsvm.display.charts import Chart, convergence
 from dsvm.display.markup import environment
 from dsvm.errors import InputError
 from dsvm.model.fitted import Model
-from dsvm.model.labels import label_text
 from dsvm.model.parameters import parameters_in_use
 from dsvm.report import pictures, quality
 from dsvm.report.held_out import HeldOut

@@ -1,7 +1,8 @@
 """From a model and data to a table of predictions, one row for each row of the data."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
@@ -10,14 +11,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dsvm.arrays import Array
+from dsvm.columns.labels import label_text, unlabelled
+from dsvm.columns.names import folded, list_of
 from dsvm.errors import InputError
 from dsvm.ingestion.data import Data
 from dsvm.model import outputs
 from dsvm.model.fitted import Model
-from dsvm.model.labels import label_text, unlabelled
-from dsvm.model.names import folded, list_of
 from dsvm.report.tables import KIND, Table, column_names, writer_for
-from dsvm.runtime.source import Chunk
+from dsvm.source import Chunk
 from dsvm.stores.location import Location
 from dsvm.stores.manifest import kind_at
 from dsvm.stores.overwriting import check_file, make_way, refusal, resolved
@@ -114,10 +115,13 @@ def predict(
     elif output.names() and kind_at(output) != KIND:
         raise refusal(output, "holds no predictions")
     rows, labelled = 0, columns.slack and model.parameters.task != "one-class"
+    types: dict[str, np.dtype] = {}  # of the ids
 
-    def tables() -> Iterator[Table]:
+    def tables() -> Generator[Table, None, None]:
         nonlocal rows
+        rows = 0
         for table in data.map(columns, model, client, aside=columns.ids, labelled=labelled):
+            table |= {name: _as_first(name, table[name], types) for name in columns.ids}
             if str(output).lower().endswith(".zarr"):
                 table = _without_gaps(table, rows)
             yield table
@@ -128,8 +132,29 @@ def predict(
             data.require_headers()
             yield columns.without_rows(model)
 
-    write(tables(), output)
-    return rows
+    while True:
+        with suppress(_Widened), closing(tables()) as each:
+            write(each, output)
+            return rows
+
+
+class _Widened(Exception):
+    """Ids have come that the output's type cannot hold, so it must be written again."""
+
+
+def _as_first(name: str, ids: Array, types: dict[str, np.dtype]) -> Array:
+    """In the type that holds this column's ids of all files so far, which may be text."""
+    known = types.setdefault(name, ids.dtype)
+    pair = {known.kind, ids.dtype.kind}
+    wide = np.dtype(object)
+    if len(pair) == 1 or (pair == {"i", "u"} and np.result_type(known, ids.dtype).kind == "i"):
+        wide = np.result_type(known, ids.dtype)
+    if wide != known:
+        types[name] = wide
+        raise _Widened
+    if wide.kind == "O" != ids.dtype.kind:
+        return np.where(unlabelled(ids), "", np.ma.getdata(ids).astype(str)).astype(object)
+    return ids.astype(wide, copy=False)
 
 
 def _slack(model: Model, decisions: Array, y: Array | None) -> Array:

@@ -6,14 +6,14 @@ from itertools import product
 
 import numpy as np
 
+from dsvm.columns.learning import Ranges, scale_warning
+from dsvm.columns.names import quoted
+from dsvm.columns.schema import Column, Schema
 from dsvm.model.fitted import Model
-from dsvm.model.learning import Ranges, scale_warning
-from dsvm.model.names import quoted
-from dsvm.model.schema import Column, Schema
 from dsvm.report.held_out import HeldOut
 from dsvm.report.quality import figures, overlap
 from dsvm.report.words import METRICS, class_names, number
-from dsvm.runtime.source import Chunk
+from dsvm.source import Chunk
 from dsvm.training.train import shortfall
 
 _NEARLY_ALL = 0.9  # of the rows

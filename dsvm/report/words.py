@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from dsvm.columns.labels import label_text
 from dsvm.model.anomalies import CLASSES
 from dsvm.model.classes import problem_names
 from dsvm.model.fitted import Model
-from dsvm.model.labels import label_text
 
 METRICS = {
     "balanced_accuracy": "Balanced accuracy",

@@ -19,11 +19,11 @@ from dsvm.runtime.plan import Plan, Resources, make_plan, reading_rows, useful_w
 from dsvm.runtime.profile import profile
 from dsvm.runtime.requests import Measure
 from dsvm.runtime.shard import Place
-from dsvm.runtime.source import Chunk, Source
 from dsvm.runtime.standing import Announce, Loss, Subject
 from dsvm.runtime.task import Task
 from dsvm.runtime.worker import Request
 from dsvm.solver.records import WorkerRecord
+from dsvm.source import Chunk, Source
 
 T = TypeVar("T")
 Places = dict[str, tuple[Place, ...]]

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from dsvm.budget import format_bytes, usable
 from dsvm.errors import InputError
 from dsvm.kernels.functions import Traits
 from dsvm.kernels.products import STRIP_VALUES
-from dsvm.runtime.budget import format_bytes, usable
-from dsvm.runtime.source import Shape
 from dsvm.solver import descent
 from dsvm.solver.grouping import most_anchors
 from dsvm.solver.operator import Scope
 from dsvm.solver.primal.matrices import SLAB_ROWS
 from dsvm.solver.primal.passes import MOST_GROWTH
 from dsvm.solver.smo import MOST_ROWS
+from dsvm.source import Shape
 
 _CHUNK_BYTES = 32 << 20  # of a streamed chunk: larger ones read no faster
 _CHUNK_ROWS = 1 << 18

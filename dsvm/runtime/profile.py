@@ -5,10 +5,10 @@ import numpy as np
 from dsvm.kernels.functions import TERMWISE, traits
 from dsvm.kernels.rows import Rows, prefers_sparse
 from dsvm.runtime.plan import Profile
-from dsvm.runtime.source import Source
 from dsvm.runtime.task import Task
 from dsvm.solver import descent
 from dsvm.solver.primal import passes
+from dsvm.source import Source
 
 _STRETCH = 64  # rows read at each of a few places: data is often sorted
 _DENSE_WIDTH = 1 << 16  # wider sparse rows never become dense

@@ -17,9 +17,9 @@ from dsvm.kernels.cells import cell_order
 from dsvm.kernels.rows import Rows
 from dsvm.runtime.meter import Meter
 from dsvm.runtime.plan import Plan
-from dsvm.runtime.source import Chunk, Part
 from dsvm.runtime.task import Task
 from dsvm.solver.problem import LabelledRows, Labels
+from dsvm.source import Chunk, Part
 
 Loaded = TypeVar("Loaded")
 

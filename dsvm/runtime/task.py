@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from dsvm.arrays import Array, Block
 from dsvm.kernels.functions import Kernel
-from dsvm.runtime.source import Chunk
 from dsvm.solver.problem import Batch
+from dsvm.source import Chunk
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ import numpy as np
 from scipy import sparse
 
 from dsvm.arrays import Array, Block
+from dsvm.columns.labels import unlabelled
+from dsvm.columns.schema import Schema
+from dsvm.columns.statistics import slabs
 from dsvm.model.hashes import MODULUS, column_factors, mixed, row_hashes
-from dsvm.model.labels import unlabelled
-from dsvm.model.schema import Schema
-from dsvm.model.statistics import slabs
-from dsvm.runtime.source import Chunk
+from dsvm.source import Chunk
 
 
 @dataclass

@@ -11,9 +11,9 @@ import numpy as np
 from scipy import sparse
 
 from dsvm.arrays import Array, Block
+from dsvm.columns.schema import Schema
 from dsvm.errors import Changed, Damaged, StorageError
-from dsvm.model.schema import Schema
-from dsvm.runtime.source import Chunk, Shape
+from dsvm.source import Chunk, Shape
 from dsvm.stores.csr import StoredCsr
 from dsvm.stores.dense import CHUNK_BYTES, StoredArray
 from dsvm.stores.location import Location

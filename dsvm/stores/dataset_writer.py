@@ -9,11 +9,11 @@ from urllib.parse import quote, unquote
 import numpy as np
 
 from dsvm.arrays import Array, Block
+from dsvm.columns.labels import unlabelled
+from dsvm.columns.names import quoted
+from dsvm.columns.schema import VACANT, Column, Schema
 from dsvm.errors import Damaged, InputError
-from dsvm.model.labels import unlabelled
-from dsvm.model.names import quoted
-from dsvm.model.schema import VACANT, Column, Schema
-from dsvm.runtime.source import Chunk
+from dsvm.source import Chunk
 from dsvm.stores.batches import Numbering, StoredBatch, batches_of, contents_of
 from dsvm.stores.contents import Contents
 from dsvm.stores.csr import StoredCsr

@@ -13,7 +13,7 @@ from copy import copy
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
-from dsvm.errors import DsvmError, StorageError
+from dsvm.errors import DsvmError, Forbidden, StorageError
 from dsvm.stores.conditional import REPLACERS, conditional_write
 
 T = TypeVar("T")
@@ -24,8 +24,10 @@ TEMPORARY = ".dsvm-tmp"  # ends the name of a file or folder that is still being
 _PASSING_LOCALLY = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN}  # network disks
 _FULL = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
-_LASTING = (*_ABSENT, PermissionError, ValueError, TypeError, ImportError, NotImplementedError)
-_USER = re.compile(r"(?<=://)([^/]*:[^@]*|[^/]*)@")
+_LASTING = (*_ABSENT, ValueError, TypeError, ImportError, NotImplementedError)
+# On Azure, a name without a password is the container, as in abfss://container@account.
+_NOT_AZURE = "".join(f"(?<!{it}://)" for it in ("az", "abfs", "abfss", "wasb", "wasbs"))
+_USER = re.compile(rf"(?<=://)([^/]*:[^@]*|{_NOT_AZURE}[^/]*)@")
 _QUERY = re.compile(r"\?[^\s'\":]*")
 _DRAFT = r"\.[0-9a-f]{8}" + re.escape(TEMPORARY)
 _REQUESTS = 16  # at once, where object storage takes one for each file
@@ -54,6 +56,8 @@ class Location:
         # Object storage would keep listings for good. As an option, it binds Zarr and readers too.
         if not self.is_local and text.partition("://")[0] in REPLACERS:
             self.storage_options["use_listings_cache"] = False
+        if text.startswith(("s3://", "s3a://")):  # or s3fs asks for each file's size before reading
+            self.storage_options.setdefault("max_concurrency", 1)
         if self.is_local:
             self._path, self._query = os.path.abspath(os.path.expanduser(text)), ""
         else:
@@ -171,7 +175,9 @@ class Location:
         def names() -> list[str] | None:
             with suppress(FileNotFoundError):
                 if not self.is_local:
-                    paths = self._call("ls", detail=False)
+                    listed = self._call("ls", detail=False)
+                    own = self.resolve()[1].rstrip("/") + "/"  # how S3's console marks a folder
+                    paths = [path for path in listed if path != own]
                 elif os.path.isfile(self.url):
                     paths = [self.url]
                 else:
@@ -239,11 +245,12 @@ class Location:
                 if not passing or time.monotonic() + pause > deadline:
                     cause = self._redact(f"{type(error).__name__}: {error}")
                     advice = _advice(error, passing)
+                    kind = Forbidden if _is_refusal(error) else StorageError
                     break
             time.sleep(pause)
             pause = min(2 * pause, 5.0)
         # Raised out here, so that no traceback chains the library's unredacted error.
-        raise StorageError(f"Cannot {verb} {self} ({cause}). {advice}")
+        raise kind(f"Cannot {verb} {self} ({cause}). {advice}")
 
     def _call(self, method: str, *args: Any, **options: Any) -> Any:
         filesystem, path = self.resolve()
@@ -253,10 +260,8 @@ class Location:
         number = getattr(error, "errno", None)
         if self.is_local:
             return number in _PASSING_LOCALLY
-        statuses = [getattr(error, name, 0) for name in ("status", "status_code", "code")]
-        refused = 401 in statuses or 403 in statuses or "Credentials" in type(error).__name__
-        refused |= str(error).startswith("Forbidden")  # gcsfs's 403
-        return not (refused or isinstance(error, _LASTING) or number in {*_FULL, errno.EINVAL})
+        lasting = _is_refusal(error) or isinstance(error, _LASTING)
+        return not (lasting or number in {*_FULL, errno.EINVAL})
 
     def _redact(self, message: str) -> str:
         if self.is_local:
@@ -267,6 +272,12 @@ class Location:
         for secret in sorted(filter(None, secrets), key=len, reverse=True):
             message = message.replace(secret, "***").replace(unquote(secret), "***")
         return message
+
+
+def _is_refusal(error: Exception) -> bool:
+    statuses = [getattr(error, name, 0) for name in ("status", "status_code", "code")]
+    refused = 401 in statuses or 403 in statuses or "Credentials" in type(error).__name__
+    return refused or isinstance(error, PermissionError) or str(error).startswith("Forbidden")
 
 
 def _remove_tree(filesystem: Any, path: str) -> None:

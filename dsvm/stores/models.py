@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dsvm.arrays import Array
+from dsvm.budget import default_memory
 from dsvm.errors import InputError, Stopped
 from dsvm.kernels.functions import Kernel
 from dsvm.kernels.rows import Rows
@@ -13,7 +14,6 @@ from dsvm.model.fitted import PER_PROBLEM, Model
 from dsvm.model.parameters import CALLABLE, KernelFunction
 from dsvm.model.stored import check_version, from_stored, to_stored
 from dsvm.model.vectors import Stream, Vectors
-from dsvm.runtime.budget import default_memory
 from dsvm.stores.location import Location
 from dsvm.stores.manifest import Manifest, Writer
 

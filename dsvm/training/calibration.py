@@ -18,8 +18,8 @@ from dsvm.arrays import Array
 from dsvm.model.fitted import Model
 from dsvm.model.outputs import sides_of
 from dsvm.model.probabilities import fit_sigmoid
-from dsvm.runtime.source import Fold
 from dsvm.solver.records import Solution
+from dsvm.source import Fold
 from dsvm.training.formulations import formulate
 from dsvm.training.held_out import Decided, held_out
 from dsvm.training.setup import Setup

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from dsvm.arrays import Array, Block
+from dsvm.budget import INTERPRETER, format_bytes, usable
 from dsvm.cluster.blas import one_blas_thread
 from dsvm.cluster.jobs import choose_client
 from dsvm.cluster.prediction import map_chunks, map_stream
@@ -21,8 +22,7 @@ from dsvm.model.fitted import Model
 from dsvm.model.hashes import mixed
 from dsvm.model.parameters import check_number
 from dsvm.model.vectors import batch_rows, joined
-from dsvm.runtime.budget import INTERPRETER, format_bytes, usable
-from dsvm.runtime.source import Chunk
+from dsvm.source import Chunk
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -7,7 +7,7 @@ import numpy as np
 
 from dsvm.arrays import Array
 from dsvm.model.hashes import mixed
-from dsvm.runtime.source import Chunk, Fold
+from dsvm.source import Chunk, Fold
 from dsvm.training.labeller import Labeller
 
 _DEALT = 250  # rows of each class; chance spreads any more evenly enough

@@ -8,12 +8,12 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from dsvm.arrays import Array
+from dsvm.columns.labels import as_numbers, check_targets, unlabelled
 from dsvm.model import anomalies
 from dsvm.model.classes import codes_of
 from dsvm.model.fitted import Model
-from dsvm.model.labels import as_numbers, check_targets, unlabelled
 from dsvm.model.vectors import batch_rows
-from dsvm.runtime.source import Chunk, Fold
+from dsvm.source import Chunk, Fold
 from dsvm.training.labeller import Labeller
 
 T = TypeVar("T")

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dsvm.arrays import Array
+from dsvm.columns.labels import as_numbers
+from dsvm.columns.preparation import Preparation
 from dsvm.model.anomalies import are_outliers
 from dsvm.model.classes import UNKNOWN, codes_of
-from dsvm.model.labels import as_numbers
-from dsvm.model.preparation import Preparation
-from dsvm.runtime.source import Chunk, Fold
 from dsvm.runtime.task import PreparedChunk
+from dsvm.source import Chunk, Fold
 
 Split = Callable[[Chunk], Array]  # each row's subset, from its number or its stored columns
 

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from dsvm.arrays import Array
+from dsvm.columns.labels import label_text
 from dsvm.errors import InputError
 from dsvm.model.anomalies import counted, outlier_label
 from dsvm.model.classes import UNKNOWN
 from dsvm.model.curves import Curve, curve_points
 from dsvm.model.fitted import Model
-from dsvm.model.labels import label_text
 from dsvm.model.overlap import Overlap, hashes_of
-from dsvm.runtime.source import Chunk
+from dsvm.source import Chunk
 from dsvm.training.calibration import binned, sigmoids_of
 from dsvm.training.held_out import Decided, beside_truth
 

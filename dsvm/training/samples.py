@@ -10,15 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from dsvm.arrays import Array
+from dsvm.budget import usable
+from dsvm.columns.labels import joined_labels
+from dsvm.columns.preparation import Preparation
 from dsvm.errors import InputError
 from dsvm.inputs.sources import DataSource
 from dsvm.model.fitted import Model
-from dsvm.model.labels import joined_labels
 from dsvm.model.parameters import Parameters
-from dsvm.model.preparation import Preparation
 from dsvm.model.vectors import batch_rows, joined
-from dsvm.runtime.budget import usable
-from dsvm.runtime.source import Chunk, Fold, Part
+from dsvm.source import Chunk, Fold, Part
 from dsvm.training.folds import first_of, hashes, merge_first
 from dsvm.training.labeller import Labeller
 from dsvm.training.survey import Survey, Surveyor

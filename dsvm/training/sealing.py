@@ -9,7 +9,7 @@ import numpy as np
 from dsvm.arrays import Array
 from dsvm.errors import InputError
 from dsvm.model.hashes import row_hashes
-from dsvm.runtime.source import Chunk, Fold, Part, Shape, Source
+from dsvm.source import Chunk, Fold, Part, Shape, Source
 
 
 @dataclass(frozen=True)

@@ -9,20 +9,20 @@ import numpy as np
 from scipy import sparse
 
 from dsvm.arrays import Array, Block
+from dsvm.budget import default_memory
+from dsvm.columns.learning import check_room, scale_warning
+from dsvm.columns.preparation import Preparation
 from dsvm.errors import InputError
 from dsvm.inputs.sources import DataSource
 from dsvm.kernels.functions import Kernel
 from dsvm.model.classes import problem_names
 from dsvm.model.fitted import Model, several_targets
-from dsvm.model.learning import check_room, scale_warning
 from dsvm.model.parameters import Parameters
-from dsvm.model.preparation import Preparation
 from dsvm.model.vectors import Stream, Vectors, batch_rows
-from dsvm.runtime.budget import default_memory
-from dsvm.runtime.source import Fold, Source
 from dsvm.runtime.task import Task
 from dsvm.solver.problem import Batch
 from dsvm.solver.records import Solution
+from dsvm.source import Fold, Source
 from dsvm.training.formulations import check_nu, formulate
 from dsvm.training.labeller import Labeller
 from dsvm.training.sealing import Sealed
@@ -160,8 +160,10 @@ def check_source(source: DataSource, parameters: Parameters, budget: int | None 
             f"{'sparse' if shape.sparse else 'dense'}, {shape.rows} x {shape.columns}. "
             "Give the kernel's value for each pair of training rows."
         )
-    if budget and (parameters.missing or parameters.scale in ("standard", "minmax")):
-        check_room(shape, budget)
+    if budget:
+        check_room(
+            shape, budget, bool(parameters.missing) or parameters.scale in ("standard", "minmax")
+        )
 
 
 def set_up(

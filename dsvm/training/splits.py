@@ -14,13 +14,13 @@ import numpy as np
 from scipy import sparse
 
 from dsvm.arrays import Array
+from dsvm.columns.kinds import PLAIN_NUMBER
+from dsvm.columns.labels import as_numbers
 from dsvm.errors import InputError
-from dsvm.inputs.kinds import PLAIN_NUMBER
 from dsvm.inputs.sources import DataSource
 from dsvm.model.hashes import mixed
-from dsvm.model.labels import as_numbers
-from dsvm.runtime.source import Chunk, Fold
 from dsvm.sizes import parse_seconds
+from dsvm.source import Chunk, Fold
 from dsvm.training.folds import Folds
 from dsvm.training.labeller import Labeller, Split
 

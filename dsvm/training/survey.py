@@ -9,17 +9,17 @@ import numpy as np
 from scipy import sparse
 
 from dsvm.arrays import Array, Block
+from dsvm.columns.gaps import refuse_negative
+from dsvm.columns.labels import as_numbers, unlabelled
+from dsvm.columns.learning import Ranges
+from dsvm.columns.preparation import Preparation
+from dsvm.columns.statistics import SAMPLE_VALUES, Moments
 from dsvm.errors import InputError
 from dsvm.model.classes import UNKNOWN, codes_of
-from dsvm.model.gaps import refuse_negative
 from dsvm.model.hashes import MODULUS, fingerprint, mixed, row_hashes
-from dsvm.model.labels import as_numbers, unlabelled
-from dsvm.model.learning import Ranges
 from dsvm.model.parameters import Parameters
-from dsvm.model.preparation import Preparation
-from dsvm.model.statistics import SAMPLE_VALUES, Moments
 from dsvm.model.vectors import joined
-from dsvm.runtime.source import Chunk, Fold
+from dsvm.source import Chunk, Fold
 
 T = TypeVar("T")
 

@@ -11,13 +11,13 @@ from hashlib import sha256
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
+from dsvm.budget import default_memory
 from dsvm.cluster.jobs import budget_on, open_job
+from dsvm.columns.preparation import Preparation
 from dsvm.inputs.sources import DataSource
 from dsvm.kernels.rows import Rows
 from dsvm.model.fitted import Model
 from dsvm.model.parameters import Parameters
-from dsvm.model.preparation import Preparation
-from dsvm.runtime.budget import default_memory
 from dsvm.runtime.fit import solve
 from dsvm.runtime.job import Job
 from dsvm.runtime.settings import Settings

@@ -8,12 +8,12 @@ from scipy import sparse
 
 from dsvm.arrays import Array, Block
 from dsvm.cluster.jobs import open_job
+from dsvm.columns.alignment import Alignment, check_width
+from dsvm.columns.names import quoted
+from dsvm.columns.preparation import Preparation
 from dsvm.errors import InputError
 from dsvm.inputs.sources import DataSource
-from dsvm.model.alignment import Alignment, check_width
 from dsvm.model.fitted import Model, several_targets
-from dsvm.model.names import quoted
-from dsvm.model.preparation import Preparation
 from dsvm.runtime.fit import certify, certify_ramps
 from dsvm.solver.problem import Batch
 from dsvm.solver.records import Solution

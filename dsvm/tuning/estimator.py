@@ -18,6 +18,7 @@ from sklearn.utils.metaestimators import available_if
 
 from dsvm.arrays import Array
 from dsvm.cluster.jobs import choose_client
+from dsvm.columns.labels import joined_labels
 from dsvm.errors import InputError
 from dsvm.estimators import arguments
 from dsvm.estimators.base import SupportVectorMachine
@@ -26,10 +27,9 @@ from dsvm.inputs.sources import DataSource
 from dsvm.model import outputs
 from dsvm.model.curves import CURVE_POINTS
 from dsvm.model.fitted import Model
-from dsvm.model.labels import joined_labels
 from dsvm.model.parameters import Parameters, check_choice, parameters_in_use
 from dsvm.report.metrics import ERRORS, measured
-from dsvm.runtime.source import Chunk
+from dsvm.source import Chunk
 from dsvm.training.held_out import beside_truth
 from dsvm.training.setup import check_source
 from dsvm.training.splits import Splitting

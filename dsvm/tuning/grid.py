@@ -7,8 +7,8 @@ from itertools import product
 from numbers import Real
 from typing import Any, NamedTuple
 
+from dsvm.columns.labels import label_text
 from dsvm.errors import InputError
-from dsvm.model.labels import label_text
 from dsvm.model.parameters import Parameters, parameters_in_use
 from dsvm.stores.metadata import to_json
 from dsvm.training.setup import Setup

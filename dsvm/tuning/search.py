@@ -21,7 +21,7 @@ from dsvm.model.fitted import Model
 from dsvm.model.parameters import Parameters, check_choice
 from dsvm.model.validation import Validation
 from dsvm.report.metrics import ERRORS, Errors, Targets, of_classes, trivial_scores
-from dsvm.runtime.source import Chunk, Fold
+from dsvm.source import Chunk, Fold
 from dsvm.stores.location import Location
 from dsvm.training.labeller import Labeller
 from dsvm.training.setup import Setup, check_source, set_up

@@ -9,9 +9,9 @@ from typing import TypeVar
 import numpy as np
 
 from dsvm.arrays import Array
+from dsvm.columns.preparation import Preparation
 from dsvm.inputs.sources import open_source
-from dsvm.model.preparation import Preparation
-from dsvm.runtime.source import Chunk, Fold
+from dsvm.source import Chunk, Fold
 from dsvm.training.labeller import Labeller, Split
 from dsvm.training.samples import united
 from dsvm.training.setup import Setup

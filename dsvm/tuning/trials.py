@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from dsvm.budget import usable
 from dsvm.cluster.dashboard.searches import TOPIC, Attempt
 from dsvm.cluster.jobs import executor_on, open_job, own_worker
-from dsvm.runtime.budget import usable
 from dsvm.runtime.executor import Watch
 from dsvm.runtime.plan import Resources
 from dsvm.stores.checkpoints import Checkpoints

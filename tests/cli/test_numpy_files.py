@@ -1,6 +1,9 @@
 import numpy as np
 import pandas as pd
+import pytest
 from sklearn.svm import SVC
+
+from tests.ingestion.readers.stored import read_back
 
 
 def test_every_command_takes_npy_files(dsvm, here):
@@ -17,3 +20,13 @@ def test_every_command_takes_npy_files(dsvm, here):
         assert dsvm.json("evaluate", "model", *data)["accuracy"] == oracle.score(X, y)
     dsvm.json("tune", "X.npy", "tuned", *labels, "-C", 10, "--gamma", 0.3, "--workers", 0)
     assert "--labels y.npy" in dsvm.refusal("train", "X.npy", "y.npy", "model")
+
+
+def test_weights_in_a_numpy_file_go_with_libsvm_text(dsvm, here):
+    (here / "a.svm").write_text("1 1:1\n0 1:1\n1 1:1\n0 2:1\n")
+    np.save("w.npy", [1, 30, 1, 1])
+    dsvm.json("ingest", "a.svm", "a.zarr", "--weights", "w.npy")
+    assert read_back("a.zarr")[1].weight.tolist() == [1, 30, 1, 1]
+    dsvm.train("a.svm", "m.zarr", "--weights", "w.npy")
+    scores = dsvm.json("evaluate", "m.zarr", "a.svm", "--weights", "w.npy")
+    assert scores["accuracy"] == pytest.approx(31 / 33)

@@ -158,3 +158,21 @@ def test_unseen_categories_are_counted_in_one_warning(dsvm, model):
     for command in (["predict", "m.zarr", "new.csv", "o.csv"], ["evaluate", "m.zarr", "new.csv"]):
         status, _, err = dsvm(*command)
         assert (status, err.count('column "region" in 2 rows')) == (0, 1)
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet", "out.zarr"])
+@pytest.mark.parametrize(
+    "later", [np.array([5_000_000_000, 1]), np.array([2**63 + 1, 1], "u8"), np.array(["a", "b"])]
+)
+def test_ids_stay_as_they_were_where_a_later_file_has_a_wider_type(dsvm, model, name, later):
+    for file, ids in {"1.parquet": np.array([7, -8], "i4"), "2.parquet": later}.items():
+        shop(60).head(2).assign(customer=ids).to_parquet(file)
+    dsvm.json("predict", "m.zarr", "?.parquet", name, "--id", "customer")
+    assert [*map(str, read(name)["customer"])] == ["7", "-8", *map(str, later)]
+
+
+def test_a_line_of_bare_separators_gets_no_prediction(dsvm, model):
+    shop(5).to_csv("new.csv", index=False)
+    with open("new.csv", "a") as file:
+        file.write("," * (shop(5).shape[1] - 1) + "\n")
+    assert dsvm.json("predict", "m.zarr", "new.csv", "out.csv")["rows"] == 5

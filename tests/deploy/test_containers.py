@@ -118,3 +118,13 @@ def test_the_containers_commands_train_a_model_outside_containers(commands, tmp_
         box.run(*train)
     assert_optimal(train[3], objective)
     assert list(tmp_path.glob("checkpoints/fits/fit-*"))
+
+
+def test_the_network_policy_lets_the_operator_reach_the_scheduler():
+    (policy,) = (it["spec"] for it in RESOURCES if it["kind"] == "NetworkPolicy")
+    chart = yaml.safe_load(packaged("dask-kubernetes", "dask-kubernetes-operator/Chart.yaml"))
+    (operator,) = (rule := policy["ingress"][-1])["from"]
+    assert operator["podSelector"]["matchLabels"] == {"app.kubernetes.io/name": chart["name"]}
+    assert operator["namespaceSelector"]["matchLabels"]
+    served = CLUSTER["scheduler"]["spec"]["containers"][0]["ports"]
+    assert [it["port"] for it in rule["ports"]] == [it["name"] for it in served]

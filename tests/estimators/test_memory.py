@@ -66,7 +66,7 @@ def wide(rows=2000, columns=20_000_000, each=20):
 
 @pytest.mark.parametrize("options", [{"scale": "standard"}, {"scale": "minmax", "missing": "drop"}])
 def test_wide_sparse_rows_are_surveyed_within_the_budget(options):
-    source, run = open_source(*wide()), training.Run(memory=900_000_000, advise=print)
+    source, run = open_source(*wide()), training.Run(memory=1_200_000_000, advise=print)
     with within(500e6), pytest.raises(InputError, match="too small for this fit"):
         surveyed_plan(source, Parameters(**options), run)  # 400 MB are the interpreter's
 
@@ -88,3 +88,11 @@ def test_free_rows_that_outgrow_the_budget_are_fitted_within_it():
     assert model.history_[-1].free * X[0].nbytes > budget
     assert_allclose(oracle.certificate(model, X, y, 1.0).gap, model.kkt_gap_, atol=1e-6)
     assert model.converged_
+
+
+@pytest.mark.parametrize(("width", "memory"), [(2**32, None), (2**27, "200MB"), (2**30, "8GB")])
+def test_too_many_columns_are_refused_before_anything_is_allocated(width, memory):
+    places = np.random.default_rng(0).integers(width, size=6000)
+    X = sparse.csr_array((np.ones(6000), (np.arange(6000) % 200, places)), shape=(200, width))
+    with within(20e6), pytest.raises(InputError, match="Renumber the columns"):
+        SVC(memory=memory).fit(X, np.arange(200) % 2)

@@ -207,3 +207,20 @@ def test_labels_may_be_big_endian():
     X, y = blobs()
     model = SVC().fit(X, (y + 3).astype(">i4"))
     assert_same(model, session(model).run(None, {"X": X}), X)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "poly", "laplacian", "chi2", "tanimoto"])
+def test_a_file_holds_its_vectors_once_as_the_size_guard_counts_them(kernel):
+    X, y = blobs(200, columns=400)
+    model = SVC(kernel=kernel).fit(np.abs(X), y)
+    to_onnx(model, "model.onnx")
+    assert Path("model.onnx").stat().st_size < 1.3 * model.support_vectors_.nbytes
+
+
+def test_the_checks_of_the_input_rest_on_no_index_out_of_range():
+    """On CUDA such an index gives zero, and no error."""
+    to_onnx(SVC(kernel="chi2").fit([[0, 1], [1, 0]], [0, 1]), "model.onnx")
+    nodes = onnx.load("model.onnx").graph.node
+    assert [it.op_type for it in nodes if not it.name.startswith("dsvm/") and it.name] == [
+        "Reshape"
+    ] * 3

@@ -159,6 +159,9 @@ def test_a_column_of_gaps_takes_its_kind_from_its_first_values(
     tmp_path, suffix, values, kind, together
 ):
     paths = [tmp_path / f"{day}.{suffix}" for day in range(12 if together else 3)]
+    kind = (
+        "category" if (kind, suffix) == ("date", "parquet") else kind
+    )  # its text is meant as text
     for day, path in enumerate(paths):
         late = np.resize(values, 60) if day == 1 else pd.array([None] * 60, "string")
         getattr(night(day).assign(late=late), f"to_{suffix}")(path, index=False)

@@ -45,3 +45,13 @@ def test_a_packed_cube_is_decoded_and_may_have_several_marks(chunks):
     cube = xr.DataArray(stored.reshape(10, 20, -1), dims=("y", "x", "band"), attrs=attributes)
     found = model.decision_function(cube.chunk(chunks) if chunks else cube)
     np.testing.assert_allclose(found.values.ravel(), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_xarrays_fill_values_are_gaps_without_any_packing(zarr_format, tmp_path):
+    data = xr.Dataset({"X": (("row", "column"), [[1, np.nan], [0, 2]]), "y": ("row", [np.nan, 0])})
+    coding = {"X": {"_FillValue": -9999}, "y": {"_FillValue": -1, "dtype": "int8"}}
+    data.to_zarr(tmp_path, encoding=coding, zarr_format=zarr_format, consolidated=False)
+    found = open_source(tmp_path).part(0, 2).read()
+    np.testing.assert_array_equal(found.X, data.X)
+    assert found.y.tolist() == [None, 0]

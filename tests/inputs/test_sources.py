@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
+from dsvm.columns.schema import Column, Schema
 from dsvm.errors import InputError
 from dsvm.inputs.sources import open_source
-from dsvm.model.schema import Column, Schema
 from tests.stores.helpers import assert_holds, make_data, read_all, write_store
 
 X, y = make_data()
@@ -163,7 +163,7 @@ def test_arrays_and_dsvm_stores_are_read_without_heavy_imports(tmp_path):
     write_store(tmp_path / "store", X, y)
     script = f"""
 import sys
-from dsvm.model.preparation import Preparation
+from dsvm.columns.preparation import Preparation
 from dsvm.inputs.sources import open_source
 open_source([[1.0]], [1]).part(0, 1).read()
 open_source({str(tmp_path / "store")!r}).part(0, 50).read()

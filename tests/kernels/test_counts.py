@@ -11,7 +11,7 @@ from dsvm.kernels.functions import Kernel
 from dsvm.kernels.products import matrix
 from dsvm.kernels.rows import Rows
 from dsvm.kernels.threads import Threads
-from dsvm.runtime.source import Chunk
+from dsvm.source import Chunk
 
 GAMMA = 0.05
 both = pytest.mark.parametrize("name", ["chi2", "tanimoto"])

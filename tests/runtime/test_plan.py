@@ -8,13 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dsvm
+from dsvm.budget import usable
 from dsvm.estimators import arguments
 from dsvm.inputs.sources import open_source
 from dsvm.kernels.functions import Traits
-from dsvm.runtime.budget import usable
 from dsvm.runtime.plan import Profile, Resources, make_plan, reading_rows
-from dsvm.runtime.source import Shape
 from dsvm.sizes import parse_bytes
+from dsvm.source import Shape
 from tests.runtime.scripted import assert_optimal, rings, surveyed_plan
 from tests.runtime.test_passes import assert_certified
 

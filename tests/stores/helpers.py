@@ -6,8 +6,8 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
-from dsvm.model.schema import Schema
-from dsvm.runtime.source import Chunk
+from dsvm.columns.schema import Schema
+from dsvm.source import Chunk
 from dsvm.stores.dataset_writer import DatasetWriter
 from dsvm.stores.location import Location
 

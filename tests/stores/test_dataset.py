@@ -10,10 +10,10 @@ import pytest
 import zarr
 from scipy import sparse
 
+from dsvm.columns.schema import Column, Schema
 from dsvm.errors import InputError, StorageError
 from dsvm.inputs.sources import open_source
-from dsvm.model.schema import Column, Schema
-from dsvm.runtime.source import Chunk
+from dsvm.source import Chunk
 from dsvm.stores import csr, dense
 from dsvm.stores.dataset_writer import DatasetWriter
 from dsvm.stores.location import Location

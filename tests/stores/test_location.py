@@ -6,7 +6,9 @@ import traceback
 import pytest
 
 from dsvm.errors import StorageError
+from dsvm.estimators.credentials import bare_url
 from dsvm.stores.location import Location
+from dsvm.stores.overwriting import resolved
 
 
 def test_credentials_in_a_url_or_in_options_reach_no_message():
@@ -48,3 +50,11 @@ def test_reading_leaves_no_thread_local_to_the_collector(tmp_path):
         assert count() <= before
     finally:
         gc.enable()
+
+
+def test_an_azure_container_is_no_password():
+    url = "abfss://models@acct.dfs.core.windows.net/m.zarr"
+    assert str(Location(url + "?sig=hidden")) == resolved(url) == bare_url(url) == url
+    assert resolved(url.replace("models@", "data@")) != url
+    assert "hidden" not in str(Location("abfss://me:hidden@acct/m.zarr"))
+    assert "hidden" not in str(Location("https://hidden@host/m.zarr"))

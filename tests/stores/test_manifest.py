@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 import zarr
 
+from dsvm.columns.schema import Schema
 from dsvm.errors import StorageError
 from dsvm.inputs.sources import open_source
-from dsvm.model.schema import Schema
-from dsvm.runtime.source import Chunk
+from dsvm.source import Chunk
 from dsvm.stores.dataset_writer import DatasetWriter
 from dsvm.stores.location import Location
 from dsvm.stores.manifest import Manifest, Writer, check_writable

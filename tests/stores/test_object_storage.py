@@ -13,6 +13,7 @@ import zarr
 from scipy import sparse
 from sklearn.model_selection import GridSearchCV
 
+import dsvm
 from dsvm import SVC
 from dsvm.errors import StorageError
 from dsvm.inputs.sources import open_source
@@ -125,3 +126,39 @@ def test_a_search_in_other_processes_reaches_the_store_and_its_model_keeps_no_se
     search = GridSearchCV(model, {"C": [1, 2]}, cv=2, n_jobs=2, error_score="raise").fit(X, y)
     assert len(Location(f"{s3.url}/kept", s3.options).names()) == 5
     assert s3.server.secret.encode() not in pickle.dumps(search.best_estimator_)
+
+
+def test_reading_a_file_takes_one_request(s3, monkeypatch):
+    (place := Location(s3.url + "/file", s3.options)).write(b"content")
+    asked, call = [], s3fs.S3FileSystem._call_s3
+    monkeypatch.setattr(
+        s3fs.S3FileSystem, "_call_s3", lambda *it, **more: asked.append(it[1]) or call(*it, **more)
+    )
+    assert place.read() == b"content"
+    assert asked == ["get_object"]
+
+
+def test_an_empty_folder_from_the_console_takes_a_store(s3):
+    place, files = Location(s3.url + "/made", s3.options), s3fs.S3FileSystem(**s3.options)
+    bucket, key, _ = files.split_path(place.url)
+    files.call_s3("put_object", Bucket=bucket, Key=key + "/", Body=b"")
+    assert not place.names()
+    dsvm.ingest(X, place.url, target=y, storage_options=s3.options)
+    assert_holds(open_source(place), X, y)
+
+
+def test_a_file_is_read_by_one_who_may_only_get_objects(s3, tmp_path, monkeypatch):
+    """AWS then answers 403 for what is not there, where this server would say 404."""
+    Location(s3.url + "/rows.csv", s3.options).write(b"a,y\n1,0\n2,1\n")
+    call = s3fs.S3FileSystem._call_s3
+
+    async def only_get(self, method, *more, **named):
+        if method.startswith("list") or not named["Key"].endswith("rows.csv"):
+            raise PermissionError("Access Denied")
+        return await call(self, method, *more, **named)
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", only_get)
+    options = {"target": "y", "storage_options": s3.options}
+    assert dsvm.ingest(s3.url + "/rows.csv", tmp_path / "store.zarr", **options).rows == 2
+    with pytest.raises(StorageError, match="Access Denied"):
+        dsvm.ingest(s3.url + "/other.csv", tmp_path / "store.zarr", **options)

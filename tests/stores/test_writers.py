@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 import dsvm
+from dsvm.columns.schema import Schema
 from dsvm.errors import InputError, StorageError
 from dsvm.ingestion.data import Data
-from dsvm.model.schema import Schema
 from dsvm.report.tables import writer_for
-from dsvm.runtime.source import Chunk
+from dsvm.source import Chunk
 from dsvm.stores.dataset import Dataset
 from dsvm.stores.dataset_writer import DatasetWriter
 from dsvm.stores.location import Location

@@ -14,17 +14,20 @@ from typing import Any, Literal, Protocol, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from dsvm.arrays import Array
+from dsvm.arrays import Array, Block
+from dsvm.columns import kinds
+from dsvm.columns.alignment import MAX_CATEGORIES, UNSEEN
+from dsvm.columns.batch import CellBatch
+from dsvm.columns.blocks import block_of, side_by_side
+from dsvm.columns.cells import Cells, WrongKind
+from dsvm.columns.gaps import first_marked, values_of
+from dsvm.columns.labels import joined_labels
+from dsvm.columns.names import Names, list_of, quoted
+from dsvm.columns.schema import Column, Schema
 from dsvm.errors import InputError
-from dsvm.ingestion.readers.batch import CellBatch, Names
-from dsvm.ingestion.readers.cells import Cells, WrongKind
-from dsvm.ingestion.readers.guessing import guessed_column, why_no_feature
-from dsvm.model.alignment import MAX_CATEGORIES
-from dsvm.model.labels import joined_labels
-from dsvm.model.names import list_of, quoted
-from dsvm.model.schema import Column, Schema
-from dsvm.runtime.source import Chunk
+from dsvm.source import Chunk
 
 Labels = Literal["number", "float", "boolean", "text"]  # a "number" is an integer if it is whole
 
@@ -46,25 +49,13 @@ class Coder(Protocol):
         """A coder that holds what this one and all the others do."""
 
 
-def narrowed(values: Array) -> Array:
-    """C-ordered, and float32 if that loses nothing."""
-    if values.dtype == np.float32:
-        return np.ascontiguousarray(values)
-    with np.errstate(over="ignore"):
-        for tried in values[:16], values:  # most data fails at once
-            narrow = tried.astype(np.float32)
-            if not ((narrow == tried) | np.isnan(tried)).all():
-                return np.ascontiguousarray(values)
-    return np.ascontiguousarray(narrow)
-
-
 def are_whole(values: Array) -> bool:
     return bool(((values == np.rint(values)) & (np.abs(values) < 2.0**63)).all())
 
 
 def labels_of(dtype: np.dtype) -> Labels:
-    kinds: dict[str, Labels] = {"b": "boolean", "i": "number", "u": "number", "f": "float"}
-    return kinds.get(dtype.kind, "text")
+    known: dict[str, Labels] = {"b": "boolean", "i": "number", "u": "number", "f": "float"}
+    return known.get(dtype.kind, "text")
 
 
 @dataclass(frozen=True)
@@ -76,6 +67,7 @@ class TableCoder:
     lenient: bool = False  # for new data: ignore extra columns, and code unseen categories -1
     undecided: tuple[str, ...] = ()  # features with only gaps so far: their first values decide
     store: str | None = None  # that is appended to, and has fixed the other kinds
+    sparse: bool = False
 
     @property
     def columns(self) -> tuple[Column, ...]:
@@ -84,13 +76,9 @@ class TableCoder:
     def encode(self, batch: CellBatch, start: int) -> Chunk:
         if self._first_values(batch):
             raise Misfit
-        names, features = batch.names, self._features(batch)
+        names = batch.names
         with self._as_stored():
-            blocks = [self._values(*feature).reshape(len(batch), -1) for feature in features]
-        if len(blocks) == len(self.columns):  # lone columns are joined fastest as rows
-            X = np.vstack([block.T for block in blocks]).T
-        else:
-            X = np.hstack([*map(narrowed, blocks)]) if len(blocks) > 1 else blocks[0]
+            X = side_by_side([self._block(*it) for it in self._features(batch)], self.sparse)
 
         def cells_of(name: str) -> Cells:
             return Cells(batch, names.find([name])[0])
@@ -104,13 +92,18 @@ class TableCoder:
             )
             aside = {it.name: _read_aside(cells_of(it.name), it) for it in self.aside}
         weights = _read_weights(cells_of(weight)) if weight else None
-        return Chunk(start, narrowed(X), y, weights, aside)
+        return Chunk(start, X, y, weights, aside)
 
     def widen(self, batch: CellBatch) -> Self:
         decided = []
         for name, cells in self._first_values(batch).items():
-            decided.append(guessed_column(name, [cells]))
-            if reason := why_no_feature(name, decided[-1].kind, [cells]):
+            column, *more = kinds.features(name, kinds.sampled([cells]))
+            if more:
+                raise cells.error(
+                    0, "lists, where the rows before have only gaps. Put these first."
+                )
+            decided.append(replace(column, categories=()))
+            if reason := kinds.why_no_feature(column, [cells]):
                 if self.store is None:
                     raise not_features({name: reason})
                 raise InputError(
@@ -121,7 +114,7 @@ class TableCoder:
         coder = self._deciding(decided)
         return coder._with(
             (column.name, cells.distinct(column.categories)[0])
-            for column, cells in coder._features(batch)
+            for column, cells, _ in coder._features(batch)
             if column.kind == "category"
         )
 
@@ -142,7 +135,8 @@ class TableCoder:
             for rows, batch in product((1, None), sample):
                 if blank.any():
                     some = replace(batch, table=batch.table.slice(0, rows))
-                    blank &= np.isnan(replace(self, lenient=True).encode(some, 0).X).all(axis=0)
+                    X = replace(self, lenient=True).encode(some, 0).X[:, blank]
+                    blank[blank] = np.isnan(X.toarray() if self.sparse else X).all(axis=0)
             return tuple(it.name for it in compress(self.columns, blank))
         return ()
 
@@ -193,15 +187,17 @@ class TableCoder:
                 f"--na-values, --decimal or --date-format. {fixed(self.store, error.column)}"
             ) from None
 
-    def _features(self, batch: CellBatch) -> Iterator[tuple[Column, Cells]]:
+    def _features(self, batch: CellBatch) -> Iterator[tuple[Column, Cells, int]]:
         coder, runs = batch.names.matched
         if coder is not self:
             runs = list(self._runs(batch))
             batch.names.matched = self, runs
-        return ((column, Cells(batch, at, width)) for column, at, width in runs)
+        return ((column, Cells(batch, at, width), length) for column, at, width, length in runs)
 
-    def _runs(self, batch: CellBatch) -> Iterator[tuple[Column, int, int]]:
-        """The features that are read in one go: the first, its place, and the width of `Cells`."""
+    def _runs(self, batch: CellBatch) -> Iterator[tuple[Column, int, int, int]]:
+        """The features that are read in one go: the first, its place, the width of `Cells`, and
+        the length of its lists.
+        """
         names = batch.names
         wanted = [list_of(column.name) for column in self.columns]
         for at, column in enumerate(self.columns):
@@ -213,15 +209,18 @@ class TableCoder:
 
         def run_of(at: int) -> tuple[bool, int]:
             packed = places[at] < batch.packed and self.columns[at].kind == "number"
+            packed &= wanted[at] == self.columns[at].name
             return packed, places[at] - at * packed
 
         for (packed, _), run in groupby(range(len(places)), run_of):
             first, *more = run
             column = self.columns[first]
-            if packed or wanted[first] != column.name:
-                yield column, places[first], 1 + len(more)
+            if packed:
+                yield column, places[first], 1 + len(more), 0
+            elif wanted[first] != column.name:
+                yield column, places[first], 1, 1 + len(more)
             else:
-                yield from ((self.columns[at], places[at], 0) for at in (first, *more))
+                yield from ((self.columns[at], places[at], 1, 0) for at in (first, *more))
 
     def _refuse_others(self, names: Names, features: Sequence[int]) -> None:
         known = [column.name for column in self.aside]
@@ -233,14 +232,23 @@ class TableCoder:
                 f"Pass {_drop_options(extra)}."
             )
 
-    def _values(self, column: Column, cells: Cells) -> Array:
-        if column.kind != "category":
-            return cells.numbers() if column.kind == "number" else cells.days()
-        texts, rows = cells.distinct(column.categories)
-        codes = column.codes(texts)
-        if -1 in codes and not self.lenient:
+    def _block(self, column: Column, cells: Cells, length: int) -> Block:
+        block = _finite(block_of(column, cells, length), cells)
+        if column.kind == "category" and not self.lenient and (block == UNSEEN).any():
             raise Misfit
-        return np.append(codes, np.nan)[rows]
+        return block
+
+
+def _finite(block: Block, cells: Cells) -> Block:
+    if (infinite := np.isinf(values_of(block))).any():
+        row, place = first_marked(block, infinite)
+        cell = row * cells.width + place % cells.width
+        raise cells.error(cell, "infinite. Mend the cell, or leave it empty.")
+    return block
+
+
+def _numbers(cells: Cells) -> Array:
+    return _finite(cells.numbers()[:, None], cells)[:, 0]
 
 
 def _read_targets(targets: Iterable[Cells], labels: Labels) -> Array:
@@ -252,7 +260,7 @@ def read_labels(cells: Cells, labels: Labels) -> Array:
     if labels == "text":
         texts, codes = cells.distinct()
         return _masked(np.array([*texts, ""], object)[codes], codes < 0)
-    numbers = cells.numbers()
+    numbers = _numbers(cells)
     gaps = np.isnan(numbers)
     if labels == "float":
         return numbers
@@ -279,7 +287,7 @@ def _typed(cells: Cells, numbers: Array, labels: Labels) -> Array:
 
 
 def _read_weights(cells: Cells) -> Array:
-    weights = cells.numbers()
+    weights = _numbers(cells)
     if (gaps := np.isnan(weights)).any():
         raise cells.error(int(gaps.argmax()), "the weight is missing. Fill it, or remove the row.")
     if (negative := weights < 0).any():
@@ -289,9 +297,9 @@ def _read_weights(cells: Cells) -> Array:
 
 def has_own_type(cells: Cells) -> bool:
     """Whether the file says that the column holds no text, and NumPy has its type."""
-    kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_date32
+    tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_date32
     stored = cells.values.type
-    return any(it(stored) for it in kinds) or (pa.types.is_timestamp(stored) and not stored.tz)
+    return any(it(stored) for it in tests) or (pa.types.is_timestamp(stored) and not stored.tz)
 
 
 def _read_aside(cells: Cells, column: Column) -> Array:
@@ -304,7 +312,7 @@ def _read_aside(cells: Cells, column: Column) -> Array:
         return _masked(values, gaps)
     if column.kind == "number":
         return read_labels(cells, "number")
-    return np.asarray(cells.raw_text().fill_null("").to_numpy(zero_copy_only=False))
+    return np.asarray(pc.utf8_trim_whitespace(cells.text_as_it_is).fill_null(""), object)
 
 
 def not_features(reasons: dict[str, str]) -> InputError:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from operator import contains
 
@@ -10,9 +10,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dsvm.columns import kinds
+from dsvm.columns.batch import CellBatch
+from dsvm.columns.cells import Cells, matches
+from dsvm.columns.kinds import Seen
+from dsvm.columns.names import Names, list_of, quoted
+from dsvm.columns.patterns import LONG, NUMBER_LIKE, PLAIN_NUMBER, are_booleans, mostly
+from dsvm.columns.schema import Column, Kind, Schema, listed
 from dsvm.errors import InputError
-from dsvm.ingestion.readers.batch import CellBatch, Names
-from dsvm.ingestion.readers.cells import Cells
 from dsvm.ingestion.readers.coding import (
     Labels,
     TableCoder,
@@ -21,21 +26,14 @@ from dsvm.ingestion.readers.coding import (
     labels_of,
     not_features,
 )
-from dsvm.ingestion.readers.guessing import count_texts, guessed_column, sample_kind, why_no_feature
 from dsvm.ingestion.readers.options import Roles
-from dsvm.inputs.kinds import (
-    NUMBER_LIKE,
-    PLAIN_NUMBER,
-    are_booleans,
-    mostly,
-    usual_length,
-)
-from dsvm.model.names import embedded, list_of, quoted
-from dsvm.model.schema import Column, Kind, Schema, listed
 from dsvm.stores.dataset_writer import Base
 
+Survey = Callable[[list[str]], Mapping[str, list[Seen]]]  # of these columns, in all rows
 
-def plan_table(sample: Sequence[CellBatch], roles: Roles) -> TableCoder:
+
+def plan_table(sample: Sequence[CellBatch], roles: Roles, survey: Survey) -> TableCoder:
+    """Typed text that could be numbers, and typed gaps, take a `survey` to settle."""
     first = sample[0]
     seen = [batch.names for batch in sample]
     names = seen[0]
@@ -66,22 +64,25 @@ def plan_table(sample: Sequence[CellBatch], roles: Roles) -> TableCoder:
         )
     places = [its.find(features) for its in seen]
     numeric = list(map(_packed_numbers, sample))
+    found: dict[str, list[Seen]] = {}
+    for name, *place in zip(features, *places, strict=True):
+        if name not in forced:
+            plain = all(map(contains, numeric, place))
+            found[name] = [Seen("number")] if plain else kinds.sampled([*map(Cells, sample, place)])
+    if unsure := [name for name, parts in found.items() if all(it.is_open for it in parts)]:
+        found |= survey(unsure)
     columns: list[Column] = []
     refused = {}
     for name, *place in zip(features, *places, strict=True):
-        cells = list(map(Cells, sample, place))
-        plain = all(map(contains, numeric, place))
-        if not plain and name not in forced and cells[0].is_embedding:
-            columns += map(Column, embedded(name, list_length(cells)))
-            continue
         if name in forced:
             columns.append(Column(name, "category", declared=True))
             continue
-        columns.append(Column(name) if plain else guessed_column(name, cells))
-        if reason := why_no_feature(name, columns[-1].kind, cells):
+        columns += kinds.features(name, found[name])
+        if reason := kinds.why_no_feature(columns[-1], [*map(Cells, sample, place)]):
             refused[name] = reason
     if refused:
-        raise not_features(refused)
+        doubts = (it.doubt for it in columns if it.name in refused and it.doubt)
+        raise InputError(" ".join([*doubts, str(not_features(refused))]))
     labels: Labels | None = None
     if target:
         labels = shared_kind(
@@ -91,7 +92,8 @@ def plan_table(sample: Sequence[CellBatch], roles: Roles) -> TableCoder:
     kept = tuple(
         Column(it, "category" if it in forced else _aside_kind(cells_of(it))) for it in aside
     )
-    coder = TableCoder(schema, labels, kept, tuple(drop))
+    is_sparse = any(map(kinds.are_sparse, found.values()))
+    coder = TableCoder(schema, labels, kept, tuple(drop), sparse=is_sparse)
     coder = replace(coder, undecided=coder.blank_in(sample))
     return coder.merge([coder.widen(batch) for batch in sample])
 
@@ -111,9 +113,9 @@ def plan_append(base: Base, roles: Roles) -> TableCoder:
                     f'"{name}" is not the store\'s --{option} ({quoted(names.names) or "none"}). '
                     f"Leave --{option} out: appended rows are read as the first ones were."
                 )
-    kinds: dict[str, Kind] = {"M": "date", "O": "category", "U": "category"}
+    kept_as: dict[str, Kind] = {"M": "date", "O": "category", "U": "category"}
     aside = tuple(
-        Column(name, kinds.get(it.dtype.kind, "number")) for name, it in row.aside.items()
+        Column(name, kept_as.get(it.dtype.kind, "number")) for name, it in row.aside.items()
     )
     labels = None if row.y is None else labels_of(row.y.dtype)
     columns, coder = list(schema.columns or ()), TableCoder(schema, labels, aside, roles.drop)
@@ -133,24 +135,25 @@ def plan_append(base: Base, roles: Roles) -> TableCoder:
     for name in (names.names[at] for at in map(names.get, roles.drop) if at is not None):
         raise InputError(f'--drop comes too late for "{name}". {fixed(str(store), name)}')
     schema = replace(schema, columns=tuple(columns))
-    return replace(coder, schema=schema, undecided=tuple(undecided), store=str(store))
+    coder = replace(coder, store=str(store), sparse=base.dataset.shape.sparse)
+    return replace(coder, schema=schema, undecided=tuple(undecided))
 
 
 def _aside_kind(sample: Sequence[Cells]) -> Kind:
-    if sample_kind(sample) == "date":
+    if kinds.sampled(sample)[0].kind == "date":
         return "date"
     return "number" if all(map(has_own_type, sample)) else "category"
 
 
-def shared_kind(kinds: dict[str, Labels]) -> Labels:
+def shared_kind(each: dict[str, Labels]) -> Labels:
     """The type that holds the labels of all these targets."""
-    texts = [name for name, kind in kinds.items() if kind == "text"]
-    if 0 < len(texts) < len(kinds):
+    texts = [name for name, kind in each.items() if kind == "text"]
+    if 0 < len(texts) < len(each):
         raise InputError(
             f"Of the targets, only {quoted(texts)} hold text. Give them all the same two labels, "
             "or all numbers."
         )
-    return max(kinds.values(), key=("boolean", "number", "float", "text").index)
+    return max(each.values(), key=("boolean", "number", "float", "text").index)
 
 
 def label_kind(sample: Sequence[Cells]) -> Labels:
@@ -159,26 +162,19 @@ def label_kind(sample: Sequence[Cells]) -> Labels:
         return "float"
     if pa.types.is_integer(stored):
         return "number"
-    if sample[0].batch.typed and not pa.types.is_boolean(stored):
+    if sample[0].batch.notation.typed and not pa.types.is_boolean(stored):
         return "text"
-    counts = count_texts(sample)
+    counts = kinds.counts_in(sample)
     if are_booleans(counts):
         return "boolean"
     return "number" if mostly(NUMBER_LIKE, counts) else "text"
 
 
-def list_length(sample: Sequence[Cells]) -> int:
-    lists = [cells.column for cells in sample if cells.is_embedding]
-    lengths = Counter(n for it in lists for n in pc.list_value_length(it).to_pylist() if n)
-    if not lengths:
-        raise sample[0].error(0, "the first rows have only empty lists. Fill them, or --drop it.")
-    return usual_length([lengths])
-
-
 def _packed_numbers(batch: CellBatch) -> set[int]:
     """The packed columns that hold only numbers and gaps, found for all of them at once."""
-    if not batch.packed or batch.options.date_format:
+    if not batch.packed or batch.notation.date_format:
         return set()
-    pattern = "^" + PLAIN_NUMBER.replace(r"\.", re.escape(batch.decimal)) + "$"
-    fits = pc.match_substring_regex(Cells(batch, 0, batch.packed).text(), pattern).fill_null(True)
+    text = Cells(batch, 0, batch.packed).text()
+    plain = matches(text, PLAIN_NUMBER.replace(r"\.", re.escape(batch.notation.decimal or ".")))
+    fits = pc.and_not(plain, matches(text, rf"\d{{{LONG},}}")).fill_null(True)
     return set(np.flatnonzero(np.asarray(fits).reshape(len(batch), -1).all(axis=0)).tolist())

@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from dsvm.arrays import Array
+from dsvm.columns.batch import CellBatch
+from dsvm.columns.names import Names
 from dsvm.errors import InputError
-from dsvm.ingestion.readers.batch import CellBatch, Names
 from dsvm.ingestion.readers.dialect import Dialect, Record, records_of, split_lines, squeezed
 from dsvm.ingestion.readers.files import File
 from dsvm.ingestion.readers.options import MAX_LINE_BYTES
@@ -31,7 +32,6 @@ class DelimitedPiece:
     dialect: Dialect
     start: int
     stop: int | None
-    keep_empty: bool = False  # whether a line of bare separators is a row of gaps
 
     @property
     def key(self) -> str:
@@ -129,7 +129,7 @@ class DelimitedPiece:
         return squeezed(block.decode()).encode() if self.dialect.aligned else block
 
     def _batch(self, table: pa.Table, names: Names, offset: int, block: bytes) -> CellBatch:
-        kept = np.arange(len(table)) if self.keep_empty else _rows_with_content(table)
+        kept = _rows_with_content(table)
         if len(kept) < len(table):
             table = table.take(kept)
         where = partial(self._where, offset, block, kept)
@@ -141,10 +141,8 @@ class DelimitedPiece:
                     "and is empty above. Mend the line, or name the column in the header."
                 )
         table = table.select([at for at, name in enumerate(dialect.names[fewer:]) if name])
-        options = self.file.options
-        return CellBatch(
-            table, names, where, options, dialect.decimal, dialect.named, packed=self._packed
-        )
+        notation = self.file.options.notation(decimal=dialect.decimal)
+        return CellBatch(table, names, where, notation, dialect.named, self._packed)
 
     def _records(self, block: bytes) -> Iterator[Record]:
         """Arrow counts no lines, so messages use this."""

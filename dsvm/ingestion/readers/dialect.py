@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
@@ -76,9 +76,13 @@ def detect_dialect(file: File, head: str) -> Dialect:
     if not records:
         raise InputError(f"{file.name} has no rows" + (" after --skip-rows." if skip else "."))
     top = 0 if options.skip_rows is not None else _first_row_of_table(records)
+    named, gaps = options.header, options.notation().gaps
+    above = max(0, top - 1)
+    if named is not False and _lacks_first_name(records[above:], lines, gaps):
+        top, named = above, True
+        records[top].cells.insert(0, "")
     first, below = records[top], [record.cells for record in records[top + 1 :]]
-    named = options.header
-    if named is None and (named := is_header(first.cells, below, options.gaps)) is None:
+    if named is None and (named := is_header(first.cells, below, gaps)) is None:
         raise InputError(
             f"{file.name}, line {first.first + 1} could be a header or a row. "
             "Pass --header or --no-header."
@@ -100,6 +104,22 @@ def detect_dialect(file: File, head: str) -> Dialect:
     decimal = options.decimal or _decimal_mark(file, separator, below)
     indexed = named and not given[0] and bool(names[0])
     return Dialect(separator, decimal, tuple(names), named, first.first, start, aligned, indexed)
+
+
+def _lacks_first_name(records: list[Record], lines: list[str], gaps: Collection[str]) -> bool:
+    """Whether the first is the header of R's `write.table`, which has no cell above the row names.
+
+    Unlike a title, it is quoted or has several cells, and no other header follows it.
+    """
+    names, *rows = (record.cells for record in records)
+    if not rows or not all(names) or any(len(row) != len(names) + 1 for row in rows):
+        return False
+    labels = {row[0] for row in rows if not re.fullmatch(r"|-?\d*[.,]\d+", row[0])}
+    if len(labels) < len(rows) or not any(row[-1] for row in rows):
+        return False
+    quoted = all(lines[it.first].lstrip().startswith('"') for it in records)
+    unquoted = len(names) > 1 and not any(map(is_number, names))
+    return (quoted or unquoted) and not is_header(rows[0][1:], [it[1:] for it in rows[1:]], gaps)
 
 
 def _separator(file: File, lines: list[str]) -> str:

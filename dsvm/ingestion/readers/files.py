@@ -17,10 +17,11 @@ from urllib.parse import unquote
 import fsspec
 import pyarrow as pa
 from fsspec.compression import compr
+from fsspec.implementations.local import LocalFileSystem
 
+from dsvm.columns.names import folded, quoted
 from dsvm.errors import DsvmError, InputError, StorageError
 from dsvm.ingestion.readers.options import MAX_LINE_BYTES, ReadOptions
-from dsvm.model.names import folded, quoted
 from dsvm.stores import web
 from dsvm.stores.location import Location
 from dsvm.stores.metadata import ZARR_DOCUMENTS
@@ -239,10 +240,29 @@ def _expand(given: str, options: ReadOptions) -> list[File]:
     return files
 
 
+class _FollowingLinks(LocalFileSystem):
+    """Lists a linked folder as a folder, unless the way to the link leads through it."""
+
+    def ls(self, path: str, detail: bool = False, **options: Any) -> list[Any]:
+        found = super().ls(path, detail=True)
+        for info in (it for it in found if it["islink"] and os.path.isdir(it["name"])):
+            above = map(os.path.realpath, PurePosixPath(info["name"]).parents)
+            if os.path.realpath(info["name"]) not in above:
+                info["type"] = "directory"
+        return found if detail else [info["name"] for info in found]
+
+
+def _once(paths: Collection[str]) -> list[str]:
+    """A folder that is also reached by a link, such as latest/, counts under its own name."""
+    real = {it: f"{os.path.realpath(os.path.dirname(it))}/{os.path.basename(it)}" for it in paths}
+    links_first = sorted(paths, key=lambda path: (real[path] == path, path))
+    return [*{real[path]: path for path in links_first}.values()]
+
+
 def _list(location: Location, shown: str, options: ReadOptions) -> Iterator[File]:
     on_web = web.is_address(location)
     if location.is_local:
-        filesystem, root = fsspec.filesystem("file"), location.url
+        filesystem, root = _FollowingLinks(), location.url
     else:
         defaults = web.default_options() if on_web else {}
         filesystem, root = fsspec.url_to_fs(location.url, **defaults | location.storage_options)
@@ -258,7 +278,7 @@ def _list(location: Location, shown: str, options: ReadOptions) -> Iterator[File
         found = filesystem.glob(root, detail=True)
     if root not in found and not on_web:
         _refuse_logged_tables(filesystem, found, shown)
-    for path in sorted(found, key=_natural_order):
+    for path in sorted(_once(found) if location.is_local else found, key=_natural_order):
         info = filesystem.info(path) if found[path].get("islink") else found[path]
         if info["type"] != "directory":
             name = shown.rstrip("/") + path[len(root) :] if path.startswith(root) else path

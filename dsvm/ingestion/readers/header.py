@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from itertools import pairwise
 
-from dsvm.inputs.kinds import NUMBER_LIKE, PLAIN_NUMBER
+from dsvm.columns.patterns import NUMBER_LIKE, PLAIN_NUMBER
 
 Row = Sequence[str]
 

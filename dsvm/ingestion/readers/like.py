@@ -7,20 +7,21 @@ from typing import Any
 
 import numpy as np
 
+from dsvm.columns import kinds
+from dsvm.columns.batch import CellBatch
+from dsvm.columns.cells import Cells
+from dsvm.columns.lists import Lists
+from dsvm.columns.schema import Column, Schema
 from dsvm.errors import InputError
-from dsvm.ingestion.readers.batch import CellBatch
-from dsvm.ingestion.readers.cells import Cells
 from dsvm.ingestion.readers.coding import Coder, Labels, TableCoder, has_own_type, labels_of
-from dsvm.ingestion.readers.columns import label_kind, list_length, shared_kind
+from dsvm.ingestion.readers.columns import label_kind, shared_kind
 from dsvm.ingestion.readers.delimited import DelimitedPiece
 from dsvm.ingestion.readers.libsvm import SparseBatch, SparseCoder
 from dsvm.ingestion.readers.options import ReadOptions
 from dsvm.ingestion.readers.pieces import to_pieces
 from dsvm.ingestion.readers.precomputed import KernelCoder
 from dsvm.ingestion.readers.totals import Totals
-from dsvm.model.names import embedded
-from dsvm.model.schema import Column, Schema
-from dsvm.runtime.source import Chunk
+from dsvm.source import Chunk
 
 
 def read_like(
@@ -41,14 +42,14 @@ def read_like(
     """
     named = [*(schema.names or ()), *aside, *[*schema.targets, schema.weight] * need_target]
     options = (options or ReadOptions()).naming(named)
-    inputs = to_pieces(data, options, keep_empty=not need_target)
+    inputs = to_pieces(data, options)
     start, labels = 0, None if label_type is None else labels_of(label_type)
     for piece in chain.from_iterable(inputs):
         coder: Coder | None = None
         totals = Totals()
         for batch in (piece.compute() if hasattr(piece, "dask") else piece).batches():
             if isinstance(batch, SparseBatch):
-                coder = coder or _sparse_coder(batch, schema, options, aside)
+                coder = _sparse_coder(batch, schema, options, aside)
             else:
                 if coder is None:
                     coder = _table_coder(batch, schema, aside, need_target, labels)
@@ -69,7 +70,7 @@ def _sparse_coder(
     if options.precomputed:
         return KernelCoder(schema.width)
     base = next(base for base in (options.index_base, schema.index_base, 1) if base is not None)
-    return SparseCoder(base, fixed_base=True, width=schema.width)
+    return SparseCoder(base, True, schema.width, weighted=batch.weight is not None)
 
 
 def _table_coder(
@@ -80,15 +81,18 @@ def _table_coder(
         schema = _by_position(schema, batch, aside, need_target)
     typed = (has_own_type(Cells(batch, at)) for at in names.find(aside))
     kept = tuple(map(Column, aside, ("number" if it else "category" for it in typed)))
+    each = (Cells(batch, at) for at in range(batch.packed, len(names.names)))
+    vectors = ([kinds.seen_in(it)] for it in each if Lists(it).are_vectors)
+    coder = TableCoder(schema, None, kept, lenient=True, sparse=any(map(kinds.are_sparse, vectors)))
     if not need_target:
-        return TableCoder(replace(schema, weight=None), None, kept, lenient=True)
+        return replace(coder, schema=replace(schema, weight=None))
     if schema.target is None:
         raise InputError(f"The model names no target column to look for in {batch.origin}.")
     targets = [Cells(batch, at) for at in names.find(schema.targets, " (the target)")]
     labels = labels or shared_kind({cells.name: label_kind([cells]) for cells in targets})
     if schema.weight and names.get(schema.weight) is None:
         schema = replace(schema, weight=None)
-    return TableCoder(schema, labels, kept, lenient=True)
+    return replace(coder, schema=schema, labels=labels)
 
 
 def _by_position(
@@ -104,9 +108,9 @@ def _by_position(
     count = min(len(left), len(schema.targets) or 1) * need_target
     left, target = left[: len(left) - count], tuple(left[len(left) - count :])
     for cells in (Cells(batch, at) for at in range(batch.packed, len(names.names))):
-        if cells.is_embedding and cells.name in left:
-            at = left.index(cells.name)
-            left[at : at + 1] = embedded(cells.name, list_length([cells]))
+        if len(left) != schema.width and cells.name in left and Lists(cells).lengths():
+            at, found = left.index(cells.name), kinds.features(cells.name, [kinds.seen_in(cells)])
+            left[at : at + 1] = [column.name for column in found]
     if len(left) != schema.width:
         raise InputError(
             f"{names.origin} has {len(left)} feature columns, but the model has {schema.width}. "

@@ -1,20 +1,17 @@
 """What a user can say about the input, and the limits on it."""
 
 import codecs
-import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import astuple, dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from dsvm.columns.batch import Notation
+from dsvm.columns.names import folded
 from dsvm.errors import InputError
-from dsvm.inputs.kinds import NA_VALUES, PLAIN_NUMBER
-from dsvm.model.names import folded
 from dsvm.sizes import parse_bytes
 
-MAX_COLUMNS = 100_000  # of a table
 MAX_INDEX = 100_000_000  # of LIBSVM text; a dense vector of this width takes 800 MB
 MAX_LINE_BYTES = 16 * 2**20
 MIN_MEMORY = 16 * 10**6  # the writer holds a chunk of 4 MB, and a copy as it compresses
@@ -38,15 +35,17 @@ class ReadOptions:
     storage_options: dict[str, Any] | None = None
     batch_bytes: int = 4 * 2**20  # parsed at once; larger batches read no faster
     part_bytes: int = 64 * 2**20  # of one task: about a second's work, and the most a kill undoes
-    na_values: Sequence[str] = NA_VALUES  # the marks of a gap, beside an empty cell
+    na_values: Sequence[str] | None = None  # the marks of a gap, beside an empty cell
     precomputed: bool | None = None  # whether LIBSVM text is a kernel matrix
     folder_columns: bool | Collection[str] = ()  # the folders such as year=2024 that are columns
+    weights: Any = None  # of the rows of LIBSVM text: an array, or the path of one
 
     def __post_init__(self) -> None:
         separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(self.separator or "")
         object.__setattr__(self, "separator", separator or self.separator)
-        marks = [self.na_values] if np.isscalar(self.na_values) else self.na_values
-        object.__setattr__(self, "na_values", tuple(str(mark).strip() for mark in marks))
+        if self.na_values is not None:
+            marks = [self.na_values] if np.isscalar(self.na_values) else self.na_values
+            object.__setattr__(self, "na_values", tuple(str(mark).strip() for mark in marks))
         if isinstance(self.folder_columns, str):
             object.__setattr__(self, "folder_columns", [self.folder_columns])
         if self.separator is not None and len(self.separator.encode()) != 1:
@@ -66,14 +65,9 @@ class ReadOptions:
                 f"--encoding {self.encoding!r} is not known. Try cp1252 or utf-16."
             ) from None
 
-    @cached_property
-    def gaps(self) -> frozenset[str]:
-        return frozenset(["", *self.na_values])
-
-    @cached_property
-    def numeric_gaps(self) -> list[float]:
-        """Marks such as -999, which are also a gap as -999.0 and in a typed column."""
-        return [float(mark) for mark in self.na_values if re.fullmatch(PLAIN_NUMBER, mark)]
+    def notation(self, typed: bool = False, decimal: str | None = None) -> Notation:
+        marks = None if self.na_values is None else tuple(self.na_values)
+        return Notation(typed, marks, self.decimal or decimal, self.date_format)
 
     def naming(self, names: Iterable[str | None]) -> "ReadOptions":
         """These options, where a folder such as year=2024 may supply any of these columns."""

@@ -2,23 +2,34 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from dsvm.errors import InputError
-from dsvm.ingestion.readers.batch import Piece
 from dsvm.ingestion.readers.delimited import DelimitedPiece
 from dsvm.ingestion.readers.dialect import detect_dialect
 from dsvm.ingestion.readers.files import File, find_files
-from dsvm.ingestion.readers.libsvm import LibsvmPiece
+from dsvm.ingestion.readers.libsvm import LibsvmPiece, check_labelled, with_weights
 from dsvm.ingestion.readers.options import ReadOptions
 from dsvm.ingestion.readers.other_formats import HEAD_BYTES, refuse_arff, refuse_by_first_bytes
 from dsvm.ingestion.readers.typed import FramePiece, parquet_pieces
 
 LIBSVM_LINE = re.compile(
-    r"^\ufeff?[ \t]*[-+]?[\d.][\w.+-]*(,\d+)*[ \t]+(qid|\d+):[ \t]*[^\s:,;]+(\s|$)", re.M
+    r"^\ufeff?[ \t]*[-+]?[\d.][\w.+-]*(,\d+)*(:[\d.][\w.+-]*)?"
+    r"[ \t]+(qid|\d+):[ \t]*[^\s:,;]+(\s|$)",
+    re.M,
 )
+
+
+class Piece(Protocol):
+    """A run of rows that one task reads. It pickles small."""
+
+    @property
+    def key(self) -> str:
+        """Equal for two pieces only if they hold the same rows."""
+
+    def batches(self) -> Iterator[Any]: ...
 
 
 def is_files(data: Any) -> bool:
@@ -30,9 +41,7 @@ def is_frame(data: Any) -> bool:
     return hasattr(data, "columns") and hasattr(data, "iloc")
 
 
-def to_pieces(
-    data: Any, options: ReadOptions, cut: bool = False, keep_empty: bool = False
-) -> list[Sequence[Any]]:
+def to_pieces(data: Any, options: ReadOptions, cut: bool = False) -> list[Sequence[Any]]:
     """For each file, frame or partition in order, its pieces: one, or none, unless `cut`.
 
     The pieces of a Dask data frame are `dask.delayed` values.
@@ -47,15 +56,19 @@ def to_pieces(
     if is_frame(data):
         return [[FramePiece(data, options)]]
     size = options.part_bytes if cut else None
-    inputs = [_cut(file, size, keep_empty) for file in find_files(data, options)]
+    inputs = [_cut(file, size) for file in find_files(data, options)]
     pieces = [piece for of_file in inputs for piece in of_file]
     if len({isinstance(piece, LibsvmPiece) for piece in pieces}) > 1:
         sparse = next(piece.file.name for piece in pieces if isinstance(piece, LibsvmPiece))
         raise InputError(f"{sparse} is LIBSVM text, but other inputs are tables. Give one kind.")
-    return inputs
+    if options.weights is None or not pieces:
+        return inputs
+    if not isinstance(pieces[0], LibsvmPiece):
+        raise InputError("A table's weights are one of its columns. Name it with --weight.")
+    return with_weights(inputs, options)
 
 
-def _cut(file: File, size: int | None, keep_empty: bool) -> Sequence[Piece]:
+def _cut(file: File, size: int | None) -> Sequence[Piece]:
     chosen = file.options.format
     with file.open() as stream:
         first = stream.read(HEAD_BYTES)
@@ -67,10 +80,12 @@ def _cut(file: File, size: int | None, keep_empty: bool) -> Sequence[Piece]:
     head = file.head()
     refuse_arff(file, head)
     if chosen == "libsvm" or (chosen is None and _is_libsvm(file, head)):
+        if chosen is None:
+            check_labelled(file, head)
         return [LibsvmPiece(file, *run) for run in file.ranges(0, size)]
     dialect = detect_dialect(file, head)
     runs = file.ranges(dialect.start, size)
-    return [DelimitedPiece(file, dialect, *run, keep_empty) for run in runs]
+    return [DelimitedPiece(file, dialect, *run) for run in runs]
 
 
 def _is_libsvm(file: File, head: str) -> bool:

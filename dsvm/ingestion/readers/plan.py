@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from dsvm.columns.batch import CellBatch
 from dsvm.errors import InputError
-from dsvm.ingestion.readers.batch import CellBatch, Piece
 from dsvm.ingestion.readers.coding import Coder
-from dsvm.ingestion.readers.columns import plan_append, plan_table
+from dsvm.ingestion.readers.columns import Survey, plan_append, plan_table
 from dsvm.ingestion.readers.delimited import DelimitedPiece
 from dsvm.ingestion.readers.libsvm import SparseBatch, SparseCoder
 from dsvm.ingestion.readers.options import ReadOptions, Roles
+from dsvm.ingestion.readers.pieces import Piece
 from dsvm.ingestion.readers.precomputed import KernelCoder, is_kernel_matrix
 from dsvm.stores.dataset_writer import Base
 
@@ -28,7 +29,7 @@ def spread(inputs: Sequence[Any]) -> list[Any]:
 
 
 def plan_coder(
-    pieces: Iterable[Piece], roles: Roles, options: ReadOptions, stored: Base | None
+    pieces: Iterable[Piece], roles: Roles, options: ReadOptions, stored: Base | None, survey: Survey
 ) -> Coder:
     """Samples the first few of `pieces` that have rows."""
     firsts = (_sample(batch) for piece in pieces for batch in islice(_uncut(piece).batches(), 1))
@@ -46,13 +47,14 @@ def plan_coder(
         )
     if not is_sparse:
         if stored is None:
-            return plan_table(sample, roles)
+            return plan_table(sample, roles, survey)
         coder = plan_append(stored, roles)
         return coder.merge([coder.widen(batch) for batch in sample])
     if roles != Roles():
         raise InputError(
             f"{first.origin} is LIBSVM text, which has no named columns: its target comes first. "
-            "Leave out --target, --weight, --drop, --aside and --categorical."
+            "Leave out --target, --weight, --drop, --aside and --categorical; --weights takes a "
+            "file of weights."
         )
     unsaid = options.precomputed is None and options.index_base is None and not stored
     if options.precomputed or (unsaid and is_kernel_matrix(first)):
@@ -61,6 +63,7 @@ def plan_coder(
     if base is None and stored:
         base = stored.schema.index_base
     sparse = SparseCoder() if base is None else SparseCoder(base, fixed_base=True)
+    sparse = replace(sparse, weighted=stored is not None and "weight" in stored.dataset.types)
     return sparse.merge([sparse.widen(batch) for batch in sample])
 
 

@@ -7,11 +7,11 @@ from typing import Self
 import numpy as np
 
 from dsvm.arrays import Array
+from dsvm.columns.blocks import narrowed
+from dsvm.columns.schema import Schema
 from dsvm.errors import InputError
-from dsvm.ingestion.readers.coding import narrowed
 from dsvm.ingestion.readers.libsvm import SparseBatch
-from dsvm.model.schema import Schema
-from dsvm.runtime.source import Chunk
+from dsvm.source import Chunk
 
 
 def is_kernel_matrix(first: SparseBatch) -> bool:
@@ -54,7 +54,7 @@ class KernelCoder:
         numbers = _numbers(batch)
         if self.ordered and (jumps := np.diff(numbers) != 1).any():
             raise _out_of_order(batch, numbers[jumps.argmax() + 1])
-        return Chunk(start, narrowed(batch.X[:, 1:].toarray()), batch.labels)
+        return Chunk(start, narrowed(batch.X[:, 1:].toarray()), batch.labels, batch.weight)
 
     def widen(self, batch: SparseBatch) -> Self:
         return self

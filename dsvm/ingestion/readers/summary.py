@@ -8,14 +8,15 @@ from typing import Any
 from unicodedata import normalize
 
 import numpy as np
+from scipy import sparse
 
 from dsvm.arrays import Array, Block
+from dsvm.columns.labels import unlabelled
+from dsvm.columns.names import folded, list_of, quoted
+from dsvm.columns.schema import Column, Schema
 from dsvm.ingestion.readers.coding import TableCoder
 from dsvm.ingestion.readers.delimited import DelimitedPiece
 from dsvm.ingestion.readers.totals import Totals
-from dsvm.model.labels import unlabelled
-from dsvm.model.names import folded, list_of, quoted
-from dsvm.model.schema import Column, Schema
 from dsvm.stores.contents import Contents
 
 MOST_LABELS = 1000  # that are told apart
@@ -62,6 +63,9 @@ class Tally:
             empty = unlabelled(y)
             self.unlabelled, y = self.unlabelled + empty.sum(0), np.ma.getdata(y)[~empty]
         labels = set() if y is None or len(self.labels) > MOST_LABELS else set(y.tolist())
+        if sparse.issparse(X):
+            gaps = np.bincount(X.indices[np.isnan(X.data)], minlength=X.shape[1])
+            return self.add(Tally(gaps, X.nanmin(0).toarray(), X.nanmax(0).toarray(), labels))
         missing = np.isnan(X)
         gaps = missing.sum(0) if missing.any() else np.zeros(X.shape[1], int)
         self.add(Tally(gaps, np.fmin.reduce(X), np.fmax.reduce(X), labels))

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from dsvm.arrays import Array
+from dsvm.columns.schema import Schema
 from dsvm.errors import InputError
 from dsvm.ingestion.readers.delimited import DelimitedPiece
-from dsvm.model.schema import Schema
 
 _FEWEST_TERMS = 3  # that are not zero: a row is often the sum of one or two others
 _ROUNDED, _EXACT = 1e-3, 1e-7  # of a total: spreadsheets save the digits that they show
@@ -25,9 +26,7 @@ class Totals:
 
     @classmethod
     def of(cls, X: Array) -> "Totals":
-        while len(X) and np.isnan(X[-1]).all():  # lines of bare separators
-            X = X[:-1]
-        if not len(X):
+        if sparse.issparse(X) or not len(X):
             return cls()
         above = X[:-1]
         sums = above.sum(axis=0, dtype=np.float64)

@@ -10,11 +10,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from dsvm.columns.batch import CellBatch
+from dsvm.columns.names import Names
+from dsvm.columns.patterns import LONG
+from dsvm.columns.series import as_arrow, holds_lists, values_in_a_row
 from dsvm.errors import InputError
-from dsvm.ingestion.readers.batch import CellBatch, Names
 from dsvm.ingestion.readers.files import File
 from dsvm.ingestion.readers.options import ReadOptions
-from dsvm.inputs.kinds import length_of
 
 
 @dataclass(frozen=True)
@@ -32,15 +34,24 @@ class ParquetPiece:
         options, start = self.file.options, self.start
         with _open_parquet(self.file) as parquet:
             schema = parquet.schema_arrow
-            index = (schema.pandas_metadata or {}).get("index_columns", ())
+            saved = schema.pandas_metadata or {}
+            index = saved.get("index_columns", ())
             index = [name for name in index if isinstance(name, str)]  # a range is no column
             names = Names(schema.names, self.file.name, self.file.folders, index)
+            coded = [it["name"] for it in saved.get("columns", ()) if _is_category(it)]
             for group, width in zip(self.groups, self.widths, strict=True):
                 rows = _batch_rows(options, width)
                 for rows_read in parquet.iter_batches(rows, [group], use_threads=False):
                     table = pa.Table.from_batches([rows_read])
+                    for at in (at for name in coded for at in schema.get_all_field_indices(name)):
+                        table = table.set_column(at, "", table[at].dictionary_encode())
                     yield _batch(table, names, start + 1, options)
                     start += len(table)
+
+
+def _is_category(saved: dict[str, Any]) -> bool:
+    """By pandas's note on a column. Arrow restores only categories of text."""
+    return saved.get("pandas_type") == "categorical" and isinstance(saved.get("name"), str)
 
 
 def parquet_pieces(file: File, size: int | None) -> list[ParquetPiece]:
@@ -48,16 +59,27 @@ def parquet_pieces(file: File, size: int | None) -> list[ParquetPiece]:
     with _open_parquet(file) as parquet:
         metadata = parquet.metadata
     lists = [at for at, column in enumerate(metadata.schema) if column.max_repetition_level]
+    texts = [
+        at for at, column in enumerate(metadata.schema) if column.physical_type == "BYTE_ARRAY"
+    ]
     pieces, widths, start, rows = [], [], 0, 0
     for stop in range(1, metadata.num_row_groups + 1):
         group = metadata.row_group(stop - 1)
         listed = sum(group.column(at).num_values for at in lists) // max(1, group.num_rows)
-        widths.append(metadata.num_columns + listed)
+        widths.append(metadata.num_columns + listed + sum(_bits(group.column(at)) for at in texts))
         rows += group.num_rows
         if (size is not None and 8 * rows * widths[-1] >= size) or stop == metadata.num_row_groups:
             pieces.append(ParquetPiece(file, range(stop - len(widths), stop), widths, start))
             widths, start, rows = [], start + rows, 0
     return pieces
+
+
+def _bits(column: Any) -> int:
+    """The length of a column's texts, if they could be fingerprints."""
+    known = column.is_stats_set and column.statistics.has_min_max
+    mean = column.total_uncompressed_size // max(1, column.num_values)
+    length = len(column.statistics.max_raw) if known else mean
+    return length if length >= LONG else 0
 
 
 @contextmanager
@@ -84,21 +106,19 @@ class FramePiece:
 
     def batches(self) -> Iterator[CellBatch]:
         names = Names([str(name).strip() for name in self.frame.columns], self.origin)
-        first = self.frame.iloc[:16].to_numpy(object).T
-        width = sum(max(map(length_of, cells), default=0) or 1 for cells in first)
-        rows = _batch_rows(self.options, width)
+        # Whole, so that a column of mixed objects has one type. Lists would take too much room.
+        whole = {
+            at: as_arrow(cells)
+            for at, (_, cells) in enumerate(self.frame.items())
+            if cells.dtype == object and not holds_lists(cells)
+        }
+        rows = _batch_rows(self.options, values_in_a_row(self.frame))
         for start in range(0, len(self.frame), rows):
             columns = [
-                _to_arrow(cells) for _, cells in self.frame.iloc[start : start + rows].items()
+                whole[at][start : start + rows] if at in whole else as_arrow(cells)
+                for at, (_, cells) in enumerate(self.frame.iloc[start : start + rows].items())
             ]
             yield _batch(pa.table(columns, names.names), names, self.start + start, self.options)
-
-
-def _to_arrow(series: Any) -> pa.Array:
-    try:
-        return pa.array(series, from_pandas=True)
-    except (pa.ArrowException, TypeError):  # mixed types: they are read as their text would be
-        return pa.array(series.astype(object).astype("string"), from_pandas=True)
 
 
 def _batch_rows(options: ReadOptions, columns: int) -> int:
@@ -107,7 +127,7 @@ def _batch_rows(options: ReadOptions, columns: int) -> int:
 
 def _batch(table: pa.Table, names: Names, first: int, options: ReadOptions) -> CellBatch:
     where = partial(_where, names.origin, first)
-    return CellBatch(table, names, where, options, options.decimal or ".", typed=True)
+    return CellBatch(table, names, where, options.notation(typed=True))
 
 
 def _where(origin: str, first: int, row: int) -> str:

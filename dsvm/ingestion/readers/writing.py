@@ -5,14 +5,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from dsvm.ingestion.readers.batch import Piece
+from dsvm.columns.alignment import Alignment
+from dsvm.columns.cells import Cells
+from dsvm.columns.kinds import Seen, seen_in
+from dsvm.columns.schema import Schema
 from dsvm.ingestion.readers.coding import Coder, Misfit, TableCoder
 from dsvm.ingestion.readers.delimited import DelimitedPiece
+from dsvm.ingestion.readers.pieces import Piece
 from dsvm.ingestion.readers.summary import Tally
 from dsvm.ingestion.readers.totals import Totals
-from dsvm.model.alignment import Alignment
-from dsvm.model.schema import Schema
-from dsvm.runtime.source import Chunk, Part
+from dsvm.source import Chunk, Part
 from dsvm.stores.dataset import chunks_of
 from dsvm.stores.dataset_writer import DatasetWriter
 from dsvm.stores.parts import PartRecord
@@ -56,6 +58,16 @@ def write_piece(
         check()
         wider = wider.widen(batch)
     return wider
+
+
+def survey_piece(names: list[str], piece: Piece, check: Callable[[], None]) -> list[list[Seen]]:
+    """For each of these columns, what each batch holds."""
+    found: list[list[Seen]] = [[] for _ in names]
+    for batch in piece.batches():
+        check()
+        for parts, at in zip(found, batch.names.find(names), strict=True):
+            parts.append(seen_in(Cells(batch, at)))
+    return found
 
 
 def write_rows(

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dsvm.budget import usable
 from dsvm.cluster.jobs import executor_on
 from dsvm.inputs.sources import DataSource
 from dsvm.model.parameters import Parameters
-from dsvm.runtime.budget import usable
 from dsvm.runtime.plan import Plan, Resources, useful_workers
 from dsvm.runtime.profile import profile
 from dsvm.runtime.time_left import PASSES

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
+from dsvm.columns import batch
 from dsvm.errors import InputError
 from dsvm.ingestion.job import ingest
-from dsvm.ingestion.readers import batch, coding
+from dsvm.ingestion.readers import coding
 from tests.ingestion.readers.stored import ingested, read_back, saved, table
 
 PEOPLE = "id,full name,age\n" + "".join(f"{n:03},person {n},{n % 9}\n" for n in range(60))
@@ -120,3 +121,10 @@ def test_appended_rows_find_their_categories_in_any_spelling(tmp_path):
     table(tmp_path, "a,b\n1.0,True\n1.1,NA\n", categorical="a", na_values="")
     columns = table(tmp_path, "a,b\n1,TRUE\n1.10,NA\n", append=True)
     assert columns == {"a": ["1.0", "1.1", "1.0", "1.10"], "b": ["True", "NA"] * 2}
+
+
+@pytest.mark.parametrize("date_format", [None, "%Y-%m-%d %H:%M:%S %Z", "%Y-%m-%d %H:%M:%S.%f UTC"])
+def test_bigquerys_times_are_read_with_and_without_a_fraction(tmp_path, date_format):
+    text = "at,x\n2024-03-16 01:59:59 UTC,1\n2024-03-17 11:00:02.25 UTC,2\n"
+    days = table(tmp_path, text, date_format=date_format)["at"]
+    assert np.multiply(days, 86_400) == pytest.approx([1710554399, 1710673202.25], abs=1e-3)

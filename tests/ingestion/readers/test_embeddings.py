@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from dsvm import SVC, InputError, ingest
+from dsvm.columns.schema import Schema
 from dsvm.ingestion.readers.like import read_like
 from dsvm.inputs.sources import open_source
-from dsvm.model.schema import Schema
 from tests.ingestion.readers.stored import ingested, read_back
 from tests.stores.helpers import read_all
 

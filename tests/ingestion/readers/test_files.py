@@ -148,3 +148,17 @@ def test_a_server_that_stays_down_leaves_the_finished_parts(tmp_path, site, monk
     assert "s3cret" not in "".join(traceback.format_exception(failure.value))
     monkeypatch.setitem(globals(), "FAILURES", iter(()))
     assert ingest(*arguments, **options).resumed_parts
+
+
+@pytest.mark.parametrize("pattern", ["", "/*/*.csv", "/**/*.csv"])
+def test_linked_folders_are_read_once_and_a_loop_of_links_ends(tmp_path, pattern):
+    saved(tmp_path, "x\n1\n", "data/2024/a.csv")
+    saved(tmp_path, "x\n2\n", "elsewhere/b.csv")
+    for link, target in {
+        "data/2025": "elsewhere",
+        "data/latest": "data/2024",
+        "elsewhere/back": "data",
+        "data/2024/self": "data/2024",
+    }.items():
+        (tmp_path / link).symlink_to(tmp_path / target)
+    assert as_columns(*ingested(tmp_path, f"{tmp_path}/data{pattern}")) == {"x": [1, 2]}

@@ -59,3 +59,21 @@ def test_ordinary_rows_of_numbers_are_rows(width):
         for values in draw.normal(size=(40, width)).round(3), draw.integers(1, 6, (40, width)):
             first, *below = values.astype(str).tolist()
             assert is_header(first, below, {""}) is False
+
+
+@pytest.mark.parametrize("separator", [" ", ",", "\t"])
+@pytest.mark.parametrize("quote", ['"', ""])
+@pytest.mark.parametrize("labels", [("1", "2", "3"), ("Mazda", "Fiat", "Volvo")])
+def test_the_header_of_rs_write_table_is_one_cell_short(tmp_path, separator, quote, labels):
+    rows = [["'x'", "'kind'"], *([f"'{it}'", f"{at}.5", "'a'"] for at, it in enumerate(labels))]
+    text = "".join(separator.join(row) + "\n" for row in rows).replace("'", quote)
+    for options in {}, {"header": True}, {"skip_rows": 0}:
+        assert table(tmp_path, text, **options) == {"x": [0.5, 1.5, 2.5], "kind": ["a"] * 3}
+
+
+def test_a_title_that_is_one_cell_short_is_no_such_header(tmp_path):
+    assert table(tmp_path, "My cars\nn x z\n1 2 3\n2 2 4\n") == {
+        "n": [1, 2],
+        "x": [2, 2],
+        "z": [3, 4],
+    }

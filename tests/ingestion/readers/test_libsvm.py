@@ -85,3 +85,44 @@ def test_a_kernel_matrix_whose_rows_are_out_of_order_is_refused(tmp_path, order)
     path = saved(tmp_path, "".join(KERNEL[at] for at in order), "data")
     with pytest.raises(InputError, match="out of order"):
         ingested(tmp_path, path, precomputed=True)
+
+
+def test_a_weight_may_follow_the_label_and_is_1_where_none_does(tmp_path):
+    text = "1:2.5 1:1 # a:b\n0:0.5 2:1\n\n1 1:3\n-1:1e-1\n"
+    _, chunk = ingested(tmp_path, saved(tmp_path, text, "data"))
+    assert chunk.X.toarray().tolist() == [[1, 0], [0, 1], [3, 0], [0, 0]]
+    assert (chunk.y.tolist(), chunk.weight.tolist()) == ([1, 0, 1, -1], [2.5, 0.5, 1, 0.1])
+    late = saved(tmp_path, "1 1:1\n" * 50 + "2:3 1:1\n", "data")
+    _, chunk = ingested(tmp_path, late, batch_bytes=60, part_bytes=100)
+    assert chunk.weight.tolist() == [1] * 50 + [3]
+
+
+def test_lines_that_could_be_without_labels_are_refused_until_the_format_is_given(tmp_path):
+    path = saved(tmp_path, "1:0.5 2:1\n1:2 3:1\n", "data")
+    with pytest.raises(InputError, match="label:weight, or have no label"):
+        ingested(tmp_path, path)
+    assert ingested(tmp_path, path, format="libsvm")[1].weight.tolist() == [0.5, 2]
+
+
+def test_an_array_of_weights_follows_the_rows_through_files_and_parts(tmp_path):
+    lines = [f"{at % 2} 1:{at}\n" + "# note\n\n" * (at % 7 == 0) for at in range(1, 61)]
+    files = [saved(tmp_path, "".join(it), f"{len(it)}.svm") for it in (lines[:25], lines[25:])]
+    np.save(tmp_path / "w.npy", weights := np.arange(1, 61) / 2)
+    for given in weights, tmp_path / "w.npy":
+        _, chunk = ingested(tmp_path, files, weight=given, batch_bytes=40, part_bytes=100)
+        assert chunk.weight.tolist() == (chunk.X.toarray().ravel() / 2).tolist()
+
+
+@pytest.mark.parametrize(
+    ("text", "weights", "message"),
+    [
+        ("1 1:1\n0 1:2\n", [1], "2 rows, and weight has 1"),
+        ("1 1:1\n0 1:2\n", [1, -1], "row 1: the weight is -1"),
+        ("1:2 1:1\n0 1:2\n", [1, 1], "weights of its own"),
+        ("1 1:1\n0:-2 1:2\n", None, "line 2: the weight is negative"),
+        ("a,b\n1,2\n", [1], "Name it with --weight"),
+    ],
+)
+def test_weights_that_do_not_fit_are_refused(tmp_path, text, weights, message):
+    with pytest.raises(InputError, match=message):
+        ingested(tmp_path, saved(tmp_path, text, "data"), weight=weights)

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from dsvm.columns.schema import Column, Schema
 from dsvm.errors import InputError
 from dsvm.ingestion.readers.like import read_like
 from dsvm.ingestion.readers.options import ReadOptions
-from dsvm.model.schema import Column, Schema
 from tests.ingestion.readers.stored import saved
 
 SCHEMA = Schema(2, (Column("a"), Column("b", "category", ("x", "y"))), target="label")
@@ -17,12 +17,12 @@ def test_columns_are_matched_by_name_and_an_unseen_category_is_minus_one(tmp_pat
     assert (chunk.aside["ID"].tolist(), chunk.y) == (["007", "008", "009"], None)
 
 
-def test_every_row_comes_in_input_order_even_one_of_gaps(tmp_path):
+def test_every_row_comes_in_input_order_but_for_a_line_of_bare_separators(tmp_path):
     rows = "".join(f"{n},x\n" for n in range(50))
     paths = [saved(tmp_path, f"a,b\n{rows},\n", "z.csv"), saved(tmp_path, "b,a\nx,51\n", "a.csv")]
     chunks = list(read_like(paths, SCHEMA, options=ReadOptions(batch_bytes=64)))
     values = np.concatenate([chunk.X[:, 0] for chunk in chunks])
-    np.testing.assert_array_equal(values, [*range(50), np.nan, 51])
+    np.testing.assert_array_equal(values, [*range(50), 51])
     assert [chunk.start for chunk in chunks[1:]] == [c.start + len(c.X) for c in chunks[:-1]]
 
 

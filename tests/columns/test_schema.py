@@ -1,6 +1,6 @@
 import pytest
 
-from dsvm.model.schema import Column, new_categories
+from dsvm.columns.schema import Column, new_categories
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any, Literal
 
 Kind = Literal["number", "date", "category"]
-VACANT = ""  # in place of a category that no row of a store has any more; as a cell it is a gap
+VACANT = "\0"  # in place of a category that no row of a store has any more; no cell is read so
 
 _WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 _EXPONENT = re.compile(r"-?[1-9](\.[0-9]+)?e[-+][0-9]{1,3}")
@@ -67,7 +67,7 @@ class Column:
 
     def adding(self, texts: Iterable[str]) -> "Column":
         """New categories take vacant codes, and then further ones. The others keep theirs."""
-        new = iter(new_categories(texts, self.categories))
+        new = iter(new_categories(texts, self.in_use))
         filled = [next(new, VACANT) if it == VACANT else it for it in self.categories]
         return replace(self, categories=(*filled, *new))
 
@@ -82,7 +82,7 @@ class Column:
 
         The very text comes first, since a saved model may hold two spellings of one value.
         """
-        exact = {text: code for code, text in enumerate(self.categories)}
+        exact = {text: code for code, text in enumerate(self.categories) if text != VACANT}
         codes = {text: exact.get(text, -1) for text in texts}
         if others := [text for text, code in codes.items() if code < 0]:
             alike = {spelling(text): code for text, code in exact.items()}

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from dsvm.runtime.budget import memory_limits
+from dsvm.budget import memory_limits
 
 UNLIMITED = 9223372036854771712  # as version 1 of cgroups writes it
 MACHINES = {
@@ -52,7 +52,7 @@ def test_the_limit_is_the_least_of_the_own_cgroup_and_those_above_it(tmp_path, m
 @pytest.mark.skipif(sys.platform != "linux", reason="the limits are Linux's")
 def test_the_default_budget_is_70_percent_of_rlimit_rss():
     script = (
-        "import resource; from dsvm.runtime.budget import default_memory\n"
+        "import resource; from dsvm.budget import default_memory\n"
         "resource.setrlimit(resource.RLIMIT_RSS, (800_000_000, resource.RLIM_INFINITY))\n"
         "print(default_memory())"
     )

@@ -7,10 +7,11 @@ import numpy as np
 from scipy import sparse
 
 from dsvm.arrays import Array, Block
+from dsvm.columns.names import Names, list_of
+from dsvm.columns.patterns import GAPS
+from dsvm.columns.schema import Column, Schema, spelling
 from dsvm.errors import InputError
-from dsvm.model.names import folded, list_of, quoted
-from dsvm.model.schema import Column, Schema, spelling
-from dsvm.runtime.source import Chunk
+from dsvm.source import Chunk
 
 MAX_CATEGORIES = 10_000  # of one column; more are ids or free text
 UNSEEN = -1  # the code of a category that the model does not know
@@ -112,14 +113,11 @@ def check_categories(column: Column) -> None:
 
 
 def _find(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
-    """Letter case and outer spaces count only to tell two columns apart."""
-    alike: dict[str, list[int]] = {}
-    for place, name in enumerate(names):
-        alike.setdefault(folded(name), []).append(place)
-    if missing := [name for name in wanted if folded(name) not in alike]:
-        stem = list_of(missing[0])
+    found = Names(names, "The data")
+    if missing := next((name for name in wanted if found.get(name) is None), None):
+        stem = list_of(missing)
         given, trained = ([list_of(it) for it in side].count(stem) for side in (names, wanted))
-        if stem != missing[0] and stem in names:
+        if stem != missing and stem in names:
             raise InputError(
                 f'Column "{stem}" holds no lists, and the model was trained on lists of {trained} '
                 "values there. Give it lists or arrays of numbers."
@@ -129,20 +127,7 @@ def _find(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
                 f'Column "{stem}" has {given} values in each row, and the model was trained on '
                 f"{trained}. Give it lists of that length."
             )
-        raise InputError(
-            f"The data has no column {quoted(missing)}, which the model was trained on. "
-            f"Its columns are {quoted(names)}."
-        )
-    places = []
-    for name in wanted:
-        found = alike[folded(name)]
-        found = [place for place in found if names[place] == name] or found
-        if len(found) > 1:
-            raise InputError(
-                f'The data has {len(found)} columns named "{name}". Rename all but one.'
-            )
-        places += found
-    return places
+    return found.find(wanted, ", which the model was trained on")
 
 
 def _translation(theirs: Column, ours: Column) -> Array:
@@ -172,6 +157,8 @@ def _refuse_twins(ours: Column, numbers: Array) -> None:
 
 
 def _parsed(text: str, kind: str) -> float:
+    if text in GAPS:
+        return np.nan
     try:
         if kind == "date":
             return float((np.datetime64(text) - np.datetime64(0, "D")) / np.timedelta64(1, "D"))

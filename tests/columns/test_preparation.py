@@ -10,13 +10,13 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, Normalizer, StandardScaler
 
+from dsvm.columns import statistics
+from dsvm.columns.learning import Ranges, scale_warning
+from dsvm.columns.preparation import Preparation
+from dsvm.columns.schema import Column, Schema
 from dsvm.errors import InputError
 from dsvm.inputs.sources import open_source
-from dsvm.model import statistics
-from dsvm.model.learning import Ranges, scale_warning
-from dsvm.model.preparation import Preparation
-from dsvm.model.schema import Column, Schema
-from dsvm.runtime.source import Chunk
+from dsvm.source import Chunk
 
 random = np.random.default_rng(0)
 X = random.normal(3, [1, 10, 1000, 0.01, 1, 0], (200, 6)) * (random.random((200, 6)) < 0.7)

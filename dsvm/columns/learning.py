@@ -7,21 +7,26 @@ import numpy as np
 from scipy import sparse
 
 from dsvm.arrays import Array
+from dsvm.budget import INTERPRETER, format_bytes, usable
+from dsvm.columns.alignment import UNSEEN, Alignment
+from dsvm.columns.gaps import column_name, rows_with_gaps
+from dsvm.columns.schema import Schema
+from dsvm.columns.statistics import ColumnStatistics, Moments, Reservoir, occupied, united
 from dsvm.errors import InputError
 from dsvm.kernels.jit import jit
 from dsvm.kernels.rows import Flat, Rows
-from dsvm.model.alignment import UNSEEN, Alignment
-from dsvm.model.gaps import column_name, rows_with_gaps
-from dsvm.model.schema import VACANT, Schema
-from dsvm.model.statistics import ColumnStatistics, Moments, Reservoir, occupied, united
-from dsvm.runtime.budget import INTERPRETER, format_bytes, usable
-from dsvm.runtime.source import Chunk, Fold, Shape
+from dsvm.source import Chunk, Fold, Shape
 
 # Sums depend on the order of their terms in the last few bits. Keeping this many hides that.
 KEPT_BITS = 32
 WILD_RATIO = 100  # in a distance, the narrower of two such columns counts 1e-4 of the wider
 _SUMMARY_BYTES = 200  # for each column that holds a value, at the peak of a merge
 _LEARNT_BYTES = 24  # for every column: its fill, its factor, and one temporary value
+_FIT_BYTES = 40  # for every column, in any fit: a centre, a w, and a place in each tile
+RENUMBER = (
+    "Renumber the columns that occur from 0, as np.unique(X.indices, return_inverse=True) does, "
+    "or hash them to fewer."
+)
 
 
 def category_counts(schema: Schema) -> dict[int, int]:
@@ -30,16 +35,22 @@ def category_counts(schema: Schema) -> dict[int, int]:
     return {at: len(column.categories) for at, column in columns if column.kind == "category"}
 
 
-def check_room(shape: Shape, budget: int) -> None:
-    """Refuse to learn where what is kept for each column would outgrow the budget."""
+def check_room(shape: Shape, budget: int, learns: bool) -> None:
+    """Refuse a fit where what is kept for each column would outgrow the budget."""
     values = shape.rows * shape.row_bytes / 8 if shape.sparse else shape.columns  # at most
     needed = _LEARNT_BYTES * shape.columns + _SUMMARY_BYTES * min(shape.columns, values)
-    if needed > usable(budget):
+    if learns and needed > usable(budget):
         enough = format_bytes(1.01 * min(needed + INTERPRETER, 4 * needed)).replace(" ", "")
         raise InputError(
             f"A memory budget of {format_bytes(budget)} is too small to learn the scaling or the "
             f"medians of {shape.columns:,} columns, which takes {enough}. Raise it, or leave out "
             'scale and missing; scale="unit" learns nothing.'
+        )
+    if shape.sparse and (needed := _FIT_BYTES * shape.columns) > usable(budget):
+        raise InputError(
+            f"A memory budget of {format_bytes(budget)} is too small for {shape.columns:,} "
+            f"columns: each thread takes {format_bytes(needed)} for them, even if they are "
+            f"empty. {RENUMBER} Or raise the budget."
         )
 
 
@@ -90,7 +101,7 @@ def in_use(
             table = np.full(len(tally) + 1, UNSEEN, float)
             table[codes] = range(len(codes))
             used = tuple(old.categories[it] for it in codes)
-            columns[at] = replace(old, categories=used or (VACANT,))  # which is a column of zeros
+            columns[at] = replace(old, categories=used or ("",))  # which is a column of zeros
             recoded[at] = old, table
     if not recoded:
         return schema, None, kept

@@ -7,9 +7,9 @@ from typing import TypeVar
 from scipy import sparse
 
 from dsvm.arrays import Array
-from dsvm.model.alignment import UNSEEN
-from dsvm.model.schema import Schema
-from dsvm.runtime.source import Chunk
+from dsvm.columns.alignment import UNSEEN
+from dsvm.columns.schema import Schema
+from dsvm.source import Chunk
 
 T = TypeVar("T")
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from dsvm.arrays import Array
+from dsvm.columns.names import quoted
 from dsvm.errors import InputError
-from dsvm.model.names import quoted
 
 
 def unlabelled(labels: Array) -> Array:

@@ -10,14 +10,14 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 
 from dsvm.arrays import Array, Block
+from dsvm.columns import learning
+from dsvm.columns.alignment import Alignment, check_categories, check_width
+from dsvm.columns.gaps import all_finite, first_marked, rows_with_gaps, values_of
+from dsvm.columns.names import quoted
+from dsvm.columns.schema import Schema
+from dsvm.columns.statistics import ColumnStatistics, slabs
 from dsvm.errors import InputError
-from dsvm.model import learning
-from dsvm.model.alignment import Alignment, check_categories, check_width
-from dsvm.model.gaps import all_finite, first_marked, rows_with_gaps, values_of
-from dsvm.model.names import quoted
-from dsvm.model.schema import Schema
-from dsvm.model.statistics import ColumnStatistics, slabs
-from dsvm.runtime.source import Chunk, Fold, Shape
+from dsvm.source import Chunk, Fold, Shape
 
 SCALES = ("standard", "minmax", "unit")
 MISSING = ("median", "drop")

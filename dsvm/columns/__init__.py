@@ -1,0 +1,1 @@
+"""What the columns of a table are: their names and kinds, their cells, and their preparation."""
