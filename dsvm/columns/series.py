@@ -43,9 +43,14 @@ def _own_type(cells: Any) -> pa.Array | None:
 
 
 def holds_lists(cells: Any) -> bool:
-    if cells.dtype.kind != "O" or not len(cells):
-        return False
-    return isinstance(cells.iloc[cells.notna().argmax()], list | np.ndarray | dict)
+    known = (it for it in cells.array if pd.isna(it) is not True) if cells.dtype.kind == "O" else ()
+    return isinstance(next(iter(known), None), list | np.ndarray | dict)
+
+
+def is_mixed(cells: Any) -> bool:
+    """Whether its objects have several types, so that its parts could each get another."""
+    several = cells.dtype == object and pd.api.types.infer_dtype(cells).startswith("mixed")
+    return bool(several and not holds_lists(cells))
 
 
 def values_in_a_row(frame: Any) -> int:

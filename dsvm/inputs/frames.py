@@ -30,30 +30,27 @@ class FrameSurvey:
 
     rows: int
     bytes: int
-    columns: tuple[list[Seen], ...]
+    columns: list[list[Seen]]
     narrow: bool  # float32 holds its types
 
 
 def survey(frame: Any) -> FrameSurvey:
-    """A frame of NumPy's numbers needs no look at its cells, which would slow one row."""
+    """Columns of NumPy's numbers need no look at their cells, which would slow one row."""
     rows, types = len(frame), frame.dtypes.tolist()
+    narrow = all(np.can_cast(it, np.float32) for it in set(types) if _are_numbers([it]))
+    columns = [[Seen("number")]] * len(types)
     if _are_numbers(types):
-        narrow = all(np.can_cast(it, np.float32) for it in set(types))
-        size = rows * sum(it.itemsize for it in types)
-        return FrameSurvey(rows, size, ([Seen("number")],) * len(types), narrow)
-    columns, narrow = [], True
-    for _, series in frame.items():
-        step = _slab_rows(series.to_frame()) if holds_lists(series) else max(1, rows)
-        columns.append(parts := list[Seen]())
+        return FrameSurvey(rows, rows * sum(it.itemsize for it in types), columns, narrow)
+    for place in (at for at, it in enumerate(types) if not _are_numbers([it])):
+        series, columns[place] = frame.iloc[:, place], []
+        step = _slab_rows(values_in_a_row(series.to_frame())) if holds_lists(series) else rows or 1
         for at in range(0, rows, step):
             cells = _cells(series if step >= rows else series.iloc[at : at + step])
-            parts.append(found := kinds.seen_in(cells))
+            columns[place].append(found := kinds.seen_in(cells))
             kind = getattr(cells.values.type, "value_type", cells.values.type)
-            coded = (
-                found.kind == "category" or not found.numeric or (found.lengths and cells.is_text)
-            )
-            narrow &= bool(coded) or str(kind) in _NARROW
-    return FrameSurvey(rows, int(frame.memory_usage(deep=True).sum()), tuple(columns), narrow)
+            coded = found.kind == "category" or not found.numeric
+            narrow &= coded or str(kind) in _NARROW or (cells.is_text and bool(found.lengths))
+    return FrameSurvey(rows, int(frame.memory_usage(deep=True).sum()), columns, narrow)
 
 
 @dataclass(frozen=True)
@@ -107,7 +104,10 @@ def encode(schema: Schema, frame: Any, dtype: np.dtype | None, is_sparse: bool =
         return as_block(side_by_side(blocks, True), dtype)
     out = np.empty((len(frame), schema.width), dtype)
     for column, series, at, length in runs:
-        step = max(1, COLUMN_BYTES // (16 * length) if length else len(frame))
+        if _are_numbers([series.dtype]) and column.kind == "number" and not length:
+            out[:, at] = series.to_numpy()
+            continue
+        step = _slab_rows(length) if length else len(frame) or 1
         for start in range(0, len(frame), step):
             some = series if step >= len(frame) else series.iloc[start : start + step]
             block = block_of(column, _cells(some), length)
@@ -136,8 +136,8 @@ def _cells(series: Any) -> Cells:
     return Cells(CellBatch(table, names, lambda row: f"row {series.index[row]}", _TYPED), 0)
 
 
-def _slab_rows(frame: Any) -> int:
-    return max(1, COLUMN_BYTES // (16 * values_in_a_row(frame)))
+def _slab_rows(length: int) -> int:
+    return max(1, COLUMN_BYTES // (16 * length))
 
 
 def _are_numbers(types: Any) -> bool:

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from dsvm.columns.batch import CellBatch
 from dsvm.columns.names import Names
 from dsvm.columns.patterns import LONG
-from dsvm.columns.series import as_arrow, holds_lists, values_in_a_row
+from dsvm.columns.series import as_arrow, is_mixed, values_in_a_row
 from dsvm.errors import InputError
 from dsvm.ingestion.readers.files import File
 from dsvm.ingestion.readers.options import ReadOptions
@@ -106,12 +106,7 @@ class FramePiece:
 
     def batches(self) -> Iterator[CellBatch]:
         names = Names([str(name).strip() for name in self.frame.columns], self.origin)
-        # Whole, so that a column of mixed objects has one type. Lists would take too much room.
-        whole = {
-            at: as_arrow(cells)
-            for at, (_, cells) in enumerate(self.frame.items())
-            if cells.dtype == object and not holds_lists(cells)
-        }
+        whole = {at: as_arrow(it) for at, (_, it) in enumerate(self.frame.items()) if is_mixed(it)}
         rows = _batch_rows(self.options, values_in_a_row(self.frame))
         for start in range(0, len(self.frame), rows):
             columns = [
