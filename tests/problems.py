@@ -18,7 +18,6 @@ from sklearn.preprocessing import minmax_scale, normalize, scale
 DATA = Path(os.environ.get("DSVM_DATA", "/nonexistent"))
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
 LONG_CHUNK = 65_536
-_ONE_PIXEL = (0, 0), (0, 1), (1, 0), (0, -1), (-1, 0)
 
 
 @dataclass(frozen=True)
@@ -83,19 +82,15 @@ def _four_kinds(y):
     return np.where(np.isin(y, (0, 2, 5, 9)), 1, -1)
 
 
-def shifted(shifts, rows, wide=False):
-    """Fashion-MNIST, rolled by each of these pixels. Unless it stays wide, it is projected on the
-    unrolled images' 48 principal axes.
-    """
+def shifted(shifts, rows):
+    """Fashion-MNIST, rolled by each of these pixels, on the unrolled images' 48 principal axes."""
     X, y = images("train", None)
+    mean = X.mean(axis=0)
+    axes = np.linalg.eigh((X - mean).T @ (X - mean))[1][:, :-49:-1]
     rolled = (np.roll(X.reshape(-1, 28, 28), it, (1, 2)).reshape(X.shape) for it in shifts)
-    if not wide:
-        mean = X.mean(axis=0)
-        axes = np.linalg.eigh((X - mean).T @ (X - mean))[1][:, :-49:-1]
-        rolled = ((it - mean) @ axes for it in rolled)
-    X, y, _, _ = split(np.concatenate([*rolled]), np.tile(_four_kinds(y), len(shifts)), 0)
-    params = dict(C=10, gamma=0.03 if wide else 0.05)
-    return Problem(X[:rows], y[:rows], X[-10_000:], y[-10_000:], params)
+    X = np.concatenate([(it - mean) @ axes for it in rolled])
+    X, y, _, _ = split(X, np.tile(_four_kinds(y), len(shifts)), 0)
+    return Problem(X[:rows], y[:rows], X[-10_000:], y[-10_000:], dict(C=10, gamma=0.05))
 
 
 def noise(rows):
@@ -226,9 +221,7 @@ def load(name):
         case "sharp60k":
             return replace(load("flights").first(60_000), params=dict(C=10, gamma=0.2))
         case "shifted150k":
-            return shifted(_ONE_PIXEL, 150_000)
-        case "shifted200k-wide":  # with the parameters of fashion60k
-            return shifted(_ONE_PIXEL, 200_000, wide=True)
+            return shifted([(0, 0), (0, 1), (1, 0), (0, -1), (-1, 0)], 150_000)
         case "shifted150k-nu":  # about the nu of shifted150k's optimum
             return replace(load("shifted150k"), params=dict(nu=0.125, gamma=0.05))
         case "shifted150k-svr":  # the labels as targets

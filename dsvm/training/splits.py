@@ -14,8 +14,8 @@ import numpy as np
 from scipy import sparse
 
 from dsvm.arrays import Array
-from dsvm.columns.kinds import PLAIN_NUMBER
 from dsvm.columns.labels import as_numbers
+from dsvm.columns.patterns import PLAIN_NUMBER
 from dsvm.errors import InputError
 from dsvm.inputs.sources import DataSource
 from dsvm.model.hashes import mixed
