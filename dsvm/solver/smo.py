@@ -31,7 +31,9 @@ _STEPS = 30  # for each row, in one call
 _CALL_WORK = 2e9  # steps x rows between two looks at whether to stop: about a second
 _AHEAD = 1024  # values: the processor's own prefetching stops at each page's end
 # The rows of `KernelBlock.work`. Where epsilon is found, each side of zero has its own offsets.
-RESIDUAL, DIAGONAL, RISE, FALL, WORK_ROWS = 0, 1, 2, 4, 6
+# During the steps, RESIDUAL holds only the change since START, and the offsets hold the rest. Added
+# to a residual as large as epsilon, a small step's effect would be lost to float32's rounding.
+RESIDUAL, DIAGONAL, RISE, FALL, START, WORK_ROWS = 0, 1, 2, 4, 6, 7
 
 
 class KernelBlock(NamedTuple):
@@ -55,13 +57,14 @@ def work_for(gram: Array, residual: Array) -> tuple[Array, Array]:
 
 @inner
 def _mark(block: KernelBlock, rule: Rule, i: int) -> None:
-    beta, work = block.beta[i], block.work
-    if rule.sided or rule.budgeted:
-        rise, fall = offsets(beta, block.low[i], block.high[i], 0.0)
+    beta, work, two = block.beta[i], block.work, rule.sided or rule.budgeted
+    rise, fall = offsets(beta, block.low[i], block.high[i], 0.0 if two else rule.epsilon)
+    rise, fall = rise + work[START, i], fall + work[START, i]
+    if two:
         work[RISE, i], work[RISE + 1, i] = (rise, -np.inf) if beta >= 0 else (-np.inf, rise)
         work[FALL, i], work[FALL + 1, i] = (fall, np.inf) if beta > 0 else (np.inf, fall)
     else:
-        work[RISE, i], work[FALL, i] = offsets(beta, block.low[i], block.high[i], rule.epsilon)
+        work[RISE, i], work[FALL, i] = rise, fall
 
 
 @inner
@@ -117,6 +120,7 @@ def take_steps(block: KernelBlock, rule: Rule, tol: float, most: int) -> int:
     gram, work, beta, rows = block.gram, block.work, block.beta, len(block.beta)
     for i in range(work.shape[1]):
         work[DIAGONAL, i] = gram[block.lines[i], i] if i < rows else 0.0
+        work[START, i], work[RESIDUAL, i] = work[RESIDUAL, i], 0.0
         for side in range(2):
             work[RISE + side, i], work[FALL + side, i] = -np.inf, np.inf
     for i in range(rows):
@@ -159,6 +163,8 @@ def take_steps(block: KernelBlock, rule: Rule, tol: float, most: int) -> int:
         _mark(block, rule, j)
         steps, idle, turn, found = steps + 1, 0, turn + 1, True
         i = _move(block, i, j, step, _sides(rule, turn)[0], up - 2 * gap)
+    for i in range(work.shape[1]):
+        work[RESIDUAL, i] += work[START, i]
     return steps
 
 

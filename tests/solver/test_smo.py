@@ -4,7 +4,7 @@ import pytest
 from dsvm.kernels.threads import Threads
 from dsvm.solver.decomposition import optimise
 from dsvm.solver.kkt import Rule
-from dsvm.solver.smo import RESIDUAL, WORK_ROWS, KernelBlock, take_steps
+from dsvm.solver.smo import RESIDUAL, WORK_ROWS, KernelBlock, take_steps, work_for
 from dsvm.solver.subproblem import Subtask
 from tests.solver.dense import DenseMatrix, at_zero, true_gap, two_classes
 
@@ -55,3 +55,15 @@ def test_a_sub_problem_is_solved_whatever_its_cores_can_hold(most):
     assert true_gap(operator.K, t, end.beta) < 1.1e-3
     np.testing.assert_allclose(end.residual, t - operator.K @ end.beta, atol=1e-4)
     assert len(matrix.built) < len(t)
+
+
+def test_float32_keeps_the_effect_of_small_steps_beside_a_large_epsilon():
+    """Added to residuals of about epsilon, they were rounded away, and the steps never ended."""
+    operator, t = two_classes(300)
+    K, epsilon, tol = operator.K.astype(np.float32), 100.0, 1e-4
+    gram = DenseMatrix(K).lines(np.arange(300), np.arange(300), np.float32)
+    work, residual = work_for(gram, t * (epsilon + 0.1))
+    y, beta, box = residual.astype(float), np.zeros(300), np.full(300, 10.0)
+    block = KernelBlock(gram, np.arange(1, 301), work, beta, -box, box)
+    assert take_steps(block, Rule(epsilon), tol, 10**6) < 10**5
+    np.testing.assert_allclose(residual, y - K.astype(float) @ beta, atol=2e-5, rtol=0)
