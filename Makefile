@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Idle BLAS threads spin, while the other tests want the cores.
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
 
-.PHONY: help demo test test-slow lint bench bench-peers bench-workers bench-shortcuts bench-forms bench-targets bench-long clean
+.PHONY: help demo test test-slow lint bench bench-peers bench-workers bench-shortcuts bench-forms bench-targets bench-choosing bench-long clean
 
 help:  ## list these commands
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1\t\2/p' Makefile | expand -t 21
@@ -23,7 +23,7 @@ lint: $(VENV)/.has-test  ## ruff on all code, mypy on dsvm/
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: bench-peers $(if $(ARGS),,bench-workers bench-shortcuts bench-forms bench-targets bench-long)  ## all of the next ones; needs DSVM_DATA
+bench: bench-peers $(if $(ARGS),,bench-workers bench-shortcuts bench-forms bench-targets bench-choosing bench-long)  ## all of the next ones; needs DSVM_DATA
 
 bench-peers: $(VENV)/.has-bench  ## time dsvm beside its peers
 	$(BIN)/python -m tests.benchmarks.speed $(ARGS)
@@ -40,6 +40,9 @@ bench-forms: $(VENV)/.has-bench  ## time the ingest of embeddings and of wide CS
 
 bench-targets: $(VENV)/.has-bench  ## time one fit of ten targets beside ten fits
 	$(BIN)/python -m tests.benchmarks.targets $(ARGS)
+
+bench-choosing: $(VENV)/.has-bench  ## score the models that `dsvm tune` finds in 90 s, beside boosting
+	$(BIN)/python -m tests.benchmarks.choosing $(ARGS)
 
 bench-long: $(VENV)/.has-bench  ## time the linear kernel on up to 100 million rows
 	$(BIN)/python -m tests.benchmarks.long $(ARGS)

@@ -196,6 +196,20 @@ def load(name):
         case "flights":
             X, delay = flights()
             return Problem(*split(X, np.where(delay > 15, 1, -1), 25724), dict(C=1, gamma=0.07))
+        case "cover7":
+            return Problem(*split(*table("covtype.csv.xz"), 20_000), {}).first(100_000)
+        case "elevation":
+            cover = load("cover7")
+            X, y, X_test, y_test = (
+                cover.X[:, 1:],
+                cover.X[:, 0],
+                cover.X_test[:, 1:],
+                cover.X_test[:, 0],
+            )
+            return Problem(X, y, X_test, y_test, dict(epsilon=0.1))
+        case "late":
+            X, delay = flights()
+            return Problem(*split(X, np.where(delay > 15, 1, -1), 20_000), {}).first(100_000)
         case "flights100k":
             return load("flights").first(100_000)
         case "flights100k-nu":  # about the nu of flights100k's optimum

@@ -24,6 +24,7 @@ def calibrate(
         ),
     ] = None,
     outlier: options.Outlier = None,
+    positive: options.Positive = None,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
@@ -33,7 +34,7 @@ def calibrate(
     """
     from dsvm.report.facts import of_model
     from dsvm.stores.overwriting import check_model, save_over
-    from dsvm.training.recalibration import recalibrate
+    from dsvm.training.recalibration import recalibrate, with_positive
 
     target = options.location(context, output)
     with options.cluster(context) as client:
@@ -41,6 +42,7 @@ def calibrate(
         check_model(target, data, overwrite, compressed=fitted.compression is not None)
         given = options.data(context, data).read_by(fitted, labelled=True)
         one_pass = partial(given.map, client=client, labelled=True)
+        fitted = with_positive(fitted, positive, partial(one_pass, warn=False))
         fitted = recalibrate(fitted, one_pass, threshold, outlier, lambda it: say(f"Warning: {it}"))
     saved = save_over(fitted, target, data, overwrite)
     print_facts({"model": str(target), **of_model(saved)}, json)

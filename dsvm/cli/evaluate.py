@@ -19,17 +19,19 @@ def evaluate(
     model: options.ModelPath,
     data: options.DataPaths,
     outlier: options.Outlier = None,
+    positive: options.Positive = None,
     json: options.Json = False,
 ) -> None:
     """Score a model on labelled data, in one streamed pass.
 
     Unless a cluster is asked for, it works on threads, in this process.
     """
-    from dsvm.report.evaluate import evaluate
+    from dsvm.report.evaluate import evaluate, positive_in
 
     with options.cluster(context) as client:
-        fitted = options.cut(context, options.model(context, model, client))
-        result = evaluate(fitted, options.data(context, data), client, outlier)
+        given = options.data(context, data)
+        fitted = positive_in(options.model(context, model, client), given, positive, client)
+        result = evaluate(options.cut(context, fitted), given, client, outlier)
     if result.get("unknown_labels"):
         say("Warning: Some labels are none of the model's classes. Their rows count as errors.")
     if json:

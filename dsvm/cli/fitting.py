@@ -70,22 +70,21 @@ def fitting(
         raise typer.Exit(NOT_CONVERGED) from None
 
 
-def save(
-    context: typer.Context, model: "Model", source: "DataSource", output: "Location"
-) -> "Model":
+def save(context: typer.Context, model: "Model", output: "Location") -> "Model":
     from dsvm.stores.overwriting import save_over
-    from dsvm.training.samples import over_whole
 
     given = context.params
-    return save_over(over_whole(model, source), output, given["data"], given["overwrite"])
+    return save_over(model, output, given["data"], given["overwrite"])
 
 
 def conclude(model: "Model", output: "Location", as_json: bool, **more: Any) -> None:
     """Print the saved model's facts, and end with the status that it has earned."""
     from dsvm.report.facts import of_model
-    from dsvm.training.train import shortfall
+    from dsvm.training.train import on_sample, shortfall
 
     print_facts({"model": str(output), **of_model(model), **more}, as_json)
+    if sample := on_sample(model):
+        say(sample)
     if message := shortfall(model):
         say(f"Warning: {message}")
     if not model.converged:

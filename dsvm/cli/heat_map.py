@@ -9,9 +9,8 @@ from dsvm.cli.console import console, print_table, shown
 from dsvm.report.metrics import ERRORS
 from dsvm.report.words import number
 from dsvm.tuning import grid
-from dsvm.tuning.grid import Candidate
+from dsvm.tuning.paths import Trial
 from dsvm.tuning.search import SearchResult
-from dsvm.tuning.trials import Trial
 
 _BEST_LISTED = 15
 _SHADES = " ░▒▓█"  # they carry the map where there is no colour
@@ -38,12 +37,15 @@ def print_trials(findings: SearchResult) -> None:
 
 
 def print_heat_map(findings: SearchResult) -> None:
-    """C or else nu down, and gamma across. A cell shows its best over all else."""
-    down = "C" if findings.grid.axes[0] != (None,) else "nu"
-    costs, gammas = findings.grid.axes[Candidate._fields.index(down)], findings.grid.axes[1]
+    """C or else nu down, and gamma across. A cell shows its best over all else but the scaling."""
+    scale = findings.trials[0].candidate.scale
+    candidates = [it for it in findings.candidates if it.scale == scale]
+    down = "nu" if candidates[0].C is None else "C"
+    costs, gammas = (sorted({getattr(it, name) for it in candidates}) for name in (down, "gamma"))
     cells = {
         (getattr(trial.candidate, down), trial.candidate.gamma): trial
         for trial in reversed(findings.trials)
+        if trial.candidate.scale == scale
     }
     sign, best = -1 if findings.metric in ERRORS else 1, findings.trials[0]
     scores = sorted(sign * trial.score for trial in cells.values() if not math.isnan(trial.score))
@@ -65,4 +67,5 @@ def print_heat_map(findings: SearchResult) -> None:
         table.add_row(Text(shown(C)), *(cell(cells.get((C, gamma))) for gamma in gammas))
     console().print(table)
     untried = "; ? was not tried" * (len(cells) < len(costs) * len(gammas))
-    print(f"{findings.metric}: * is the best; in brackets, scored on fewer rows{untried}.\n")
+    under = f", with --scale {scale}" * (scale is not None)
+    print(f"{findings.metric}{under}: * is the best; in brackets, scored on fewer rows{untried}.\n")

@@ -61,7 +61,7 @@ MODEL = {
         bool | None, Option("--probability", help="Calibrate probabilities, by five more fits.")
     ],
     "scale": Annotated[
-        Literal["standard", "minmax", "unit"] | None,
+        Literal["standard", "minmax", "unit", "none"] | None,
         Option("--scale", help="Scale the columns, or with unit the rows."),
     ],
     "scale_target": Annotated[
@@ -111,6 +111,7 @@ def parameters(context: typer.Context, **instead: Any) -> "Parameters":
 
     values = {**context.params, **instead}
     values["class_weight"] = _class_weight(values["class_weight"])
+    values["scale"] = None if values["scale"] == "none" else values["scale"]
     names = [field.name for field in fields(Parameters)]
     given = {name: values[name] for name in names if values.get(name) is not None}
     try:

@@ -64,6 +64,12 @@ Outlier = Annotated[
     str | None,
     Option("--outlier", metavar="LABEL", help="For a one-class model: the label of the outliers."),
 ]
+Positive = Annotated[
+    str | None,
+    Option(
+        "--positive", metavar="LABEL", help="Of two classes: the one that F1 and recall are of."
+    ),
+]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
 
@@ -83,11 +89,11 @@ DataPaths = Annotated[
 THRESHOLDS = {
     "threshold": Annotated[
         float | None,
-        Option("--threshold", help="The decision value above which a row is positive."),
+        Option("--threshold", help="Predict the second class above this decision value."),
     ],
     "probability_threshold": Annotated[
         float | None,
-        Option("--probability-threshold", metavar="P", help="The same, as a probability."),
+        Option("--probability-threshold", metavar="P", help="Predict the positive class above P."),
     ],
 }
 CLUSTER = {

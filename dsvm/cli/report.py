@@ -1,5 +1,6 @@
 """`dsvm report`: a model as one HTML file."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -18,6 +19,7 @@ def report(
         typer.Option("--data", metavar="PATH", help="Held-out rows to score on; repeatable."),
     ] = None,
     outlier: options.Outlier = None,
+    positive: options.Positive = None,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
@@ -26,13 +28,15 @@ def report(
     It leads with how well the model predicts, set against a trivial one: the score that `tune`
     left in it, and with --data the held-out scores and their pictures. The fit follows.
     """
+    from dsvm.report.evaluate import positive_in
     from dsvm.report.held_out import held_out
+    from dsvm.report.metrics import ONE_SIDED
     from dsvm.report.page import check_reportable, is_report, report
     from dsvm.report.quality import verdict
     from dsvm.stores.overwriting import check_file
     from dsvm.stores.whole import whole_file
 
-    for name in ("target", "labels", "weights", "outlier"):
+    for name in ("target", "labels", "weights", "outlier", "positive"):
         if context.params[name] and not data:
             raise typer.BadParameter("Pass --data too.", param_hint=f"--{name}")
     source, target = options.location(context, model), options.location(context, output)
@@ -42,7 +46,14 @@ def report(
         check_reportable(fitted)
         if data:
             names = ", ".join(_name(options.location(context, path)) for path in data)
-            held = held_out(fitted, options.data(context, data), names, client, outlier)
+            given, own = options.data(context, data), fitted.positive_code
+            fitted = positive_in(fitted, given, positive, client)
+            if (
+                fitted.positive_code != own
+                and getattr(fitted.validation, "metric", "") in ONE_SIDED
+            ):
+                fitted = replace(fitted, validation=None)  # its score is of the other class
+            held = held_out(fitted, given, names, client, outlier)
     with whole_file(target) as file:
         file.write(report(fitted, _name(source), held).encode(errors="replace"))
     found = verdict(fitted, held)

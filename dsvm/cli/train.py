@@ -47,7 +47,7 @@ def train(
         else:
             say(f"There is no model at {earlier} yet, so the fit starts afresh.")
     with fitting(context, options.data(context, data), output, chosen) as (source, chosen, run):
-        from dsvm.training.samples import over_sample
+        from dsvm.training.samples import over_sample, over_whole
         from dsvm.training.train import train
 
         if plan:
@@ -56,5 +56,5 @@ def train(
             print_plan(*plan_fit(source, chosen, run), json)
             return
         fitted = train(source, chosen, run, previous and over_sample(previous, source))
-        fitted = save(context, fitted, source, output)
+        fitted = save(context, over_whole(fitted, source), output)
     conclude(fitted, output, json)

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from dsvm.tuning.search import SearchResult
 
 _LINE_SECONDS = 5
+_ENDING_SECONDS = (
+    3  # of --max-time: for Python to start, to save the model, and to stop the cluster
+)
 _Metric = Literal[
     "balanced_accuracy", "accuracy", "f1", "roc_auc", "average_precision", "rmse", "mae", "r2"
 ]
@@ -60,7 +63,9 @@ def tune(
     metric: Annotated[
         _Metric | None, Option("--metric", help="By default balanced_accuracy, or rmse.")
     ] = None,
-    folds: Annotated[int, Option("--folds", min=2, max=100, metavar="N", help="How many.")] = 3,
+    folds: Annotated[
+        int | None, Option("--folds", min=2, max=100, metavar="N", help="By default up to 3.")
+    ] = None,
     group: Annotated[
         str | None, Option("--group", metavar="NAME", help="Keep each group within one fold.")
     ] = None,
@@ -72,6 +77,7 @@ def tune(
         Option("--gap", metavar="PERIOD", help="Between training and scored times, such as 7d."),
     ] = None,
     outlier: options.Outlier = None,
+    positive: options.Positive = None,
     exhaustive: Annotated[
         bool, Option("--exhaustive", help="Score every candidate on all rows.")
     ] = False,
@@ -79,11 +85,12 @@ def tune(
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
-    """Search the parameters by cross-validation, and train the best on all rows.
+    """Search the parameters by cross-validation, and train the best.
 
-    If it is interrupted, run the same command again: finished fits are kept. At --max-time it
-    trains the best so far, and says what was not tried.
+    With --max-time it ends in that time, with a converged model of as many rows as fit into it.
+    If it is interrupted, run the same command again: finished fits are kept.
     """
+    began = monotonic()
     from dsvm.stores.whole import beside
     from dsvm.tuning import search
 
@@ -93,6 +100,10 @@ def tune(
     weights, fixed = _class_weights(context), dict[str, Any].fromkeys([*_RANGES, "class_weight"])
     if len(values["nu"]) == 1 or not (values["nu"] or context.params["task"] == "one-class"):
         fixed["nu"] = next(iter(values.pop("nu")), None)
+    if weights == [None]:  # the user's choice, which the search must not take for none
+        values["class_weight"] = [None]
+    if context.params["scale"] is None:
+        values["scale"] = []
     if len(weights) == 1:
         fixed["class_weight"] = weights[0]
     chosen = model_options.parameters(context, **fixed)
@@ -108,20 +119,23 @@ def tune(
             typed = model_options.with_typed_labels(named, source)
             values.setdefault("class_weight", []).append(typed.class_weight)
         wanted = search.Search(values, metric, folds, group, time, exhaustive, ledger, _progress())
-        wanted = replace(wanted, gap=gap, outlier=outlier)
+        wanted = replace(wanted, gap=gap, outlier=outlier, positive=positive)
         if plan:
             from dsvm.tuning.cost.estimate import plan_search
 
             print_plan(*plan_search(source, chosen, run, wanted), json)
             return
+        if (limit := run.max_seconds) is not None:
+            spent = monotonic() - began + min(_ENDING_SECONDS, limit / 10)
+            run = replace(run, max_seconds=max(0.0, limit - spent))
         findings, fitted = search.tune(source, chosen, run, wanted)
-        fitted = save(context, fitted, source, output)
+        fitted = save(context, fitted, output)
     if findings.shortfall:
         say(f"Warning: {findings.shortfall} Run the same command to go on.")
     elif not folder and fitted.solution.reason != "max_time":
         ledger.remove()
     conclude(fitted, output, json, **_report(findings, json))
-    if findings.unfinished:
+    if findings.shortfall:
         raise typer.Exit(NOT_CONVERGED)
 
 
@@ -156,14 +170,14 @@ def _class_weights(context: typer.Context) -> list[list[str] | None]:
 
 
 def _progress() -> Callable[[int, int, int], None]:
-    """A line now and then, and one at the end of each stage."""
-    last = monotonic()
+    """A line at the start of each stage, and then now and again."""
+    last, stage = monotonic(), 0
 
     def show(rows: int, done: int, total: int) -> None:
-        nonlocal last
-        if done == total or monotonic() > last + _LINE_SECONDS:
+        nonlocal last, stage
+        if rows != stage or monotonic() > last + _LINE_SECONDS:
             say(f"search on {rows:,} rows: {done} of {total} fits")
-            last = monotonic()
+            last, stage = monotonic(), rows
 
     return show
 

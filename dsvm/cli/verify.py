@@ -48,9 +48,8 @@ def verify(
             weight = given.roles.weight or schema.weight
             given = replace(given, roles=replace(given.roles, target=target, weight=weight))
         with given.stored(Location(scratch) / "data", memory) as source:
-            source = sampled(
-                source, context.params["sample"], fitted.parameters, Run(client, memory)
-            )
+            size = context.params["sample"] or (fitted.rows if fitted.sampled else None)
+            source = sampled(source, size, fitted.parameters, Run(client, memory))
             verdict = verification.verify(over_sample(fitted, source), source, client, memory, tol)
     facts = {
         "objective": one_or_each(verdict.objective),
@@ -66,6 +65,6 @@ def verify(
     if not verdict.converged:
         say(
             "The gap is above tol: the fit stopped early, or the data has changed since. "
-            "A model of a sample needs the same --sample here."
+            "An earlier dsvm's model of a sample needs the same --sample here."
         )
         raise typer.Exit(NOT_CONVERGED)

@@ -63,9 +63,13 @@ def executor_on(
 
 @contextmanager
 def open_job(
-    source: Source, client: Any = None, memory: int | None = None, patience: float | None = None
+    source: Source,
+    client: Any = None,
+    memory: int | None = None,
+    patience: float | None = None,
+    threads: int | None = None,
 ) -> Iterator[Job]:
-    executor = executor_on(client, memory, patience=patience)
+    executor = executor_on(client, memory, threads, patience)
     try:
         with terminable(), one_blas_thread():
             yield Job(source, executor)

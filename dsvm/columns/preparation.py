@@ -81,15 +81,13 @@ class Preparation:
         summary = learning.summarise(schema, fold, missing)
         own, recoding, tallies = learning.in_use(schema, summary.tallies)
         plain = replace(plain, schema=own, recoding=recoding)
-        return plain._from(replace(summary, tallies=tallies), sparse)
+        return plain.learnt(replace(summary, tallies=tallies), sparse)
 
-    def relearnt(self, fold: Fold, sparse: bool) -> "Preparation":
-        """From some of the same source's rows, and with the same categories."""
-        return self._from(
-            learning.summarise(self.schema, fold, self.missing, self.recoding), sparse
-        )
+    def summary(self, fold: Fold) -> ColumnStatistics:
+        """Of some of the same source's rows, to learn from anew with the same categories."""
+        return learning.summarise(self.schema, fold, self.missing, self.recoding)
 
-    def _from(self, summary: ColumnStatistics, sparse: bool) -> "Preparation":
+    def learnt(self, summary: ColumnStatistics, sparse: bool) -> "Preparation":
         fill = learning.fills(summary) if self.missing else None
         if self.scale is None or self.scale == "unit":
             return replace(self, fill=fill)

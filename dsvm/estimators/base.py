@@ -43,7 +43,7 @@ from dsvm.source import Chunk
 from dsvm.stores.location import Location
 from dsvm.stores.models import save_model
 from dsvm.training.compression import compress_on
-from dsvm.training.recalibration import recalibrate
+from dsvm.training.recalibration import recalibrate, with_positive
 from dsvm.training.train import CHECKPOINT_SECONDS, caution, shortfall, title_of, train
 
 T = TypeVar("T")
@@ -238,13 +238,17 @@ class SupportVectorMachine(Private):
             raise InputError("This is measured against labels, and the data has none. Pass y.")
         return source
 
-    def _calibrated(self, source: DataSource, threshold: str | None, outlier: Any = None) -> Self:
+    def _calibrated(
+        self, source: DataSource, threshold: str | None, outlier: Any = None, positive: Any = None
+    ) -> Self:
         client = choose_client(self.client, source.lazy) if source.lazy else None
         model = self._to_export().using(arguments.bytes_of(self.memory), threads_here())
         data = partial(map_chunks, source=source, client=client)
         warn = partial(warnings.warn, stacklevel=4)
         twin = copy(self)
-        twin.model_ = recalibrate(model, data, threshold, outlier, warn)
+        twin.model_ = recalibrate(
+            with_positive(model, positive, data), data, threshold, outlier, warn
+        )
         return twin
 
     def _collect(
@@ -361,6 +365,12 @@ class SupportVectorMachine(Private):
     @property
     def n_iter_(self) -> int:
         return self.history_[-1].number if self.history_ else 0
+
+    @property
+    def seconds_for_all_rows_(self) -> float | None:
+        """Roughly, if a search's time limit left it fewer."""
+        sampled = self._fitted().sampled
+        return sampled.seconds if sampled else None
 
     @property
     def n_features_in_(self) -> int:

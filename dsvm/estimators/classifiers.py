@@ -55,14 +55,17 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
         y: Any = None,
         threshold: str | None = None,
         *,
+        positive: Any = None,
         sample_weight: Any = None,
         feature_dim: str | None = None,
     ) -> Self:
         """A new estimator whose probabilities fit these rows, which it was not trained on.
 
-        `threshold` is "f1", "balanced_accuracy", "accuracy", "precision=P" or "recall=R".
+        `threshold` is "f1", "balanced_accuracy", "accuracy", "precision=P" or "recall=R". It is
+        chosen for the class `positive`, or else for `positive_`.
         """
-        twin = self._calibrated(self._labelled(X, y, sample_weight, feature_dim), threshold)
+        source = self._labelled(X, y, sample_weight, feature_dim)
+        twin = self._calibrated(source, threshold, positive=positive)
         twin.probability = True
         return twin
 
@@ -109,6 +112,12 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
         """With several labels, their column numbers, as in `OneVsRestClassifier`."""
         model = self._fitted()
         return read_only(np.arange(model.problems) if model.targets else model.classes)
+
+    @property
+    def positive_(self) -> Any:
+        if (label := self._fitted().positive_label) is None:
+            raise AttributeError("Only a model of two classes has a positive one.")
+        return label
 
     @property
     def class_weight_(self) -> Array:

@@ -1,8 +1,14 @@
 """How classes become two-class problems, and how labels become the numbers of classes."""
 
+from typing import Any
+
 import numpy as np
 
 from dsvm.arrays import Array
+from dsvm.columns.labels import label_text
+from dsvm.columns.names import quoted
+from dsvm.columns.schema import spelling
+from dsvm.errors import InputError
 
 UNKNOWN = -1  # the code of a label that is none of the classes
 
@@ -31,6 +37,37 @@ def problem_names(classes: Array | None, multiclass: str) -> tuple[str, ...]:
     if multiclass == "ovr":
         return tuple(map(str, classes))
     return tuple(f"{classes[a]} vs {classes[b]}" for a, b in zip(*pairs(len(classes)), strict=True))
+
+
+def positive_of(classes: Array, weights: Array | None = None) -> int | None:
+    """Which of two classes a threshold and F1 are for: 1, true or yes, or else the rarer one.
+
+    `weights` are [targets x] classes. None if they would be needed.
+    """
+    texts = [_plain(it).lower() for it in classes.tolist()]
+    if named := [texts.index(it) for it in ("1", "true", "yes") if it in texts]:
+        return named[0]
+    if weights is None:
+        return None
+    first, second = weights.reshape(-1, 2).sum(axis=0)
+    return int(second <= first * (1 + 1e-9))  # the last bits of a sum depend on the chunks
+
+
+def place_of_positive(classes: Array | None, label: Any) -> int:
+    if classes is None or len(classes) != 2:
+        found = "no" if classes is None else len(classes)
+        raise InputError(
+            f"--positive (positive=) names one of two classes, and this model has {found} "
+            "classes. Leave it out."
+        )
+    texts = [*map(_plain, classes.tolist())]
+    if _plain(label) not in texts:
+        raise InputError(f'"{label}" is neither of the classes, {quoted(texts)}. Name one of them.')
+    return texts.index(_plain(label))
+
+
+def _plain(label: Any) -> str:
+    return spelling(label_text(label))
 
 
 def codes_of(labels: Array, classes: Array) -> Array:

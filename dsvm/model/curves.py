@@ -33,9 +33,7 @@ class Curve:
 
     @classmethod
     def of(cls, scores: Array, positive: Array, weight: Array, most: int) -> "Curve":
-        bits = (scores.astype(np.float64) + 0.0).view(np.int64)  # adding 0 turns -0 into 0
-        keys = np.where(bits < 0, bits ^ _MAGNITUDE, bits)
-        return cls(keys, weight * positive, weight * ~positive, most)._tidied()
+        return cls(ordered_bits(scores), weight * positive, weight * ~positive, most)._tidied()
 
     def merge(self, other: "Curve") -> "Curve":
         dropped, both = max(self.dropped, other.dropped), (self, other)
@@ -131,6 +129,12 @@ class Curve:
     def _of_pairs(self, weight: float) -> float:
         pairs = self.positive.sum() * self.negative.sum()
         return float(weight / pairs) if pairs else math.nan
+
+
+def ordered_bits(scores: Array) -> Array:
+    """Integers that are ordered as the scores are."""
+    bits = (scores.astype(np.float64) + 0.0).view(np.int64)  # adding 0 turns -0 into 0
+    return np.where(bits < 0, bits ^ _MAGNITUDE, bits)
 
 
 def _score(keys: Array) -> Array:

@@ -19,11 +19,11 @@ from dsvm.kernels.functions import Kernel
 from dsvm.kernels.products import project
 from dsvm.kernels.rows import Rows
 from dsvm.kernels.threads import Threads, usable_cores
-from dsvm.model.classes import problem_names
+from dsvm.model.classes import positive_of, problem_names
 from dsvm.model.compression.record import Compression
 from dsvm.model.expansions import Expansions
 from dsvm.model.parameters import Parameters, check_number
-from dsvm.model.validation import Validation
+from dsvm.model.validation import Validation, Whole
 from dsvm.model.vectors import Vectors
 from dsvm.solver.records import Solution
 from dsvm.source import Chunk
@@ -60,6 +60,8 @@ class Model:
     thresholds: Array | None = None  # for each problem: the decision value that labels are cut at
     target_scale: Array | None = None  # problems x 2: the mean and deviation that were taken out
     parts: tuple[tuple[str, int], ...] = ()  # of the training store: each one's digest and rows
+    positive: int | None = None  # of two classes: see `positive_code`
+    sampled: Whole | None = None  # if `rows` are a sample
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -86,6 +88,25 @@ class Model:
         if self.targets:
             return "ovr"
         return "binary" if len(self.classes) == 2 else self.parameters.multiclass
+
+    @property
+    def positive_code(self) -> int:
+        """The class that thresholds and scores are for. An outlier has the code 1."""
+        if self.positive is not None:
+            return self.positive
+        two = self.classes is not None and len(self.classes) == 2
+        return 0 if two and positive_of(self.classes) == 0 else 1  # type: ignore[arg-type]
+
+    @property
+    def positive_label(self) -> Any:
+        """None unless there are two classes."""
+        labels = [] if self.classes is None else self.classes.tolist()
+        return labels[self.positive_code] if len(labels) == 2 else None
+
+    @property
+    def positive_sign(self) -> int:
+        """Of the decision values that speak for that class, or for an outlier."""
+        return -1 if self.classes is None or self.positive_code == 0 else 1
 
     @property
     def converged(self) -> bool:
@@ -166,7 +187,7 @@ class Model:
         return replace(self, solution=solution, vectors=vectors, validation=None, **each)
 
     def cut_at(self, threshold: float | None, probability: float | None = None) -> "Model":
-        """With this decision value or probability in place of its own thresholds."""
+        """Cut at this decision value, or at this probability of the positive class."""
         if threshold is None and probability is None:
             return self
         self.require_two_sides("--threshold" if probability is None else "--probability-threshold")
@@ -179,7 +200,8 @@ class Model:
                 "--probability-threshold needs probabilities, and the model has none. Give it some "
                 "with `dsvm calibrate`, or cut the decision value with --threshold."
             )
-        slope, lead = -self.sigmoids[:, 0], self.sigmoids[:, 1] + logit(probability)
+        slope = -self.sigmoids[:, 0]
+        lead = self.sigmoids[:, 1] + self.positive_sign * logit(probability)
         flat = np.where(lead < 0, -np.inf, np.inf)
         return replace(self, thresholds=np.divide(lead, slope, out=flat, where=slope != 0))
 

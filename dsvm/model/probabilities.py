@@ -7,6 +7,7 @@ from dsvm.arrays import Array
 from dsvm.model.classes import pairs
 
 _NEWTON_STEPS = 100
+_SAME = 1e-12  # values that differ by no more than this share do so by rounding
 SURE = 1e-7  # no pair's probability comes nearer to 0 or 1, so that coupling has one solution
 _COUPLED_VALUES = 2**19  # of the matrices that are solved at once: 4 MB
 
@@ -20,13 +21,16 @@ def fit_sigmoid(values: Array, positive: Array, weight: Array) -> tuple[float, f
     """
     plus, minus = weight[positive].sum(), weight[~positive].sum()
     target = np.where(positive, (plus + 1) / (plus + 2), 1 / (minus + 2))
-    design = np.column_stack([values, np.ones(len(values))])
+    flat = 0.0, float(np.log((minus + 1) / (plus + 1)))
+    if not len(values) or not (spread := np.ptp(values)) > _SAME * np.abs(values).max():
+        return flat
+    centre = np.average(values, weights=weight)
+    design = np.column_stack([(values - centre) / spread, np.ones(len(values))])
 
     def loss(line: Array) -> float:
         z = design @ line
         return float(weight @ (target * z - log_expit(z)))
 
-    flat = 0.0, float(np.log((minus + 1) / (plus + 1)))
     line = np.array(flat)
     for _ in range(_NEWTON_STEPS):
         p = expit(-(design @ line))
@@ -39,7 +43,8 @@ def fit_sigmoid(values: Array, positive: Array, weight: Array) -> tuple[float, f
         while loss(line + step) > now:
             step /= 2
         line += step
-    return flat if line[0] > 0 else (float(line[0]), float(line[1]))
+    slope = float(line[0] / spread)
+    return flat if slope > 0 else (slope, float(line[1] - slope * centre))
 
 
 def from_decisions(decisions: Array, sigmoids: Array, classes: int, scheme: str | None) -> Array:

@@ -13,13 +13,12 @@ from dsvm.kernels.functions import Kernel
 from dsvm.model.compression.record import Compression
 from dsvm.model.fitted import PER_PROBLEM, Model
 from dsvm.model.parameters import KernelFunction, Parameters
-from dsvm.model.validation import Validation
+from dsvm.model.validation import Validation, Whole
 from dsvm.model.vectors import Stream, Vectors
 from dsvm.solver.primal import ramps
 from dsvm.solver.records import Round, Solution, WorkerRecord
 
 VERSION = 5  # the latest; a model is written as the oldest that can hold it
-_LATER_VALIDATION = {"of_first", "shortfall"}  # keys that need version 4
 
 
 def _solution(fields: dict[str, Any], arrays: dict[str, Array]) -> Solution:
@@ -73,9 +72,12 @@ def to_stored(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
     }
     if model.validation:  # in any version: a reader that ignores it still predicts the same
         attributes["validation"] = asdict(model.validation)
-        for name in _LATER_VALIDATION:
-            if not attributes["validation"][name]:
-                del attributes["validation"][name]
+        if not model.validation.shortfall:  # which needs version 4
+            del attributes["validation"]["shortfall"]
+    if model.positive is not None:  # likewise, as is the next
+        attributes["positive"] = model.positive
+    if model.sampled:
+        attributes["sampled"] = asdict(model.sampled)
     if model.compression:
         attributes |= {"model_version": 2, "compression": asdict(model.compression)}
     if model.targets:
@@ -86,11 +88,7 @@ def to_stored(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
         attributes["parts"] = model.parts
     later = model.thresholds is not None or model.target_scale is not None
     later |= model.parameters.of_counts
-    if (
-        later
-        or model.preparation.schema.arrays
-        or attributes.get("validation", {}).keys() & _LATER_VALIDATION
-    ):
+    if later or model.preparation.schema.arrays or "shortfall" in attributes.get("validation", {}):
         attributes["model_version"] = 4
     if solution.ramps:
         attributes["model_version"] = 5
@@ -115,6 +113,8 @@ def from_stored(
     given, count = fields["parameters"], len(arrays["support"])
     parameters = Parameters.from_json({**given, "kernel": kernel or given["kernel"]})
     vectors = None if rows is None else Vectors(rows, count, **fields["vectors"])
+    validation = dict(fields.get("validation", {}))
+    of_first = validation.pop("of_first", False)  # how version 4 names the first class as positive
     return Model(
         parameters=parameters,
         preparation=Preparation.from_state(fields["preparation"], arrays),
@@ -129,7 +129,9 @@ def from_stored(
         class_weight=arrays.get("class_weight"),
         sigmoids=arrays.get("sigmoids"),
         compression=Compression(**fields["compression"]) if "compression" in fields else None,
-        validation=Validation(**fields["validation"]) if "validation" in fields else None,
+        validation=Validation(**validation) if validation else None,
+        positive=0 if of_first else fields.get("positive"),
+        sampled=Whole(**fields["sampled"]) if "sampled" in fields else None,
         tolerance=fields.get("tolerance"),
         thresholds=arrays.get("thresholds"),
         target_scale=arrays.get("target_scale"),

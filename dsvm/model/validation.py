@@ -1,4 +1,4 @@
-"""What a model keeps of the search that chose its parameters."""
+"""What a model keeps of the search that chose its parameters, and of the sample that it is of."""
 
 from dataclasses import dataclass
 
@@ -12,8 +12,13 @@ class Validation:
     deviation: float
     trivial: float  # what one answer for every row scores
     folds: int
-    rows: int  # fewer than the model's if the search stopped on a subsample
+    rows: int  # of the subsample, or of the whole set
     candidates: int  # those with a score
     untried: int
-    of_first: bool = False  # the first of two classes counted as the positive one
     shortfall: str | None = None  # what its time limit left undone
+
+
+@dataclass(frozen=True)
+class Whole:
+    of_rows: int
+    seconds: float | None = None  # that all of them would take, roughly; if a time limit chose it

@@ -16,6 +16,7 @@ from dsvm.report.facts import one_or_each
 from dsvm.report.metrics import Confusion, Targets, measured
 from dsvm.source import Chunk
 from dsvm.training.held_out import beside_truth
+from dsvm.training.recalibration import with_positive
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -36,6 +37,11 @@ def evaluate(
     for count, sums in data.map(measure, model, client, labelled=True):
         rows, total = rows + count, sums if total is None else total.merge(sums)
     return summary(model, rows, total, outlier)
+
+
+def positive_in(model: Model, data: Data, label: Any, client: "Client | None") -> Model:
+    one_pass = partial(data.read_by(model, True).map, client=client, labelled=True, warn=False)
+    return with_positive(model, label, one_pass)
 
 
 def labelled_for(
@@ -70,14 +76,16 @@ def summary(model: Model, rows: int, total: Any, outlier: str | None = None) -> 
     result = {"rows": rows, "unscored_rows": rows - total.rows, **total.metrics()}
     if model.thresholds is not None:
         result["threshold"] = one_or_each(model.thresholds)
+    if model.positive_label is not None:
+        result = {"positive": model.positive_label, **result}
     if model.targets:
         return {**result, **_by_target(total, model)}
     if outlier is not None:
-        return {**result, **_of_outliers(total, outlier)}
+        return {**result, **_of_outliers(total, outlier), **_best_thresholds(total, model)}
     if model.classes is None:
         return result
     _check_known(total.counts, model.classes)
-    return {**result, **_by_class(total, model.classes), **_best_thresholds(total)}
+    return {**result, **_by_class(total, model.classes), **_best_thresholds(total, model)}
 
 
 def _measure(points: int, outlier: str | None, model: Model, chunk: Chunk) -> tuple[int, Any]:
@@ -93,11 +101,13 @@ def _check_known(counts: Array, classes: Array) -> None:
         )
 
 
-def _best_thresholds(total: Confusion) -> dict[str, Any]:
-    """Of two classes. A curve would take a label that is neither for the first."""
+def _best_thresholds(total: Confusion, model: Model) -> dict[str, Any]:
+    """Of two classes. A curve would take a label that is neither for the negative one."""
     if len(total.curves) > 1 or total.counts[-1].any():
         return {}
-    return {"best_thresholds": total.curves[0].best_thresholds()}
+    best = total.curves[0].best_thresholds().items()
+    signed = {name: it | {"threshold": model.positive_sign * it["threshold"]} for name, it in best}
+    return {"best_thresholds": signed}
 
 
 def _by_target(total: Targets, model: Model) -> dict[str, Any]:
@@ -111,9 +121,10 @@ def _by_target(total: Targets, model: Model) -> dict[str, Any]:
     for figures, sums in zip(each, total.each, strict=True):
         tables = _by_class(sums, model.classes)
         figures |= {
-            name: tables["per_class"][1][name] for name in ("precision", "recall", "support")
+            name: tables["per_class"][sums.positive][name]
+            for name in ("precision", "recall", "support")
         }
-        figures |= {"confusion_matrix": tables["confusion_matrix"], **_best_thresholds(sums)}
+        figures |= {"confusion_matrix": tables["confusion_matrix"], **_best_thresholds(sums, model)}
     unknown = total.counts[-1].sum()
     return {"classes": model.classes, "per_target": each, "unknown_labels": unknown}
 
@@ -133,17 +144,13 @@ def _by_class(total: Confusion, classes: Array) -> dict[str, Any]:
 
 
 def _of_outliers(total: Confusion, label: str) -> dict[str, Any]:
-    """Their curve is of the negated decision values."""
-    best, figures = total.curves[0].best_thresholds(), _by_class(total, anomalies.CLASSES)
+    figures = _by_class(total, anomalies.CLASSES)
     flagged = figures["confusion_matrix"][:, 1].sum()
     return {
         "outliers": flagged,
         "outlier_share": flagged / total.counts.sum(),
         "outlier_label": label,
         **figures,
-        "best_thresholds": {
-            name: it | {"threshold": -it["threshold"]} for name, it in best.items()
-        },
     }
 
 

@@ -39,12 +39,15 @@ def of_model(model: Model) -> Facts:
     facts = {
         "parameters": {name: values[name] for name in parameters_in_use(model.parameters)},
         "rows": model.rows,
+        "sample_of_rows": model.sampled and model.sampled.of_rows,
+        "seconds_for_all_rows": model.sampled and model.sampled.seconds,
         "features": schema.width,
         "coded_features": None
         if model.preparation.width == schema.width
         else model.preparation.width,
         "target": schema.target,
         "classes": model.classes,
+        "positive": model.positive_label,
         "support_vectors": solution.support_count,
         "on_margin": int(solution.free.sum()),
         "at_bound": int(solution.bound.sum()),

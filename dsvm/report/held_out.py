@@ -87,12 +87,13 @@ def _gather(
 
 
 def _bins(model: Model, rows: Decided) -> Array:
-    """Of the second class's probability; with more classes, of the likeliest one's."""
-    stated = outputs.probabilities(model, rows.decisions)
+    """Of the positive class's probability; with more classes, of the likeliest one's."""
+    stated, positive = outputs.probabilities(model, rows.decisions), model.positive_code
     if model.targets:
-        hit = rows.true == 1
+        stated = stated if positive else 1 - stated
+        hit = rows.true == positive
     elif model.scheme == "binary":
-        stated, hit = stated[:, 1], rows.true == 1
+        stated, hit = stated[:, positive], rows.true == positive
     else:
         stated, hit = stated.max(axis=1), stated.argmax(axis=1) == rows.true
     places = np.minimum(stated * _BINS, _BINS - 1).astype(np.intp).ravel()

@@ -15,15 +15,17 @@ from dsvm.training.held_out import Decided
 
 _FEWEST_POINTS = 1024  # of one class
 ERRORS = ("rmse", "mae")  # the metrics of which less is better
+ONE_SIDED = ("f1", "average_precision")  # they depend on which class is the positive one
 
 
 @dataclass(frozen=True)
 class Confusion:
-    """Of a classifier. With two classes there is one curve, for the second."""
+    """Of a classifier. With two classes there is one curve, for the positive one."""
 
     rows: int
     counts: Array  # true x predicted classes, weighted; a last row for labels that are no class
     curves: tuple[Curve, ...]
+    positive: int = 1
 
     @classmethod
     def of(
@@ -34,20 +36,21 @@ class Confusion:
         weight: Array,
         scores: Array | None,
         points: int = CURVE_POINTS,
+        positive: int = 1,
     ) -> "Confusion":
         """`true` and `predicted` are codes. Without `scores` there are no curves."""
         cells = np.where(true == UNKNOWN, classes, true) * classes + predicted
         counts = np.bincount(cells, weight, (classes + 1) * classes).reshape(-1, classes)
         if scores is None:
-            return cls(len(true), counts, ())
-        columns = {1: scores} if scores.ndim == 1 else dict(enumerate(scores.T))
+            return cls(len(true), counts, (), positive)
+        columns = {positive: scores} if scores.ndim == 1 else dict(enumerate(scores.T))
         most = max(_FEWEST_POINTS, points // len(columns))
         curves = (Curve.of(column, true == code, weight, most) for code, column in columns.items())
-        return cls(len(true), counts, tuple(curves))
+        return cls(len(true), counts, tuple(curves), positive)
 
     def merge(self, other: "Confusion") -> "Confusion":
         curves = tuple(map(Curve.merge, self.curves, other.curves))
-        return Confusion(self.rows + other.rows, self.counts + other.counts, curves)
+        return Confusion(self.rows + other.rows, self.counts + other.counts, curves, self.positive)
 
     def per_class(self) -> dict[str, Array]:
         """NaN where a figure is undefined, as is the precision of a class never predicted."""
@@ -67,7 +70,7 @@ class Confusion:
         return {
             "accuracy": _share(np.trace(self.counts), self.counts.sum()),
             "balanced_accuracy": _mean(each["recall"]),
-            "f1": _mean(each["f1"][1:] if len(each["f1"]) == 2 else each["f1"]),
+            "f1": _mean(each["f1"][[self.positive]] if len(each["f1"]) == 2 else each["f1"]),
             **{
                 name: _mean(np.array([getattr(curve, name) for curve in self.curves]))
                 for name in ("roc_auc", "roc_auc_error", "average_precision")
@@ -139,7 +142,7 @@ class Targets:
         means = {name: _mean(np.array([it[name] for it in each])) for name in each[0]}
         if isinstance(self.each[0], Errors):
             return means
-        pooled = Confusion(self.rows, self.counts, ()).metrics()
+        pooled = Confusion(self.rows, self.counts, (), self.each[0].positive).metrics()
         return {
             **means,
             "micro_f1": pooled["f1"],
@@ -147,23 +150,23 @@ class Targets:
         }
 
 
-def measured(model: Model, rows: Decided, points: int = 0, of_first: bool = False) -> Any:
+def measured(model: Model, rows: Decided, points: int = 0) -> Any:
     """The sums that suit the model, over the rows with a weight. `points` are for all curves."""
     decisions, true, weight = rows
     threshold = np.zeros(model.problems) if model.thresholds is None else model.thresholds
+    sign, positive = model.positive_sign, model.positive_code
     if not model.targets:
         decisions, true, weight = (it[weight > 0] for it in rows)
         if model.parameters.regresses:
             return Errors.of(true, decisions[:, 0], weight)
-        if of_first or model.classes is None:  # an outlier has the code 1
-            true = np.where(true == UNKNOWN, UNKNOWN, 1 - true) if of_first else true
-            below = (np.less_equal if of_first else np.less)(decisions[:, 0], threshold[0])
+        if model.classes is None:  # an outlier has the code 1
+            below = decisions[:, 0] < threshold[0]
             return Confusion.of(
                 2, true, below, weight, -decisions[:, 0] if points else None, points
             )
         predicted = codes_of(outputs.predictions(model, decisions), model.classes)
-        scores = outputs.scores(model, decisions) if points else None
-        return Confusion.of(len(model.classes), true, predicted, weight, scores, points)
+        scores = sign * outputs.scores(model, decisions) if points else None
+        return Confusion.of(len(model.classes), true, predicted, weight, scores, points, positive)
     each: list[Any] = []
     for *columns, cut in zip(decisions.T, true.T, weight.T, threshold, strict=True):
         f, y, w = (it[columns[2] > 0] for it in columns)
@@ -171,7 +174,9 @@ def measured(model: Model, rows: Decided, points: int = 0, of_first: bool = Fals
             each.append(Errors.of(y, f, w))
         else:
             share = points // model.problems
-            each.append(Confusion.of(2, y, f > cut, w, f if points else None, share))
+            each.append(
+                Confusion.of(2, y, f > cut, w, sign * f if points else None, share, positive)
+            )
     right = ((true == (decisions > threshold)) | (weight == 0)).all(axis=1)
     weight = weight.max(axis=1)
     return Targets(int(np.count_nonzero(weight)), tuple(each), weight.sum(), weight @ right)
@@ -201,13 +206,13 @@ def trivial_scores(sums: Any) -> dict[str, float]:
         rmse = math.sqrt(sums.spread / sums.weight) if sums.weight else math.nan
         return {"rmse": rmse, "r2": 0.0}
     assert isinstance(sums, Confusion)
-    return of_classes(sums.counts[:-1].sum(axis=1), sums.counts[-1].sum())
+    return of_classes(sums.counts[:-1].sum(axis=1), sums.positive, sums.counts[-1].sum())
 
 
-def of_classes(weights: Array, unknown: float = 0.0) -> dict[str, float]:
+def of_classes(weights: Array, positive: int, unknown: float = 0.0) -> dict[str, float]:
     """For each metric, that of the class that suits it best. `weights` are [targets x] classes."""
     if weights.ndim > 1:
-        return _means([of_classes(each) for each in weights])
+        return _means([of_classes(each, positive) for each in weights])
     if not weights.any():
         return {}
     shares, present = weights / (weights.sum() + unknown), np.count_nonzero(weights)
@@ -215,9 +220,9 @@ def of_classes(weights: Array, unknown: float = 0.0) -> dict[str, float]:
     return {
         "accuracy": float(shares.max()),
         "balanced_accuracy": 1 / present,
-        "f1": float(f1[1] if binary else f1.max() / present),
+        "f1": float(f1[positive] if binary else f1.max() / present),
         "roc_auc": 0.5,
-        "average_precision": float(shares[1] if binary else shares.sum() / present),
+        "average_precision": float(shares[positive] if binary else shares.sum() / present),
     }
 
 

@@ -125,7 +125,8 @@ def _rankings(model: Model, held: HeldOut) -> list[Plot]:
         names, curves = [*model.targets], [it.curves[0] for it in held.sums.each]
     else:
         curves = held.sums.curves
-        names = class_names(model)[-len(curves) :]
+        names = class_names(model)
+        names = names if len(curves) > 1 else [names[model.positive_code]]
     both = [it for it in zip(names, curves, strict=True) if not math.isnan(it[1].roc_auc)]
     if not both:
         return []
@@ -155,7 +156,8 @@ def _rankings(model: Model, held: HeldOut) -> list[Plot]:
 
 def _calibration(model: Model, bins: Array) -> Plot:
     weight, expected, found = bins[:, bins[0] > 0]
-    label = class_names(model)[1] if len(class_names(model)) == 2 else "the likeliest class"
+    names = class_names(model)
+    label = names[model.positive_code] if len(names) == 2 else "the likeliest class"
     lines = [
         Line(label, "c0", np.column_stack([expected / weight, found / weight]), dot=3),
         Line("calibrated", "guide", [(0, 0), (1, 1)]),

@@ -14,7 +14,7 @@ from dsvm.report.held_out import HeldOut
 from dsvm.report.quality import figures, overlap
 from dsvm.report.words import METRICS, class_names, number
 from dsvm.source import Chunk
-from dsvm.training.train import shortfall
+from dsvm.training.train import on_sample, shortfall
 
 _NEARLY_ALL = 0.9  # of the rows
 _FLAT = 0.1  # the predictions' deviation, in that of the true values
@@ -69,6 +69,8 @@ def _scales(model: Model) -> str | None:
 
 
 def _of_search(model: Model) -> Iterator[str]:
+    if sample := on_sample(model):
+        yield sample
     if not (kept := model.validation):
         return
     if kept.shortfall:
@@ -80,7 +82,7 @@ def _of_search(model: Model) -> Iterator[str]:
             f"{kept.untried + kept.candidates:,} candidates untried."
         )
     if kept.rows < model.rows:
-        yield f"The search ran out of time: its score is from a subsample of {kept.rows:,} rows."
+        yield f"The search's score is from a subsample of {kept.rows:,} rows, which underrates it."
 
 
 def _of_predictions(model: Model, held: HeldOut) -> Iterator[str]:
@@ -98,7 +100,8 @@ def _of_predictions(model: Model, held: HeldOut) -> Iterator[str]:
         return
     if model.targets:
         tables = zip(model.targets, held.sums.each, strict=True)
-        missed = [name for name, it in tables if it.counts[1].any() and not it.counts[:, 1].any()]
+        at = model.positive_code
+        missed = [name for name, it in tables if it.counts[at].any() and not it.counts[:, at].any()]
     else:
         counts = held.sums.counts
         never = counts[:-1].any(axis=1) & ~counts.any(axis=0)
@@ -121,8 +124,6 @@ def _of_data(model: Model, held: HeldOut) -> Iterator[str]:
         )
     if held.sums.rows < _FEW_ROWS:
         yield f"Only {held.sums.rows:,} held-out rows are scored, so chance sways the scores."
-    if model.validation and model.validation.of_first:
-        return  # its score is of another class than these
     scores = figures(model, held)
     for it, searched in product(scores, (it for it in scores if not it.held_out)):
         if it.metric == searched.metric and it.skill < searched.skill - _DROP:

@@ -17,6 +17,7 @@ from dsvm.errors import InputError
 from dsvm.inputs.sources import DataSource
 from dsvm.model.fitted import Model
 from dsvm.model.parameters import Parameters
+from dsvm.model.validation import Whole
 from dsvm.model.vectors import batch_rows, joined
 from dsvm.source import Chunk, Fold, Part
 from dsvm.training.folds import first_of, hashes, merge_first
@@ -169,7 +170,8 @@ def over_whole(model: Model, source: DataSource) -> Model:
         return model
     support = source.numbers[model.solution.support]
     solution = replace(model.solution, support=support)
-    return replace(model, solution=solution, parts=parts_of(source.whole))
+    sampled = model.sampled or Whole(source.whole.shape.rows)
+    return replace(model, solution=solution, parts=parts_of(source.whole), sampled=sampled)
 
 
 def over_sample(model: Model, source: DataSource) -> Model:

@@ -15,7 +15,7 @@ from dsvm.columns.preparation import Preparation
 from dsvm.errors import InputError
 from dsvm.inputs.sources import DataSource
 from dsvm.kernels.functions import Kernel
-from dsvm.model.classes import problem_names
+from dsvm.model.classes import positive_of, problem_names
 from dsvm.model.fitted import Model, several_targets
 from dsvm.model.parameters import Parameters
 from dsvm.model.vectors import Stream, Vectors, batch_rows
@@ -40,6 +40,7 @@ class Setup:
     kernel: Kernel
     labeller: Labeller
     survey: Survey
+    positive: int | None = None  # of two classes
 
     @property
     def totals(self) -> Array:
@@ -67,6 +68,12 @@ class Setup:
             weights = _class_weight(parameters, survey.classes, survey.totals)
             labeller = replace(labeller, class_weight=weights)
         return replace(self, parameters=parameters, kernel=kernel, labeller=labeller)
+
+    def scale_gamma(self, preparation: Preparation, fold: Fold) -> float:
+        """gamma="scale" of the rows that `fold` passes over, if they are prepared so."""
+        parameters = replace(self.parameters, gamma="scale", sigma=None)
+        survey = fold(Surveyor(parameters, preparation, _needs_spread(parameters)), Survey.merge)
+        return _gamma(parameters, preparation.width, survey)
 
     def check_nu(self) -> None:
         if self.parameters.task == "nu-classify" and self.survey.classes is not None:
@@ -102,6 +109,7 @@ class Setup:
             classes=self.labeller.classes,
             class_weight=self.labeller.class_weight,
             memory=memory,
+            positive=self.positive,
             tolerance=self.tol if self.tol < self.parameters.tol else None,
             target_scale=None if scale is None else np.resize(scale, (len(solution.w0), 2)),
         )
@@ -213,6 +221,8 @@ def set_up(
         deviations = np.where(survey.deviations > 0, survey.deviations, 1.0)
         labeller = replace(labeller, target_scale=np.c_[survey.targets.mean, deviations])
     setup = Setup(source, parameters, kernel, labeller, survey)
+    if survey.classes is not None and len(survey.classes) == 2:
+        setup = replace(setup, positive=positive_of(survey.classes, survey.totals))
     setup.check_nu()
     return setup
 

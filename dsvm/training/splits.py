@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 from hashlib import sha256
@@ -104,6 +104,15 @@ class Splitting:
         if not 0 < len(counts) <= most:
             raise InputError(f"cv must give from 1 to {most} folds. Choose another splitter.")
         return cls(partial(listed_subsets, subsets), counts.clip(min=0), -counts.clip(max=0))
+
+    def among(self, numbers: Array) -> "Splitting":
+        """For a sample of these rows. Only listed folds go by a row's number."""
+        if getattr(self.split, "func", None) is not listed_subsets:
+            return self
+        return replace(self, split=partial(listed_subsets, self.split.args[0][numbers]))  # type: ignore[attr-defined]
+
+    def first(self, folds: int) -> "Splitting":
+        return replace(self, train=self.train[:folds], test=self.test[:folds])
 
     def digest(self, fold: Fold) -> str:
         """Names the folds, whatever the chunks."""

@@ -23,6 +23,8 @@ from dsvm.source import Chunk, Fold
 
 T = TypeVar("T")
 
+_ROUNDING = 1e-6  # of a row's largest value
+
 MAX_CLASSES = 2000  # the tables of one-vs-rest are classes^2: 100 MB here
 _ROWS = 8, 1000  # the fewest and the most; the latter give the mean to a few percent
 
@@ -118,6 +120,8 @@ class Surveyor:
             refuse_negative(
                 chunk.X, chunk.start, self.preparation.schema, self.parameters.kernel_name
             )
+        if self.parameters.kernel == "precomputed":
+            _refuse_distances(chunk)
         if self.spread or self.parameters.missing == "drop":
             chunk = self.preparation.apply(chunk)
         weight = np.ones(chunk.X.shape[0]) if chunk.weight is None else chunk.weight
@@ -146,6 +150,21 @@ class Surveyor:
             _fingerprint(stored) if self.fingerprint else 0,
             targets,
             distances,
+        )
+
+
+def _refuse_distances(chunk: Chunk) -> None:
+    """K(x, z)^2 is at most K(x, x) K(z, z). Distances may have rounding on their diagonal."""
+    diagonal = np.abs(chunk.X.diagonal(chunk.start))
+    if diagonal.min(initial=1) > _ROUNDING * np.abs(chunk.X[:1]).max(initial=0):
+        return
+    largest = np.maximum(chunk.X.max(axis=1), -chunk.X.min(axis=1))
+    vanishes = (diagonal <= _ROUNDING * largest) & (largest > 0)
+    if (odd := vanishes & ((diagonal == 0) | (vanishes.mean() > 0.5 and len(largest) > 2))).any():
+        raise InputError(
+            f"Row {chunk.start + odd.argmax()} of the precomputed matrix has a zero on the "
+            "diagonal beside other values, so it is no kernel. If it holds distances D, give "
+            "exp(-gamma D**2)."
         )
 
 

@@ -1,6 +1,7 @@
 """From a source and parameters to a fitted model. Nothing here imports scikit-learn."""
 
 import json
+import math
 import os
 import re
 import time
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from dsvm.budget import default_memory
 from dsvm.cluster.jobs import budget_on, open_job
 from dsvm.columns.preparation import Preparation
+from dsvm.display.markup import span
 from dsvm.inputs.sources import DataSource
 from dsvm.kernels.rows import Rows
 from dsvm.model.fitted import Model
@@ -36,6 +38,10 @@ if TYPE_CHECKING:
 
 CHECKPOINT_SECONDS = 300.0
 _SAME_OPTIMUM = ("tol", "probability", "random_state", "decision_function_shape", "break_ties")
+_FAR = 100  # times tol
+# A whole fit takes as long as so many times rows^2 kernel values (11 on flights at C = 64), or as
+# so many linear rounds.
+_SQUARES, _LINEAR_ROUNDS = 12, 40
 _FLAT = 0.2  # of the support vectors' distance from the middle is all that their fits cover
 _FEEBLE = 10  # times C: beyond that deviation, C is the likely cause, and not noise
 
@@ -180,6 +186,26 @@ def caution(model: Model) -> str | None:
     return f"The model has not converged, so its predictions may be poor. {shortfall(model)}"
 
 
+def on_sample(model: Model) -> str | None:
+    """Of a model whose rows a time limit chose."""
+    if not (model.sampled and model.sampled.seconds):
+        return None
+    return (
+        f"The time allowed a fit of {model.rows:,} of the {model.sampled.of_rows:,} rows. "
+        f"All of them would take about {span(model.sampled.seconds)}."
+    )
+
+
+def _rows_in_time(model: Model) -> int:
+    """Of a sample that would have converged in the time of this fit, with some to spare."""
+    history = model.solution.history
+    if entries := sum(it.entries for it in history):
+        rows = math.sqrt(entries / _SQUARES)
+    else:
+        rows = model.rows * len(history) / _LINEAR_ROUNDS
+    return int(float(f"{min(rows, model.rows / 2):.2g}"))
+
+
 def shortfall(model: Model) -> str | None:
     """Why the model is not the optimum that was asked for, and the way out; None if it is."""
     solution, tol = model.solution, model.tol
@@ -196,6 +222,12 @@ def shortfall(model: Model) -> str | None:
         "stalled": "The gap no longer fell. Scale the columns (scale='standard', --scale "
         "standard) and any large targets, lower C, or raise tol.",
     }[solution.reason]
+    far = solution.gap.max() > _FAR * tol and model.kernel.name != "precomputed"
+    if solution.reason == "max_time" and far and (rows := _rows_in_time(model)):
+        advice += (
+            " A converged fit of fewer rows is usually better than one so far from its optimum: "
+            f"--sample {rows} should end in this time, and `dsvm tune --max-time` finds the most."
+        )
     if model.lacks_calibration:
         advice += " Until then, the model gives no probabilities."
     if model.parameters.probability and solution.certified and solution.gap.max() <= tol:

@@ -1,5 +1,6 @@
 """`SearchCV`: the search of `dsvm tune` as a scikit-learn estimator."""
 
+import logging
 import warnings
 from collections.abc import Iterable, Mapping
 from copy import copy
@@ -33,12 +34,14 @@ from dsvm.source import Chunk
 from dsvm.training.held_out import beside_truth
 from dsvm.training.setup import check_source
 from dsvm.training.splits import Splitting
-from dsvm.training.train import Run, shortfall, title_of
+from dsvm.training.train import Run, on_sample, shortfall, title_of
 from dsvm.tuning import search
 from dsvm.tuning.grid import Candidate
+from dsvm.tuning.schedule import FOLDS
+
+log = logging.getLogger("dsvm")
 
 _MOST_FOLDS = 100
-_POSITIVE = 1  # for scikit-learn's scorers, even where the other label is 2
 _CLASS_SCORINGS = {name: name for name in search.CLASS_METRICS}
 _TARGET_SCORINGS = {
     "r2": "r2",
@@ -64,7 +67,7 @@ def _delegated(name: str) -> Any:
 
 @dataclass(eq=False, repr=False)
 class SearchCV(Private, MetaEstimatorMixin, BaseEstimator):
-    """Search the parameters by cross-validation, and fit the best to all rows.
+    """Search the parameters by cross-validation, and fit the best.
 
     It takes any data that the estimator takes. docs/python.md has the parameters and attributes.
     """
@@ -72,7 +75,7 @@ class SearchCV(Private, MetaEstimatorMixin, BaseEstimator):
     estimator: Any
     param_grid: Mapping[str, Any] | None = None
     scoring: str | None = None
-    cv: Any = 3
+    cv: Any = None
     _: KW_ONLY
     refit: bool = True
     exhaustive: bool = False
@@ -80,6 +83,7 @@ class SearchCV(Private, MetaEstimatorMixin, BaseEstimator):
     time: str | None = None
     gap: Any = None
     outlier: Any = None
+    positive: Any = None
     client: Any = None
     verbose: bool | int = False
 
@@ -120,7 +124,7 @@ class SearchCV(Private, MetaEstimatorMixin, BaseEstimator):
             exhaustive=self.exhaustive,
             ledger=run.checkpoint,
             progress=_print_progress if self.verbose else None,
-            positive=_POSITIVE,
+            positive=self.positive,
             gap=self.gap,
             outlier=self.outlier,
             **self._folds(source, run, groups),
@@ -130,6 +134,8 @@ class SearchCV(Private, MetaEstimatorMixin, BaseEstimator):
         else:
             findings, model = search.explore(source, parameters, run, wanted), None
         self._keep(findings, named, source, best, model)
+        if model and (sample := on_sample(model)):
+            log.info(sample)
         for message in filter(None, (findings.shortfall, shortfall(model) if model else None)):
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
@@ -145,13 +151,13 @@ class SearchCV(Private, MetaEstimatorMixin, BaseEstimator):
 
     def _folds(self, source: DataSource, run: Run, groups: Any) -> dict[str, Any]:
         """The fields of a `Search` that say how the rows are split."""
-        cv = 3 if self.cv is None else self.cv
+        cv = FOLDS if self.cv is None else self.cv
         counted = isinstance(cv, Integral)
         if counted and 2 <= cv <= _MOST_FOLDS:
             if groups is not None and (self.group, self.time) != (None, None):
                 raise InputError("Pass only one of fit's groups= and the columns group= and time=.")
             if groups is None:
-                return {"folds": int(cv), "group": self.group, "time": self.time}
+                return {"folds": self.cv and int(cv), "group": self.group, "time": self.time}
             cv = GroupKFold(int(cv))
         elif isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
             raise InputError(
@@ -175,8 +181,9 @@ class SearchCV(Private, MetaEstimatorMixin, BaseEstimator):
         model: Model | None,
     ) -> None:
         winner = findings.trials[0]
+        named = [name for name in named if name in winner.candidate.values]
         self.cv_results_ = _results(findings, named)
-        self.best_index_ = findings.grid.candidates.index(winner.candidate)
+        self.best_index_ = findings.candidates.index(winner.candidate)
         self.best_params_ = self.cv_results_["params"][self.best_index_]
         self.best_score_ = float(self.cv_results_["mean_test_score"][self.best_index_])
         if findings.outlier is not None:
@@ -187,6 +194,8 @@ class SearchCV(Private, MetaEstimatorMixin, BaseEstimator):
             self.__dict__.pop(stale, None)
         if model is not None:
             best.set_params(**self.best_params_, **({"sigma": None} if "gamma" in named else {}))
+            if model.parameters.classifies:
+                best.set_params(class_weight=model.parameters.class_weight)
             best._keep(model)
             history = model.solution.history
             self.best_estimator_ = best
@@ -243,9 +252,10 @@ def _grid(parameters: Parameters, grid: Any) -> tuple[Parameters, dict[str, list
     """
     free = [name for name in Candidate._fields if name in parameters_in_use(parameters)]
     fixed = ["gamma"] * (parameters.sigma is not None)
-    fixed += ["class_weight", *["nu"] * (parameters.task != "one-class")]
+    fixed += ["class_weight", "scale", *["nu"] * (parameters.task != "one-class")]
     if grid is None:
         grid = dict.fromkeys(name for name in free if name not in fixed)
+        grid |= {"scale": None} if parameters.scale is None else {}
     if isinstance(grid, list | tuple) and len(grid) == 1:
         grid = grid[0]
     if not isinstance(grid, Mapping) or grid.keys() - free:
@@ -282,7 +292,7 @@ def _params(candidate: Candidate, named: list[str]) -> dict[str, Any]:
 
 def _results(findings: search.SearchResult, named: list[str]) -> dict[str, Any]:
     """A row for each candidate of the grid. Those not tried have no scores, and rank last."""
-    candidates, sign = findings.grid.candidates, _sign(findings.metric)
+    candidates, sign = findings.candidates, _sign(findings.metric)
     places = {candidate: place for place, candidate in enumerate(candidates)}
     folds = np.full((len(findings.trials[0].folds), len(places)), np.nan)
     mean, deviation = np.full((2, len(places)), np.nan)
@@ -298,7 +308,8 @@ def _results(findings: search.SearchResult, named: list[str]) -> dict[str, Any]:
         "params": [_params(candidate, named) for candidate in candidates],
         **{
             f"param_{name}": np.ma.array(
-                [it.values[name] for it in places], object if name == "class_weight" else None
+                [it.values[name] for it in places],
+                object if name in ("class_weight", "scale") else None,
             )
             for name in named
         },
@@ -325,8 +336,7 @@ def _score(
 ) -> float:
     y = np.ma.array(true, mask=~known)
     rows = beside_truth(model, decisions, y if model.targets else y[:, 0], weight, outlier)
-    of_first = search.counts_first(model.classes, model.names, metric, _POSITIVE)
-    return _sign(metric) * measured(model, rows, CURVE_POINTS, of_first=of_first).metrics()[metric]
+    return _sign(metric) * measured(model, rows, CURVE_POINTS).metrics()[metric]
 
 
 def _labels(chunk: Chunk) -> list[tuple[int, Any]]:

@@ -21,6 +21,7 @@ _EPSILON_POWERS = range(-3, 0)  # times the deviation of the targets
 
 
 _NUS = 0.01, 0.03, 0.1, 0.3
+UNSCALED = "none"
 
 
 class Candidate(NamedTuple):
@@ -31,6 +32,7 @@ class Candidate(NamedTuple):
     epsilon: float | None
     nu: float | None = None
     class_weight: str | None = None  # see `_as_text`
+    scale: str | None = None  # UNSCALED is a choice
 
     @property
     def values(self) -> dict[str, Any]:
@@ -38,13 +40,17 @@ class Candidate(NamedTuple):
         if self.class_weight is not None:
             weights = json.loads(self.class_weight)
             values["class_weight"] = dict(weights) if isinstance(weights, list) else weights
-        return values
+        return values | {"scale": None} if self.scale == UNSCALED else values
 
     def __str__(self) -> str:
         return ", ".join(f"{name} = {shown(value)}" for name, value in self.values.items())
 
     def within(self, parameters: Parameters) -> Parameters:
         return replace(parameters, sigma=None, **self.values)
+
+
+def scale_of(choice: str | None, otherwise: str | None = None) -> str | None:
+    return otherwise if choice is None else None if choice == UNSCALED else choice
 
 
 def shown(value: Any) -> str:
@@ -68,6 +74,7 @@ def _as_text(weights: Any) -> str:
 @dataclass(frozen=True)
 class Grid:
     axes: tuple[tuple[Any, ...], ...]  # in the order of a candidate's fields
+    free: frozenset[str]  # the parameters that have their default range
 
     @classmethod
     def of(cls, setup: Setup, given: Mapping[str, Sequence[Any]], deviation: float) -> "Grid":
@@ -89,9 +96,12 @@ class Grid:
         if "class_weight" in given:  # in the order given, which settles ties
             weights = given["class_weight"] or (None, "balanced")
             axes["class_weight"] = dict.fromkeys(map(_as_text, weights))
+        if given.get("scale"):
+            axes["scale"] = dict.fromkeys(it or UNSCALED for it in given["scale"])
         used = {*parameters_in_use(parameters)} & axes.keys()
-        grid = cls(tuple((*axes[it],) if it in used else (None,) for it in Candidate._fields))
-        for nu, weights in product(*grid.axes[3:]):
+        free = frozenset(it for it in used if len(axes[it]) > 1 and not given.get(it))
+        grid = cls(tuple((*axes[it],) if it in used else (None,) for it in Candidate._fields), free)
+        for nu, weights in product(*grid.axes[3:5]):
             setup.varied(Candidate(None, None, None, nu, weights).within(parameters)).check_nu()
         return grid
 
@@ -99,6 +109,19 @@ class Grid:
     def candidates(self) -> list[Candidate]:
         """The smoothest first: among equals, the first one wins."""
         return [Candidate(*values) for values in product(*self.axes)]
+
+    @property
+    def has_lists(self) -> bool:
+        """Whether it has several values of a parameter that a climb cannot vary."""
+        climbed = self.free - {"class_weight"}
+        named = zip(Candidate._fields, self.axes, strict=True)
+        return any(len(axis) > 1 and name not in climbed for name, axis in named)
+
+    @property
+    def start(self) -> Candidate:
+        """Of a climb: the middle of each range; but C below it, where fits are quick."""
+        middle = Candidate(*(axis[len(axis) // 2] for axis in self.axes))
+        return middle._replace(C=self.axes[0][len(self.axes[0]) // 3])
 
     @property
     def outwards(self) -> list[Candidate]:
@@ -128,4 +151,8 @@ class Grid:
 
 
 def _powers(unit: float, powers: range) -> list[float]:
-    return [float(f"{unit * 4.0**power:.4g}") for power in powers]
+    return [rounded(unit * 4.0**power) for power in powers]
+
+
+def rounded(value: float) -> float:
+    return float(f"{value:.4g}")

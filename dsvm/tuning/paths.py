@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -11,7 +11,7 @@ import numpy as np
 
 from dsvm.model.curves import CURVE_POINTS
 from dsvm.model.fitted import Model
-from dsvm.report.metrics import measured, merged
+from dsvm.report.metrics import ERRORS, measured, merged
 from dsvm.runtime.fit import Start, solve
 from dsvm.runtime.job import Job
 from dsvm.runtime.settings import Checkpointer, Settings
@@ -34,12 +34,45 @@ class Score(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Trial:
+    """A candidate's scores on one stage."""
+
+    candidate: Candidate
+    rows: int
+    folds: tuple[float, ...]
+    converged: bool
+
+    @property
+    def score(self) -> float:
+        """The mean over the folds in which the metric is defined."""
+        return float(np.mean(self._defined)) if self._defined else math.nan
+
+    @property
+    def deviation(self) -> float:
+        return float(np.std(self._defined)) if self._defined else math.nan
+
+    @property
+    def _defined(self) -> list[float]:
+        return [value for value in self.folds if not math.isnan(value)]
+
+
+@dataclass(frozen=True)
 class Rules:
     metric: str
     tol: float
     max_rounds: int | None
     deadline: float | None  # on the clock of time.time, which other machines share
-    of_first: bool = False  # the first of two classes is the positive one
+
+    def error(self, score: float) -> float:
+        """Its distance from a perfect score."""
+        error = score if self.metric in ERRORS else 1 - score
+        return math.inf if math.isnan(error) else float(error)
+
+    def ranked(self, trials: Iterable[Trial]) -> list[Trial]:
+        """More rows first, then better scores, then the smoother model."""
+        return sorted(
+            trials, key=lambda it: (-it.rows, round(self.error(it.score), 12), it.candidate)
+        )
 
     @property
     def expired(self) -> bool:
@@ -60,7 +93,7 @@ class Path:
         checkpointer: Callable[[Candidate], Checkpointer] | None = None,
     ) -> Iterator[list[Score]]:
         """The scores of one candidate after another, until the time runs out."""
-        labeller, previous = stage.labeller(self.folds[0]), None
+        labeller, previous = stage.labeller(self.folds[0], self.candidates[0].scale), None
         for candidate in self.candidates:
             if rules.expired:
                 return
@@ -86,7 +119,7 @@ class Path:
     ) -> dict[int, float]:
         metric = rules.metric
         points = CURVE_POINTS // len(self.folds) if metric in _RANKING_METRICS else 0
-        measure = partial(measured, points=points, of_first=rules.of_first)
+        measure = partial(measured, points=points)
         sums = held_out(
             job.fold, labeller, model, stage.splitting.test[[*self.folds]], measure, merged
         )

@@ -1,8 +1,8 @@
 """The rows on which candidates are compared: all of them, or a subsample held in memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from operator import add
 from typing import TypeVar
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from dsvm.arrays import Array
 from dsvm.columns.preparation import Preparation
+from dsvm.columns.statistics import ColumnStatistics
 from dsvm.inputs.sources import open_source
 from dsvm.source import Chunk, Fold
 from dsvm.training.labeller import Labeller, Split
@@ -17,10 +18,13 @@ from dsvm.training.samples import united
 from dsvm.training.setup import Setup
 from dsvm.training.splits import Splitting, chances, listed_subsets
 from dsvm.training.survey import screening
+from dsvm.tuning.grid import scale_of
+from dsvm.tuning.schedule import Leg
 
 T = TypeVar("T")
 
-_RARE_ROWS = 30  # of a class in one subset: a subsample takes this many, or all
+# Of a class in one subset: a subsample takes so many to train on and to score, or all.
+_RARE_ROWS, _RARE_SCORED = 30, 300
 
 
 @dataclass(frozen=True)
@@ -28,31 +32,41 @@ class Stage:
     setup: Setup
     splitting: Splitting
     totals: Array  # the weights of [targets x] subsets x classes
-    preparations: tuple[Preparation, ...]  # one for each fold, or none where one serves them all
+    preparations: Mapping[str | None, tuple[Preparation, ...]]  # see `of`
+    rows: int  # that its folds' training rows are a part of
 
     @classmethod
-    def of(cls, setup: Setup, splitting: Splitting, fold: Fold) -> "Stage":
-        """`fold` passes over `setup.source`."""
-        parameters, source = setup.parameters, setup.source
-        learns = parameters.scale in ("standard", "minmax") or parameters.missing == "median"
-        preparations = tuple(
-            setup.labeller.preparation.relearnt(
-                _OverSubsets(screening(parameters, fold), splitting.split, subsets),
-                sparse=source.shape.sparse or parameters.of_counts,
+    def of(
+        cls, setup: Setup, splitting: Splitting, fold: Fold, scales: Iterable[str | None], rows: int
+    ) -> "Stage":
+        """`fold` passes over `setup.source`. `scales` are the candidates'; None is the setup's own.
+
+        Each has a preparation for each fold, or none where the setup's serves them all.
+        """
+        parameters, source, own = setup.parameters, setup.source, setup.labeller.preparation
+
+        @cache
+        def summary(place: int) -> ColumnStatistics:
+            rows = _OverSubsets(
+                screening(parameters, fold), splitting.split, splitting.train[place]
             )
-            for subsets in (splitting.train if learns else ())
-        )
-        return cls(setup, splitting, in_subsets(setup, splitting).totals(fold), preparations)
+            return own.summary(rows)
 
-    @property
-    def rows(self) -> int:
-        return self.setup.source.shape.rows
+        def learnt(scale: str | None) -> tuple[Preparation, ...]:
+            wanted = replace(own, scale=scale_of(scale, own.scale))
+            if wanted.scale not in ("standard", "minmax") and parameters.missing != "median":
+                return (wanted,) * len(splitting.train) * (wanted.scale != own.scale)
+            is_sparse = source.shape.sparse or parameters.of_counts
+            return tuple(
+                wanted.learnt(summary(at), is_sparse) for at in range(len(splitting.train))
+            )
 
-    def labeller(self, fold: int) -> Labeller:
-        labeller = in_subsets(self.setup, self.splitting)
-        if not self.preparations:
-            return labeller
-        return replace(labeller, preparation=self.preparations[fold])
+        totals = in_subsets(setup, splitting).totals(fold)
+        return cls(setup, splitting, totals, {it: learnt(it) for it in scales}, rows)
+
+    def labeller(self, fold: int, scale: str | None) -> Labeller:
+        labeller, own = in_subsets(self.setup, self.splitting), self.preparations[scale]
+        return replace(labeller, preparation=own[fold]) if own else labeller
 
 
 def in_subsets(setup: Setup, splitting: Splitting) -> Labeller:
@@ -78,20 +92,35 @@ def _measure_subsets(
     return measure(replace(chunk, weight=weight))
 
 
-def subsample(
-    setup: Setup, splitting: Splitting, fold: Fold, share: float, seed: int
-) -> tuple[Setup, Splitting]:
-    """This share of each class in each subset. Rows stay in their subsets, and so in their folds.
+def cell_counts(setup: Setup, splitting: Splitting, fold: Fold) -> Array:
+    """The rows of each class in each subset."""
+    return fold(partial(_count, in_subsets(setup, splitting)), add)
 
-    Rare classes give more than their share, with weights lowered to match.
+
+def subsample(
+    setup: Setup, splitting: Splitting, fold: Fold, counts: Array, leg: Leg, seed: int
+) -> tuple[Setup, Splitting]:
+    """The leg's share of each class in each subset. Rows stay in their subsets and folds.
+
+    Rare classes give more than their share, with weights lowered to match. If another share is to
+    be scored, those rows are drawn apart, and make further subsets.
     """
-    labeller = in_subsets(setup, splitting)
-    counts: Array = fold(partial(_count, labeller), add)
-    rates = np.clip(_RARE_ROWS / counts.clip(1), share, 1)
-    chunks = fold(partial(_draw, labeller, rates, share, seed), add)
-    rows = united(chunks)
+    labeller, (train, test) = in_subsets(setup, splitting), (splitting.train, splitting.test)
+    sides = [(leg.share, _RARE_ROWS, train + test)]
+    if leg.scored != leg.share:
+        sides = [(leg.share, _RARE_ROWS, train), (leg.scored, _RARE_SCORED, test)]
+        train, test = np.hstack([train, 0 * train]), np.hstack([0 * test, test])
+    draws = [
+        (
+            share,
+            np.clip(least / counts.clip(1), share, 1)
+            * used.any(axis=0).repeat(labeller.stratum_count),
+        )
+        for share, least, used in sides
+    ]
+    rows = united(fold(partial(_draw, labeller, draws, seed), add))
     sample = replace(setup, source=open_source(rows.X, rows.y, rows.weight))
-    return sample, replace(splitting, split=partial(listed_subsets, rows.aside["subset"]))
+    return sample, Splitting(partial(listed_subsets, rows.aside["subset"]), train, test)
 
 
 def _cells(labeller: Labeller, chunk: Chunk) -> Array:
@@ -105,10 +134,17 @@ def _count(labeller: Labeller, chunk: Chunk) -> Array:
     return np.bincount(cells[cells >= 0], minlength=labeller.subsets * labeller.stratum_count)
 
 
-def _draw(labeller: Labeller, rates: Array, share: float, seed: int, chunk: Chunk) -> list[Chunk]:
-    cells = _cells(labeller, chunk)
-    drawn = np.flatnonzero((chances(chunk, seed) < rates[cells]) & (cells >= 0))
-    weight = share / rates[cells[drawn]] * (1 if chunk.weight is None else chunk.weight[drawn])
+def _draw(
+    labeller: Labeller, draws: list[tuple[float, Array]], seed: int, chunk: Chunk
+) -> list[Chunk]:
+    """Each draw has a share, and a rate for each cell."""
     assert chunk.y is not None
-    subsets = {"subset": cells[drawn] // labeller.stratum_count}
-    return [Chunk(chunk.start, chunk.X[drawn], chunk.y[drawn], weight, subsets)]
+    cells, chance, found = _cells(labeller, chunk), chances(chunk, seed), []
+    for side, (share, rates) in enumerate(draws):
+        drawn = np.flatnonzero((chance < rates[cells]) & (cells >= 0))
+        weight = share / rates[cells[drawn]] * (1 if chunk.weight is None else chunk.weight[drawn])
+        subsets = {"subset": cells[drawn] // labeller.stratum_count + side * labeller.subsets}
+        found.append(
+            Chunk(side * 2**62 + chunk.start, chunk.X[drawn], chunk.y[drawn], weight, subsets)
+        )
+    return found

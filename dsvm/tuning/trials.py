@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from dsvm.budget import usable
 from dsvm.cluster.dashboard.searches import TOPIC, Attempt
 from dsvm.cluster.jobs import executor_on, open_job, own_worker
@@ -20,7 +18,7 @@ from dsvm.training.train import Run
 from dsvm.tuning.grid import Candidate
 from dsvm.tuning.ledger import Ledger
 from dsvm.tuning.news import SearchNews, told
-from dsvm.tuning.paths import Path, Rules, Score
+from dsvm.tuning.paths import Path, Rules, Score, Trial
 from dsvm.tuning.stages import Stage
 
 log = logging.getLogger("dsvm")
@@ -30,27 +28,9 @@ ALONE_ROWS = 50_000  # a fit of more takes minutes on one core, which a kill wou
 Progress = Callable[[int, int, int], object]  # the stage's rows, fits done, and fits in all
 
 
-@dataclass(frozen=True)
-class Trial:
-    """A candidate's scores on one stage."""
-
-    candidate: Candidate
-    rows: int
-    folds: tuple[float, ...]
-    converged: bool
-
-    @property
-    def score(self) -> float:
-        """The mean over the folds in which the metric is defined."""
-        return float(np.mean(self._defined)) if self._defined else math.nan
-
-    @property
-    def deviation(self) -> float:
-        return float(np.std(self._defined)) if self._defined else math.nan
-
-    @property
-    def _defined(self) -> list[float]:
-        return [value for value in self.folds if not math.isnan(value)]
+def holds(resources: Resources, stage_bytes: float) -> bool:
+    """Whether one thread's share of the budget has room for that many rows, and for a fit."""
+    return stage_bytes <= usable(resources.budget) / (8 * resources.threads)
 
 
 @dataclass(frozen=True)
@@ -63,29 +43,29 @@ class Trials:
     progress: Progress | None
     news: SearchNews
 
-    def holds(self, stage_bytes: float) -> bool:
-        """Whether one thread's share of the budget has room for that many rows, and for a fit."""
-        return stage_bytes <= usable(self.resources.budget) / (8 * self.resources.threads)
+    def abreast(self, stage: Stage) -> int:
+        """How many candidates it takes to keep all threads busy."""
+        threads = self.resources.workers * self.resources.threads
+        return math.ceil(threads / len(stage.splitting.test)) if self._is_small(stage) else 1
+
+    def _is_small(self, stage: Stage) -> bool:
+        shape = stage.setup.labeller.preparation.shape(stage.setup.source.shape)
+        return shape.rows <= ALONE_ROWS and holds(self.resources, shape.rows * shape.row_bytes)
 
     def __call__(self, stage: Stage, candidates: Sequence[Candidate]) -> list[Trial]:
         """Those of the candidates, given the likeliest first, that were scored in time."""
-        shape = stage.setup.labeller.preparation.shape(stage.setup.source.shape)
-        small = stage.rows <= ALONE_ROWS and self.holds(shape.rows * shape.row_bytes)
-        apart = small and self.run.client is not None
+        small = self._is_small(stage)
+        apart = small and (self.run.client is not None or self.resources.threads > 1)
         folds = range(len(stage.splitting.test))
         paths = self._paths(stage, candidates, apart)
-        total = len(candidates) * len(folds)
-        done = total - sum(len(path.candidates) * len(path.folds) for path in paths)
 
         def record(scores: list[Score]) -> None:
-            nonlocal done
             if not scores:  # the time ran out
                 return
             self.ledger.add(stage.rows, scores)
-            done += len(scores)
             self.news.scored(stage.rows, candidates, folds, self.ledger)
             if self.progress:
-                self.progress(stage.rows, done, total)
+                self.progress(stage.rows, self.news.table.done, self.news.table.fits)
 
         self.news.scored(stage.rows, candidates, folds, self.ledger)
         if paths and apart:
@@ -115,9 +95,9 @@ class Trials:
         folds = tuple(range(len(stage.splitting.test)))
         cells = len(stage.setup.task().batch) * stage.totals.size * len(folds)
         idle = apart and len(lines) < 2 * self.resources.workers * self.resources.threads
-        shared = not (stage.preparations or idle or cells > TABLE_CELLS)
         paths = []
         for line in lines if self.rules.deadline else sorted(lines, reverse=True):
+            shared = not (stage.preparations[line.scale] or idle or cells > TABLE_CELLS)
             for some in [folds] if shared else [(fold,) for fold in folds]:
                 left = (
                     candidate
@@ -156,9 +136,10 @@ class Trials:
     def _side_by_side(
         self, stage: Stage, paths: list[Path], record: Callable[[list[Score]], None]
     ) -> None:
-        """One task for each path, which solves on its worker alone: no round trips to speak of."""
-        memory = self.run.memory and self.run.memory // self.resources.threads
-        walk = partial(_walk, self.rules, memory, self._attempt(stage))
+        """One task for each path, which solves on its thread alone: no round trips to speak of."""
+        memory = self.resources.budget if self.resources.in_process else self.run.memory
+        memory = memory and memory // self.resources.threads
+        walk = partial(_walk, self.run.client is not None, self.rules, memory, self._attempt(stage))
         for scores in executor_on(self.run.client, patience=self.run.max_seconds).map(
             walk, paths, stage
         ):
@@ -166,13 +147,20 @@ class Trials:
 
 
 def _walk(
-    rules: Rules, memory: int | None, like: Attempt, stage: Stage, path: Path, check: Watch
+    on_cluster: bool,
+    rules: Rules,
+    memory: int | None,
+    like: Attempt,
+    stage: Stage,
+    path: Path,
+    check: Watch,
 ) -> list[Score]:
     worker = own_worker()
 
     def tell(attempt: Attempt) -> None:
-        worker.log_event(TOPIC, vars(attempt) | {"worker": worker.address})
+        if on_cluster:
+            worker.log_event(TOPIC, vars(attempt) | {"worker": worker.address})
 
-    with open_job(stage.setup.source, None, memory) as job:
+    with open_job(stage.setup.source, None, memory, threads=1) as job:
         steps = path.walk(stage, job, rules, lambda _: check())
         return [score for scores in told(steps, path, like, tell) for score in scores]

@@ -30,6 +30,7 @@ def test_a_search_costs_more_than_a_fit_and_any_candidate_may_win(dsvm):
     options = ["--gamma", 0.1, "--plan", "--workers", 0]
     search = dsvm.json("tune", *JOB, "-C", "0.01,100", "--folds", 100, *options)["estimate"]
     fit = dsvm.json("train", *JOB, *options)["estimate"]
-    ends = [dsvm.train(*JOB, "--gamma", 0.1, "-C", C)["support_vectors"] for C in (0.01, 100)]
+    same = *JOB, "--gamma", 0.1, "--class-weight", "balanced"
+    ends = [dsvm.train(*same, "-C", C)["support_vectors"] for C in (0.01, 100)]
     assert search["support_vectors_range"] == sorted(ends)
     assert search["seconds"] > 5 * fit["seconds"]

@@ -69,6 +69,7 @@ def test_a_searchs_score_is_the_mean_over_labels_and_folds(dsvm, here):
     rows.loc[:99, "rare"] = 0  # so the first fold trains on one class of it
     rows.to_csv("tags.csv", index=False)
     options = "-C", 3, "--gamma", 0.3, "--time", "day", "--folds", 2, "--tol", 1e-6
+    options += "--class-weight", "none"
     found = dsvm.json("tune", "tags.csv", "model", *TARGETS, *options, "--workers", 0)
     scores = []
     for end in 100, 200:

@@ -13,7 +13,7 @@ from dsvm import SVC, SearchCV, load
 from dsvm.tuning.ledger import Ledger
 from tests.cli.tables import SHOP, files, points
 from tests.problems import DATA
-from tests.tuning.clocks import time_runs_out
+from tests.tuning.clocks import fits_take, time_runs_out
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -47,7 +47,7 @@ def test_with_rare_positives_the_model_that_always_says_no_loses(dsvm):
     X = random.normal(size=(len(y), 2)) * np.where(y, 0.5, 1)[:, None] + 2.3 * y[:, None]
     pd.DataFrame(X, columns=[*"ab"]).assign(y=y).to_csv("rare.csv", index=False)
     options = ["--target", "y", "-C", "0.01,0.1,1,100", "--gamma", "0.01,1", "--workers", 0]
-    found = dsvm.json("tune", "rare.csv", "m.zarr", *options)
+    found = dsvm.json("tune", "rare.csv", "m.zarr", *options, "--class-weight", "none")
     assert found["candidates"][-1]["score"] == 0.5
     assert dsvm.json("evaluate", "m.zarr", "rare.csv")["per_class"][1]["recall"] > 0.25
 
@@ -79,7 +79,7 @@ def test_an_interrupted_search_resumes_with_the_same_table(dsvm, monkeypatch):
     def add_until_the_fourth(self, rows, scores):
         add(self, rows, scores)
         added.extend(scores)
-        if len(added) == 4:
+        if len(added) - len(scores) < 4 <= len(added):
             raise KeyboardInterrupt
 
     monkeypatch.setattr(Ledger, "add", add_until_the_fourth)
@@ -182,8 +182,33 @@ def test_weights_nu_gaps_and_one_class_are_tuned_from_the_command_line(dsvm):
     assert (found["parameters"]["class_weight"], found["features"]) == ("balanced", 3)
     assert "true=3" in dsvm(*command, *weights)[1]
     assert len(dsvm.json(*command, "--task=nu-classify", "--nu=0.05,0.1")["candidates"]) == 2
-    assert "infeasible" in dsvm.refusal(*command, "--task=nu-classify", "--nu=0.05,0.9")
+    unweighed = "--task=nu-classify", "--class-weight=none"
+    assert "infeasible" in dsvm.refusal(*command, *unweighed, "--nu=0.05,0.9")
     found = dsvm.json(*command, "--task=one-class", "--metric=roc_auc")
-    assert (len(found["candidates"]), found["best"]["nu"]) == (4, found["parameters"]["nu"])
+    assert len(found["candidates"]) > 2
+    assert found["best"]["nu"] == found["parameters"]["nu"]
     assert "nu \\ gamma" in dsvm(*command, "--task=one-class")[1]
     assert dsvm.json(*command, "--task=one-class", "--plan")["estimate"]
+
+
+def test_a_time_limit_that_leaves_rows_out_is_a_success_that_says_so(dsvm, monkeypatch):
+    points(6000).to_csv("many.csv", index=False)
+    fits_take(monkeypatch, lambda rows: 1000 * (rows / 3000) ** 2)
+    command = ["tune", "many.csv", "m.zarr", "--target=y", "--workers=0", "--max-time=40m", "-C1"]
+    status, _, err = dsvm(*command, "--gamma=0.3")
+    found = dsvm.json("inspect", "m.zarr")
+    assert (status, found["converged"], found["sample_of_rows"]) == (0, True, 6000)
+    assert f"fit of {found['rows']:,} of the 6,000 rows. All of them would take about 1 h" in err
+    assert dsvm.json("verify", "m.zarr", "many.csv")["converged"]
+    assert files() == ["m.zarr", "many.csv", "shop.csv"]
+
+
+def test_without_values_it_chooses_the_scaling_and_weighs_the_classes(dsvm):
+    command = ["tune", "shop.csv", "m.zarr", "--target=left", "--drop=customer", "--workers=0"]
+    found = dsvm.json(*command)
+    assert found["parameters"]["scale"] == found["best"]["scale"] != None  # noqa: E711
+    assert found["parameters"]["class_weight"] == "balanced"
+    status, out, err = dsvm(*command)
+    assert (status, "with --scale" in out, "differ wildly" in err) == (0, True, False)
+    plain = dsvm.json(*command, "--scale=none", "--class-weight=none")["parameters"]
+    assert (plain["scale"], plain["class_weight"]) == (None, None)

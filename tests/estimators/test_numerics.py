@@ -185,3 +185,13 @@ def test_an_infeasible_nu_is_refused_with_the_feasible_range():
     with pytest.raises(InputError, match=r"0 vs the rest\. Choose nu in \(0, 0\.4\].*'ovo'"):
         NuSVC().fit(X, y)
     assert NuSVC(nu=0.4).fit(X, y).converged_
+
+
+@pytest.mark.parametrize("noise", [0, 1e-8])
+def test_a_distance_matrix_is_refused_as_a_kernel(noise):
+    X = np.random.default_rng(0).normal(size=(60, 3))
+    distances, y = np.linalg.norm(X[:, None] - X, axis=2) + noise, X[:, 0] > 0
+    with pytest.raises(InputError, match="zero on the diagonal"):
+        SVC(kernel="precomputed").fit(distances, y)
+    X[:2] *= [[0], [1e-9]]
+    assert SVC(kernel="precomputed").fit(X @ X.T, y).converged_

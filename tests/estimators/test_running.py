@@ -1,11 +1,13 @@
 """The options that steer a fit and leave its optimum alone."""
 
+import re
 import time
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
+from sklearn.datasets import make_classification
 from sklearn.exceptions import ConvergenceWarning
 
 import dsvm
@@ -153,3 +155,15 @@ def test_planning_trains_nothing_and_passes_on_advice_to_scale():
     assert surveyed_plan(open_source(X * [1, 1, 1, 1e4], y), Parameters(), run) is not None
     assert not rounds
     assert "column 3 spans" in advice[0]
+
+
+def test_a_fit_that_time_ends_far_from_its_optimum_names_a_sample_that_needs_less_work():
+    X, y = make_classification(9000, 6, flip_y=0.3, random_state=0)
+    with pytest.warns(ConvergenceWarning, match="fewer rows is usually better") as caught:
+        stopped = SVC(C=10, max_time=1, callback=lambda _: time.sleep(1)).fit(X, y)
+    rows = int(re.search(r"--sample (\d+)", str(caught[0].message))[1])
+    whole = SVC(C=10).fit(X[:rows], y[:rows])
+    allowed, needed = (
+        sum(it.entries for it in m.model_.solution.history) for m in (stopped, whole)
+    )
+    assert allowed / 30 < needed < allowed

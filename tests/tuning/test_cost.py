@@ -11,9 +11,9 @@ from dsvm.kernels.functions import Traits
 from dsvm.model.parameters import Parameters
 from dsvm.runtime.plan import Resources
 from dsvm.training.train import Run, train
+from dsvm.tuning import schedule
 from dsvm.tuning.cost.estimate import plan_fit
 from dsvm.tuning.cost.laws import LEANS, Kind, Pilot, Work, extrapolate, workers_worth_having
-from dsvm.tuning.cost.searches import Schedule
 from dsvm.tuning.search import Search, tune
 
 PLAIN = Kind(1, False, Traits())
@@ -83,10 +83,9 @@ def test_the_schedule_is_that_of_a_real_search():
     search = Search({"C": [0.01, 0.02, 0.04, 0.08, 0.16, 0.32]}, folds=2)
     real = replace(search, progress=lambda rows, done, total: fits.setdefault(rows, total))
     tune(open_source(*noisy(6600)), Parameters(kernel="linear"), Run(), real)
-    (small, many), (whole, few) = Schedule.of(6600, 6, search).stages
-    assert list(fits) == pytest.approx([small, whole], rel=0.1)
-    assert list(fits.values()) == [2 * many, 2 * (few - 2)]  # bolder ones may follow
-    assert Schedule.of(6600, 6, replace(search, exhaustive=True)).stages == [(6600, 6)]
+    small, whole = schedule.of_race(6600, 6, 2, lambda rows: True)
+    assert list(fits) == pytest.approx([small.rows, whole.rows], rel=0.1)
+    assert [*fits.values()] == [2 * small.candidates, 2 * (whole.candidates - 2)]  # and bolder ones
 
 
 def test_a_precomputed_kernel_gets_a_plan_and_the_reason_for_no_estimate(caplog):

@@ -17,9 +17,9 @@ from dsvm.training.folds import Folds
 from dsvm.training.setup import set_up
 from dsvm.training.splits import Splitting
 from dsvm.training.train import Run
-from dsvm.tuning import search, trials
+from dsvm.tuning import schedule, trials
 from dsvm.tuning.search import Search, tune
-from dsvm.tuning.stages import subsample
+from dsvm.tuning.stages import cell_counts, subsample
 from tests.cli.tables import points
 
 
@@ -82,7 +82,7 @@ def test_small_fits_take_one_task_for_each_gamma_and_large_ones_score_the_same(
 
 @pytest.mark.parametrize("form", [np.array, sparse.csr_array])
 def test_subsamples_drop_most_candidates_and_keep_the_best(client, monkeypatch, form):
-    monkeypatch.setattr(search, "FEWEST_ROWS", 100)
+    monkeypatch.setattr(schedule, "FEWEST_ROWS", 100)
     X, y = arrays(1000)
     source = open_source(form(X), y)
     grid = Search({"C": [0.01, 1, 10], "gamma": [0.001, 0.01, 0.3, 100]}, "roc_auc")
@@ -100,7 +100,8 @@ def test_a_subsample_keeps_a_rare_class_whole_and_its_share_of_the_weight():
     with open_job(source) as job:
         setup = set_up(source, job.fold, Parameters())
         splitting = Splitting.stratified(job.fold, setup.labeller, 3, 0)
-        sample, own = subsample(setup, splitting, job.fold, 0.1, 0)
+        counts, leg = cell_counts(setup, splitting, job.fold), schedule.Leg(0.1, 2000, 1, 3, 0.1)
+        sample, own = subsample(setup, splitting, job.fold, counts, leg, 0)
     rows = sample.source.part(0, 20_000).read()
     assert (rows.y.sum(), len(rows.y)) == (40, pytest.approx(2040, rel=0.1))
     assert np.average(rows.y, weights=rows.weight) == pytest.approx(0.002, rel=0.1)

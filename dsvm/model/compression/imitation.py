@@ -137,7 +137,7 @@ def _chosen(
 
 def _with(model: Model, vectors: Rows, beta: Block) -> Model:
     """The model on these vectors, with nothing left of its certificate or its score."""
-    model = replace(model, validation=None)
+    model = replace(model, validation=None, sampled=None)
     unknown, none = np.full(model.problems, np.nan), np.zeros_like(model.solution.free)
     solution = replace(
         model.solution,

@@ -20,6 +20,7 @@ from dsvm.training.calibration import FOLDS
 from dsvm.training.samples import sampled
 from dsvm.training.setup import Setup, check_source, set_up
 from dsvm.training.train import Run
+from dsvm.tuning import schedule
 from dsvm.tuning.cost.laws import (
     LEANS,
     Kind,
@@ -31,7 +32,7 @@ from dsvm.tuning.cost.laws import (
     workers_worth_having,
 )
 from dsvm.tuning.cost.pilots import FEWEST_ROWS, Probe, fit_samples
-from dsvm.tuning.cost.searches import Schedule, probed
+from dsvm.tuning.cost.searches import probed, search_seconds
 from dsvm.tuning.grid import Grid
 from dsvm.tuning.search import Search
 
@@ -97,15 +98,16 @@ def plan_search(
         values = setup.labeller(ground.sample.part(0, ground.sample.shape.rows).read()).value
         deviation = math.sqrt(np.var(values, axis=-1).mean()) or 1.0
     grid = Grid.of(setup, search.values, deviation)
-    setups = [setup.varied(it.within(parameters)) for it in probed(grid)]
+    setups = [setup.varied(it.within(parameters)) for it in probed(grid, search.climbs(grid))]
     if (piloted := _pilot(ground, setups, run)) is None:
         return ground.plan, None
-    schedule = Schedule.of(setup.survey.rows, len(grid.candidates), search)
+    legs = search.legs(setup, grid, ground.resources)
+    trained = 1 / 2 if search.time else 1 - 1 / (search.folds or schedule.FOLDS)
 
     def searching(lean: Lean, resources: Resources) -> float:
-        return schedule.seconds([it.work for it in piloted], lean, resources)
+        return search_seconds(legs, trained, [it.work for it in piloted], lean, resources)
 
-    return ground.plan, _estimate(ground, piloted, searching, schedule.most_fits)
+    return ground.plan, _estimate(ground, piloted, searching, legs[0].candidates * legs[0].folds)
 
 
 def _survey(source: DataSource, parameters: Parameters, run: Run) -> _Ground:
