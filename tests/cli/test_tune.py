@@ -166,7 +166,7 @@ def test_wrong_usage_is_status_2(dsvm, wrong):
 @pytest.mark.skipif(not DATA.exists(), reason="needs DSVM_DATA")
 @pytest.mark.parametrize("options", [[], ["--scale", "standard"], ["--scale", "minmax"]])
 def test_svmguide1_reaches_the_guides_accuracy_from_its_raw_files(dsvm, options):
-    dsvm.json("tune", DATA / "svmguide1", "m.zarr", *options, "--workers", 0)
+    dsvm.json("tune", DATA / "svmguide1", "m.zarr", *options, "--metric=accuracy", "--workers", 0)
     assert dsvm.json("evaluate", "m.zarr", DATA / "svmguide1.t")["accuracy"] >= 0.967
 
 

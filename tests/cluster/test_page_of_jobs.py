@@ -87,7 +87,7 @@ def test_a_search_shows_fits_as_they_run_and_end_and_what_its_workers_do(site, t
         site.shows("#candidates tr:has-text('C = 10')", "running, ")
         site.shows("#candidates tr:has-text('C = 0.1')", "2 of 3")  # though no task has ended
         site.shows("#search-activity", "Stage 1 of 2: 6 of 12 fits on ")
-        site.shows("#search-activity", "about 9 fits on 6,000 rows")
+        site.shows("#search-activity", "about 12 fits on 6,000 rows")
         site.shows(left, " s")
         site.shows("#workers", "fit, ")
         for worker in workers:
