@@ -274,7 +274,7 @@ def _explore(
         kept=search.ledger is not None,
         resumed=len(ledger),
     )
-    stages = _stages(setup, splitting.first(legs[0].folds), scales, legs, run, seed)
+    stages = _stages(setup, splitting.first(legs[0].folds), totals, scales, legs, run, seed)
     if climbs:
         lattice = Lattice.of(grid, _gammas(first := next(stages), setup, run))
         ranked = climb(lattice, legs, chain([first], stages), trials, trivial)
@@ -305,6 +305,7 @@ def _explore(
 def _stages(
     setup: Setup,
     splitting: Splitting,
+    totals: Array,
     scales: Sequence[str | None],
     legs: Sequence[Leg],
     run: Run,
@@ -318,10 +319,11 @@ def _stages(
             sample, own = subsample(setup, splitting, job.fold, counts, leg, seed)
         rows = sample.source.shape.rows if leg.scored == leg.share else leg.rows
         with open_job(sample.source, None, run.memory) as job:
-            stage = Stage.of(sample, own, job.fold, scales, rows)
+            weights = in_subsets(sample, own).totals(job.fold)
+            stage = Stage.of(sample, own, weights, job.fold, scales, rows)
         yield stage
     with run.job(setup.source) as job:
-        stage = Stage.of(setup, splitting, job.fold, scales, setup.source.shape.rows)
+        stage = Stage.of(setup, splitting, totals, job.fold, scales, setup.source.shape.rows)
     yield stage
 
 

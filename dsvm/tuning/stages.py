@@ -37,7 +37,13 @@ class Stage:
 
     @classmethod
     def of(
-        cls, setup: Setup, splitting: Splitting, fold: Fold, scales: Iterable[str | None], rows: int
+        cls,
+        setup: Setup,
+        splitting: Splitting,
+        totals: Array,
+        fold: Fold,
+        scales: Iterable[str | None],
+        rows: int,
     ) -> "Stage":
         """`fold` passes over `setup.source`. `scales` are the candidates'; None is the setup's own.
 
@@ -61,7 +67,6 @@ class Stage:
                 wanted.learnt(summary(at), is_sparse) for at in range(len(splitting.train))
             )
 
-        totals = in_subsets(setup, splitting).totals(fold)
         return cls(setup, splitting, totals, {it: learnt(it) for it in scales}, rows)
 
     def labeller(self, fold: int, scale: str | None) -> Labeller:
