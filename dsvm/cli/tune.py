@@ -18,9 +18,8 @@ if TYPE_CHECKING:
     from dsvm.tuning.search import SearchResult
 
 _LINE_SECONDS = 5
-_ENDING_SECONDS = (
-    3  # of --max-time: for Python to start, to save the model, and to stop the cluster
-)
+# Of --max-time: for Python to start, to save the model, and to stop the cluster.
+_ENDING_SECONDS = 3
 _Metric = Literal[
     "balanced_accuracy", "accuracy", "f1", "roc_auc", "average_precision", "rmse", "mae", "r2"
 ]

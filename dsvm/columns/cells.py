@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -84,8 +85,7 @@ class Cells:
 
     def counts(self) -> Counter[str]:
         """Of `text`."""
-        texts, numbers = pc.value_counts(self.text().drop_null()).flatten()
-        return Counter(dict(zip(texts.to_pylist(), numbers.to_pylist(), strict=True)))
+        return value_counts(self.text())
 
     def distinct(self, known: Sequence[str] = ()) -> tuple[list[str], Array]:
         """The different categories or labels, and each row's index among them: -1 for a gap.
@@ -205,6 +205,12 @@ def _try_numbers(text: pa.Array) -> pa.Array | None:
         return text.cast(pa.float64())
     except pa.ArrowException:
         return None
+
+
+def value_counts(values: pa.Array) -> Counter[Any]:
+    """Nulls are left out."""
+    distinct, counts = pc.value_counts(values.drop_null()).flatten()
+    return Counter(dict(zip(distinct.to_pylist(), counts.to_pylist(), strict=True)))
 
 
 def matches(text: pa.Array, pattern: str) -> pa.Array:

@@ -11,6 +11,7 @@ import numpy as np
 
 from dsvm.arrays import Array
 from dsvm.columns.names import quoted
+from dsvm.columns.schema import spelling
 from dsvm.errors import InputError
 
 
@@ -66,3 +67,8 @@ def label_text(label: object) -> str:
     if isinstance(label, bool):
         return str(label).lower()
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)
+
+
+def label_spelling(label: Any) -> str:
+    """The same for a label in the data and as a user typed it, such as 1.0 and "1"."""
+    return spelling(label_text(label))

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from dsvm.arrays import Array, Block
-from dsvm.columns.cells import Cells, matches
+from dsvm.columns.cells import Cells, matches, value_counts
 from dsvm.columns.patterns import FINGERPRINT, LONG
 
 MAX_LENGTH = 2**20  # each place is a feature with a name, which takes about 1 kB
@@ -53,8 +53,7 @@ class Lists:
                 return Counter()
         elif not (self.are_lists or self.are_vectors):
             return Counter()
-        lengths, counts = pc.value_counts(self._lengths().drop_null()).flatten()
-        return Counter(dict(zip(lengths.to_pylist(), counts.to_pylist(), strict=True)))
+        return value_counts(self._lengths())
 
     def stored(self, lengths: Counter[int]) -> tuple[int, int]:
         """How many cells are sparse vectors, and how many values all cells store."""

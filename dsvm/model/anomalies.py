@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from dsvm.arrays import Array
-from dsvm.columns.labels import check_targets, label_text, unlabelled
+from dsvm.columns.labels import check_targets, label_spelling, unlabelled
 from dsvm.columns.names import quoted
-from dsvm.columns.schema import spelling
 from dsvm.errors import InputError
 from dsvm.source import Chunk
 
@@ -24,7 +23,7 @@ def texts_of(labels: Array) -> tuple[list[str], Array]:
     distinct, places = np.unique(values[~gaps], return_inverse=True)
     every = np.full(len(values), -1)
     every[~gaps] = places
-    return [spelling(label_text(it)) for it in distinct.tolist()], every
+    return [label_spelling(it) for it in distinct.tolist()], every
 
 
 def counted(_: object, chunk: Chunk) -> Counter[str]:
@@ -43,7 +42,7 @@ def outlier_label(counts: Iterable[Counter[str]], given: Any = None) -> str:
         if given is None and len(total) > 2:
             break
     if given is not None:
-        if (label := spelling(label_text(given))) not in total:
+        if (label := label_spelling(given)) not in total:
             raise InputError(f'No row has the label "{label}". They have {quoted(sorted(total))}.')
         return label
     for odd, usual in _CONVENTIONS.items():

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from dsvm.arrays import Array
-from dsvm.columns.labels import label_text
+from dsvm.columns.labels import label_spelling
 from dsvm.columns.names import quoted
-from dsvm.columns.schema import spelling
 from dsvm.errors import InputError
 
 UNKNOWN = -1  # the code of a label that is none of the classes
@@ -44,7 +43,7 @@ def positive_of(classes: Array, weights: Array | None = None) -> int | None:
 
     `weights` are [targets x] classes. None if they would be needed.
     """
-    texts = [_plain(it).lower() for it in classes.tolist()]
+    texts = [label_spelling(it).lower() for it in classes.tolist()]
     if named := [texts.index(it) for it in ("1", "true", "yes") if it in texts]:
         return named[0]
     if weights is None:
@@ -60,14 +59,10 @@ def place_of_positive(classes: Array | None, label: Any) -> int:
             f"--positive (positive=) names one of two classes, and this model has {found} "
             "classes. Leave it out."
         )
-    texts = [*map(_plain, classes.tolist())]
-    if _plain(label) not in texts:
+    texts = [*map(label_spelling, classes.tolist())]
+    if label_spelling(label) not in texts:
         raise InputError(f'"{label}" is neither of the classes, {quoted(texts)}. Name one of them.')
-    return texts.index(_plain(label))
-
-
-def _plain(label: Any) -> str:
-    return spelling(label_text(label))
+    return texts.index(label_spelling(label))
 
 
 def codes_of(labels: Array, classes: Array) -> Array:
