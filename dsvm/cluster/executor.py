@@ -56,6 +56,10 @@ class DaskExecutor:
                 say_at += 60
                 if self._busy:
                     log.warning("Waiting for %s: other tasks have every thread.", _some(self._busy))
+                elif self._roster.resources:
+                    log.warning(
+                        "Waiting for a worker with the resources %s.", self._roster.resources
+                    )
                 else:
                     log.warning("Waiting for a worker: the cluster has none that can take a task.")
             # An adaptive cluster starts a worker only for a task that waits.

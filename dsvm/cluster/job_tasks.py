@@ -55,7 +55,9 @@ class JobTasks:
         keys = [(f"{kind}-{self._token}", self.job, call.serial, name) for kind, name in kinds]
         body = _body(NAME)
         # Pinned strictly: with `allow_other_workers`, tasks also leave a worker that is well.
-        with dask.annotate(workers=itemgetter(slice(3, 4)), priority=_PRIORITY):
+        # They claim none of the user's resources: a round task would keep them from its successor.
+        pinned = {"workers": itemgetter(slice(3, 4)), "allow_other_workers": False}
+        with dask.annotate(priority=_PRIORITY, resources={}, **pinned):
             graph = {key: Task(key, body, key) for key in keys}
             futures = self._client.get(graph, keys, sync=False)
         self._futures.update(zip((TaskKey(*key) for key in keys), futures, strict=True))

@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, TypeVar
 
+import dask
 from distributed import Client
 
 from dsvm import dask_internals as internals
@@ -24,6 +25,7 @@ class Roster:
     def __init__(self, client: Client, memory: int | None) -> None:
         self._client, self._memory = client, memory
         self.budget = memory or default_memory()
+        self.resources: dict[str, float] = dask.get_annotations().get("resources") or {}
         self._well: dict[str, Capacity] = {}
         self._heartbeats: dict[str, tuple[float, float]] = {}  # the last one, and when we saw it
         self._polled = -POLL_SECONDS
@@ -32,7 +34,7 @@ class Roster:
         self._polled = -POLL_SECONDS
 
     def well(self, watch: Watch) -> dict[str, Capacity]:
-        """Those that run, and are neither paused nor silent."""
+        """Those that run, are neither paused nor silent, and have the annotated resources."""
         if time.monotonic() < self._polled + POLL_SECONDS:
             return self._well
         deadline = time.monotonic() + SILENCE_SECONDS
@@ -49,7 +51,8 @@ class Roster:
             beat, seen = before.get(address, (None, now))
             seen = seen if beat == worker["last_seen"] else now
             self._heartbeats[address] = worker["last_seen"], seen
-            if worker["status"] == "running" and now - seen < SILENCE_SECONDS:
+            equipped = all(worker["resources"].get(k, 0) >= it for k, it in self.resources.items())
+            if equipped and worker["status"] == "running" and now - seen < SILENCE_SECONDS:
                 self._well[address] = self._capacity(worker)
         return self._well
 

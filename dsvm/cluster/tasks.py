@@ -1,12 +1,12 @@
 """`Executor.map` on Dask: independent items as ordinary tasks, which Dask places and repeats."""
 
 import logging
+import threading
 import uuid
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import CancelledError
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -31,11 +31,8 @@ class _Shared:
     value: Any
 
 
-@dataclass(frozen=True)
 class _Unequipped:
     """The answer of a worker that lacks what is shared: it came late, or was restarted."""
-
-    worker: str
 
 
 _KEPT: WeakValueDictionary[str, _Shared] = WeakValueDictionary()  # on a worker, by job
@@ -95,7 +92,7 @@ class _Map:
 
     def submit(self, item: Any) -> None:
         self._submitted += 1
-        early = self._submitted <= self.window  # these may overtake `_keep_on`
+        early = self._submitted <= self.window  # these may overtake `_keep`
         self.pending.append((item, self._task(item, self._shared if early else None)))
 
     def submit_graph(self, items: list[Any]) -> None:
@@ -106,19 +103,24 @@ class _Map:
 
     def oldest(self) -> Any:
         item, future = self.pending[0]
-        while isinstance(result := self._result(future), _Unequipped):
+        if isinstance(result := self._result(future), _Unequipped):
             self._count_workers()
-            future = self._task(item, self._keep_on(result.worker))
+            self.pending[0] = item, self._task(item, self._shared)
+            result = self._result(self.pending[0][1])
         self.pending.popleft()
         if isinstance(result, DsvmError):
             raise result
         return result
 
     def _result(self, future: Any) -> Any:
-        while not future.done():
-            with suppress(TimeoutError):
-                return future.result(_WATCH_SECONDS)
-            self._watch()
+        """A time-out in `result` could break off the fetch. `distributed.wait` needs a default
+        client.
+        """
+        if not future.done():
+            done = threading.Event()
+            future.add_done_callback(lambda _: done.set())
+            while not (done.wait(_WATCH_SECONDS) or future.done()):
+                self._watch()
         return future.result()
 
     def release(self) -> None:
@@ -128,14 +130,10 @@ class _Map:
     def _count_workers(self) -> None:
         threads = self._client.nthreads()
         self.window = _TASKS_A_THREAD * max(1, sum(threads.values()))
-        for address in threads:
-            self._keep_on(address)
-
-    def _keep_on(self, address: str) -> Any:
-        if address not in self._kept:
-            where = {"workers": [address], "allow_other_workers": True}
+        # Pinned strictly, or an idle worker steals it. No task waits for one whose worker is gone.
+        for address in threads.keys() - self._kept.keys():
+            where = {"workers": [address], "allow_other_workers": False}
             self._kept[address] = self._call("shared", _keep, self._name, self._shared, **where)
-        return self._kept[address]
 
     def _task(self, item: Any, shared: Any) -> Any:
         # Inside a partial, Dask neither searches an item for collections nor hashes it.
@@ -156,7 +154,7 @@ def _keep(job: str, shared: _Shared) -> _Shared:
 def _run(function: Function[T], job: str, item: Any, shared: _Shared | None) -> Any:
     shared = _KEPT.get(job) if shared is None else _keep(job, shared)
     if shared is None:
-        return _Unequipped(get_worker().address)
+        return _Unequipped()
     watch = partial(stop_if, Event(job, get_client()))
     try:
         watch()

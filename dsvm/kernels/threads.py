@@ -74,10 +74,14 @@ class Threads:
         try:
             drain()
         finally:
-            if not all(helper.done() for helper in helpers):
+            # A helper that has not begun may never: every thread of the pool could be waiting here.
+            begun = [helper for helper in helpers if not helper.cancel()]
+            for _ in helpers[len(begun) :]:
+                idle.release()
+            if not all(helper.done() for helper in begun):
                 idle.release()  # this thread only waits now, so another may compute
-                wait(helpers)
+                wait(begun)
                 idle.acquire()
-        for helper in helpers:
+        for helper in begun:
             helper.result()
         return [results[number] for number in range(len(results))]

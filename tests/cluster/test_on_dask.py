@@ -8,11 +8,13 @@ import time
 from contextlib import contextmanager
 from unittest import mock
 
+import dask
 import dask.array as da
 import pytest
 from distributed import Client, Event, Future, wait
 
 import dsvm
+from dsvm.errors import Stopped
 from tests.cluster.test_faults import OPTIONS, X, after_round, holds_nothing, y
 from tests.clusters import start, until
 from tests.runtime.scripted import assert_optimal
@@ -54,6 +56,22 @@ def test_every_worker_has_a_task_while_a_fit_runs_and_none_after_it(client):
     fit(client, lambda _: seen.append({key[-1] for key in round_tasks(client)}))
     assert seen == [set(client.nthreads())] * len(seen)
     until(lambda: not any(client.processing().values()), 5)
+
+
+def test_an_annotated_fit_runs_on_the_workers_that_have_the_resource():
+    with start(workers=2, **IN_PROCESS) as client:
+        big, _ = client.nthreads()
+
+        async def enlarge(dask_worker):
+            await dask_worker.set_resources(BIG=1)
+
+        client.run(enlarge, workers=[big])
+        with dask.annotate(resources={"BIG": 1}):
+            model = dsvm.SVC(client=client, max_time=30, **OPTIONS).fit(X, y)
+        with dask.annotate(resources={"BIG": 2}), pytest.raises(Stopped, match="no worker"):
+            dsvm.SVC(client=client, max_time=0.5).fit(X, y)
+    assert {it.name for record in model.history_ for it in record.workers} == {big}
+    assert_optimal(model, X, y)
 
 
 def test_cancelling_a_fits_task_ends_it(client):
