@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -174,15 +174,16 @@ class Job:
                 self._losses = 0
                 return result
 
-    def call(self, request: Request, work: Mapping[str, Any], **pools: Any) -> Any:
+    def call(
+        self, request: Request, work: Mapping[str, Any], told: Container[str] = (), **pools: Any
+    ) -> Any:
         """The request on each worker that has work. Only for use within `persist`.
 
-        `pools` are `keep`, `root_keeps` and `publish`: see `Call`.
+        `pools` are `keep`, `root_keeps` and `publish`: see `Call`. The `told` get those too.
         """
-        everyone = pools.get("keep") is not None or pools.get("publish") is not None
         given_up, shares = self.placement.given_up, []
         for name, member in self.members.items():
-            if everyone or name in work or name == self.root:
+            if name in told or name in work or name == self.root:
                 own = Pickled(work[name]) if name in work else None
                 shares.append(Share(name, member.state, own, tuple(given_up[name])))
                 member.resident -= given_up[name]

@@ -23,8 +23,11 @@ class Pool:
 
     def get(self, ids: Array) -> Rows:
         """A view, valid until `retain` is called."""
+        places = locate(ids, self.ids)
+        if len(missing := ids[places < 0]):
+            raise LookupError(f"The pool lacks {len(missing):,} rows, such as row {missing[0]}.")
         assert self._block is not None
-        return Rows(flat(*self._block), self._slots[locate(ids, self.ids)], ids)
+        return Rows(flat(*self._block), self._slots[places], ids)
 
     def add(self, rows: Rows) -> None:
         rows = rows[~self.holds(rows.ids)]  # `rows` itself has none twice

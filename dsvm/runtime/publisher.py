@@ -5,7 +5,7 @@ coordinator only keeps the books.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -28,11 +28,12 @@ class Publisher:
     def __init__(self, job: Job, plan: Plan, rows_to_keep: RowsToKeep) -> None:
         self.job, self.plan, self._rows_to_keep = job, plan, rows_to_keep
         self._held = NONE  # by the root
-        self._published = NONE  # held by all
+        self._published = NONE  # held by all, but for what latecomers lack
+        self._lacking: dict[str, Array] = {}
         self._offered = 0  # that the root had already
         self._evicted: dict[str, Array] = {}  # what the workers have yet to be told
         self._epoch = job.epoch
-        self._root: Member | None = None
+        self._members: dict[str, Member] = {}  # whose pools are in these books
 
     def holds(self, ids: Array) -> bool:
         self._follow()
@@ -55,15 +56,34 @@ class Publisher:
         self._hold(needs)
         if not shares.keys() - {self.job.root}:
             return self._call(request, shares)
+        self._stock_latecomers(needs)
         new, message = needs[~among(needs, self._published)], self.plan.message_rows
         while len(new) > message:
             self._call(Publish(), {}, new[:message])
             new = new[message:]
         return self._call(request, shares, new)
 
-    def _call(self, request: Request, shares: Mapping[str, Any], publish: Array = NONE) -> Any:
+    def _stock_latecomers(self, needs: Array) -> None:
+        needs = needs[among(needs, self._published)] if self._lacking else NONE
+        lacking = {name: ids[among(ids, needs)] for name, ids in self._lacking.items()}
+        late, ids = [name for name, ids in lacking.items() if len(ids)], union(lacking.values())
+        for at in range(0, len(ids), self.plan.message_rows):
+            self._call(Publish(), {}, ids[at : at + self.plan.message_rows], late)
+        for name in late:
+            self._lacking[name] = self._lacking[name][~among(self._lacking[name], ids)]
+
+    def _call(
+        self,
+        request: Request,
+        shares: Mapping[str, Any],
+        publish: Array = NONE,
+        to: Collection[str] | None = None,
+    ) -> Any:
+        """`publish` goes to these workers, or to all."""
         rows = publish if len(publish) else None
-        result = self.job.call(request, shares, publish=rows, **self._evicted)
+        if self._evicted or (to is None and len(publish)):
+            to = self.job.members
+        result = self.job.call(request, shares, to or (), publish=rows, **self._evicted)
         self._evicted = {}
         if len(publish):
             self._published = union([self._published, publish])
@@ -75,13 +95,20 @@ class Publisher:
         return result
 
     def _follow(self) -> None:
-        """After a loss or an arrival, no pool but the root's is known."""
-        root = self.job.members[self.job.root]
-        if self._epoch != self.job.epoch or self._root is not root:
-            self._held, self._published = self._held if self._root is root else NONE, NONE
-            if self._root is not None:
-                self._evicted = {"root_keeps": self._held, "keep": NONE}
-            self._epoch, self._root = self.job.epoch, root
+        """A newcomer has nothing. After a failed call, others may have more than is booked."""
+        members = self.job.members
+        if self._members and self._epoch != self.job.epoch:
+            stayed = {name for name, it in self._members.items() if members.get(name) is it}
+            self._lacking = {
+                name: self._lacking.get(name, NONE) if name in stayed else self._published
+                for name in members
+            }
+            if next(iter(self._members)) not in stayed:  # the root
+                kept = ~among(self._published, self._lacking.pop(self.job.root))
+                self._held = self._published = self._published[kept]
+            self._evicted = {"root_keeps": self._held, "keep": self._published}
+        if not self._members or self._epoch != self.job.epoch:
+            self._epoch, self._members = self.job.epoch, dict(members)
 
     def _make_room(self, needs: Array, room: int) -> None:
         capacity = self.plan.pool_rows

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import dsvm
+from dsvm.kernels.rows import Rows
 from dsvm.runtime.placement import Placement
+from dsvm.runtime.pool import Pool
 from dsvm.runtime.report import Report
 from tests.runtime.scripted import Scripted, assert_optimal, planned, rings, total
 
@@ -118,6 +120,35 @@ def test_a_late_worker_gets_a_share():
     model = fit(executor, callback=lambda record: record.number == 1 and executor.add("late"))
     assert [worker.rows > 0.38 * len(X) for worker in model.history_[-1].workers] == [True, True]
     assert_optimal(model, X, y)
+
+
+@pytest.mark.parametrize("change", ["one joins", "one is lost", "the root is lost"])
+def test_no_row_is_sent_twice_to_a_worker_that_stays(change):
+    def note(executor, worker, call):
+        if call.rows is not None:
+            received.update((worker, it) for it in call.rows.open().ids.tolist())
+
+    def befall(record):
+        if record.number == 2:
+            assert received
+            executor.add("late") if "joins" in change else executor.alive.pop(
+                "01"["root" not in change]
+            )
+
+    executor, received = Scripted(4, note), Counter()
+    model = fit(executor, callback=befall)
+    assert model.n_iter_ > 3
+    assert max(received.values()) == 1
+    assert any(worker == "late" for worker, _ in received) == ("joins" in change)
+    assert_optimal(model, X, y)
+
+
+def test_a_pool_refuses_a_row_that_it_lacks():
+    pool = Pool(10)
+    pool.add(Rows.of(X[:3], np.array([2, 5, 9])))
+    np.testing.assert_array_equal(pool.get(np.array([9, 2])).block(), X[[2, 0]])
+    with pytest.raises(LookupError, match="row 6"):
+        pool.get(np.array([5, 6]))
 
 
 @pytest.mark.parametrize("alone", [False, True])

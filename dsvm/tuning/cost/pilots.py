@@ -125,9 +125,9 @@ class _TimedJob(Job):
         if self.deadline is not None and self.clock() > self._until:
             raise OutOfTime
 
-    def call(self, request: Request, work: Mapping[str, Any], **pools: Any) -> Any:
+    def call(self, request: Request, work: Mapping[str, Any], *told: Any, **pools: Any) -> Any:
         began = self.clock()
-        result = super().call(request, work, **pools)
+        result = super().call(request, work, *told, **pools)
         if isinstance(request, ScanChunks | Select | Visit | TallyChunks):
             self.scanning += self.clock() - began
         if isinstance(request, ScanChunks) and request.change.exact:
