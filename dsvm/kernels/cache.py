@@ -7,8 +7,8 @@ import numpy as np
 from dsvm.arrays import Array
 from dsvm.kernels.functions import Kernel
 from dsvm.kernels.jit import jit
-from dsvm.kernels.packing import Frame, frame_of
-from dsvm.kernels.products import Expansion, matrix, padded, pieces
+from dsvm.kernels.packing import centre_of
+from dsvm.kernels.products import matrix, padded, pieces
 from dsvm.kernels.simd import aligned
 from dsvm.kernels.threads import Threads
 
@@ -71,7 +71,7 @@ class KernelCache:
 
     def __init__(self, kernel: Kernel, most: int) -> None:
         self.kernel, self.most = kernel, most  # rows
-        self._frame: Frame | None = None
+        self._centre: Array | None = None
         self.clear()
 
     def clear(self) -> None:
@@ -91,11 +91,11 @@ class KernelCache:
         known = np.concatenate([self.ids, new])
         rows, computed = pool.get(known), 0
         if not len(self.ids):
-            self._frame = frame_of(self.kernel, rows, np.float32)
+            self._centre = centre_of(self.kernel, rows)
         for start in range(len(self.ids), len(known), 1024):  # the lower triangle, in bands
             stop = min(start + 1024, len(known))
             left, right, band = rows[:stop], rows[start:stop], self.values[start:stop]
-            matrix(self.kernel, left, right, np.float32, threads, band, self._frame)
+            matrix(self.kernel, left, right, np.float32, threads, band, self._centre)
             computed += stop * (stop - start)
         for start in range(len(self.ids), len(known), 1024):
             stop = min(start + 1024, len(known))
@@ -108,16 +108,6 @@ class KernelCache:
             lambda part: _mirror(self.values, start, stop, part.start, min(part.stop, start)),
             pieces(start, _COPY_WORK * (stop - start), threads),
         )
-
-    def values_of(self, expansion: Expansion, threads: Threads) -> Array | None:
-        """The expansion at each of `ids`, if all its rows are here."""
-        places = find(self.ids, expansion.rows.ids)
-        if places.min() < 0:
-            return None
-        terms = expansion.coefficients.tocoo()
-        sums = np.zeros((terms.shape[1], len(self.ids)))
-        add_rows(self.values, (places[terms.row], terms.col, terms.data), sums, threads)
-        return sums
 
     def _renew(self, keep: Array, more: int, threads: Threads) -> None:
         size = min(self.most, 2 * (len(keep) + more))

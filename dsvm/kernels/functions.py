@@ -10,7 +10,6 @@ from scipy import sparse
 
 from dsvm.arrays import Array, Block
 from dsvm.errors import InputError
-from dsvm.kernels import amx
 from dsvm.kernels.rows import Rows
 
 COMPILED = ("linear", "poly", "rbf", "sigmoid", "laplacian", "chi2", "tanimoto")
@@ -78,7 +77,6 @@ class Traits:
     rounding: float = 0.0  # the typical error of one float32 kernel value
     local: bool = False  # most pairs of rows are so far apart that their tiles can be skipped
     costly: bool = False  # a value costs more to compute than to fetch from memory
-    bias: float = 1.0  # errors that do not cancel may be so many times `rounding`, on any worker
 
 
 _SAMPLE_ROWS = 96
@@ -115,6 +113,4 @@ def traits(kernel: Kernel, rows: Rows) -> Traits:
             scale = np.float64(kernel.gamma * typical + abs(kernel.coef0)) ** kernel.degree
         else:
             scale = 1 + kernel.gamma * typical
-    split = kernel.name == "rbf" and not rows.sparse and rows.width >= amx.LEAST_COLUMNS
-    rounding = float(np.nan_to_num(scale, nan=math.inf)) * 2.0**-24
-    return Traits(rounding, local, costly, amx.DIAGONAL_BIAS if split else 1.0)
+    return Traits(float(np.nan_to_num(scale, nan=math.inf)) * 2.0**-24, local, costly)

@@ -10,8 +10,8 @@ import numpy as np
 
 from dsvm.arrays import Array
 from dsvm.kernels.jit import jit
-from dsvm.kernels.products import computed_type, pieces, tile_rows
-from dsvm.kernels.simd import SHORT_ONE, fill, fma, lanes, load, store
+from dsvm.kernels.products import pieces, tile_rows
+from dsvm.kernels.simd import fill, fma, lanes, load, store
 from dsvm.kernels.threads import Threads
 
 _SUMMED = 128  # lines whose sum may be in float32
@@ -35,10 +35,7 @@ def _add_lines(tiles: Array, weights: Array, part: Array, sums: Array) -> None:
 
 
 class KeptLines:
-    """Some lines of the kernel matrix among `count` rows, as many as fit the flat array `room`.
-
-    Values from 0 to 1 may be kept as uint16. Then twice as many fit, and are read twice as fast.
-    """
+    """Some lines of the kernel matrix among `count` rows, as many as fit the flat array `room`."""
 
     def __init__(self, count: int, room: Array) -> None:
         self._room, self._width = room, tile_rows(room.dtype)
@@ -65,6 +62,5 @@ class KeptLines:
 
         for rows, tiles in self._blocks:
             cuts = pieces(len(self.held), _READ_WORK * len(rows), threads)
-            weights = step[rows] / (SHORT_ONE if tiles.dtype == np.uint16 else 1)
-            threads.map(partial(add, tiles, weights.astype(computed_type(tiles.dtype))), cuts)
+            threads.map(partial(add, tiles, step[rows].astype(tiles.dtype)), cuts)
         return sums.ravel()[: len(self.held)]

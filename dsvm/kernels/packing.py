@@ -1,12 +1,12 @@
 """Makes rows ready for the tile loop: the right ones packed, and room for the left ones."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from dsvm.arrays import Array
-from dsvm.kernels import amx, tiles
+from dsvm.kernels import tiles
 from dsvm.kernels.functions import COMPILED, TERMWISE, Kernel
 from dsvm.kernels.rows import Rows
 from dsvm.kernels.simd import aligned, lanes_of
@@ -16,36 +16,23 @@ _FULL_PANEL_WIDTH = 2048  # wider sparse rows get a panel of only the columns th
 NO_BOXES = np.empty((0, 2, 0))
 
 
-class Frame(NamedTuple):
-    """How rows are rounded. In one frame, a row errs alike in every call and on either side, and
-    that error cancels in sums of both signs. Mixing frames made residuals up to six times as noisy.
+def centre_of(kernel: Kernel, rows: Rows) -> Array:
+    """A point among the rows, so that offsets cost no digits.
+
+    About one centre, a row rounds alike in every call and on either side, and that error cancels
+    in sums of both signs. Mixing centres made residuals up to six times as noisy.
     """
-
-    centre: Array  # a point among the rows, so that offsets cost no digits
-    split: bool  # for the matrix unit
-
-
-def frame_of(kernel: Kernel, rows: Rows, dtype: Any) -> Frame:
     centre = np.zeros(rows.width)
     if not kernel.radial or not len(rows):
-        return Frame(centre, False)
+        return centre
     sample = rows.sample(32)
-    if rows.sparse:  # sparse columns stay sparse
-        values, columns, _ = sample.entries()
-        used, places, counts = np.unique(columns, return_inverse=True, return_counts=True)
-        full = counts > 0.8 * len(sample)
-        centre[used[full]] = np.bincount(places, values)[full] / len(sample)
-        return Frame(centre, False)
-    block = sample.block()
-    centre = block.sum(axis=0, dtype=np.float64) / len(block)
-    # Only the RBF kernel damps the errors of long rows' products.
-    possible = kernel.name == "rbf" and bool(unit_for(dtype))
-    return Frame(centre, possible and amx.suits(block - centre))
-
-
-def unit_for(dtype: Any) -> bool | None:
-    """See `tiles.run_tiles`."""
-    return True if dtype == np.float32 and amx.usable() else None
+    if not rows.sparse:
+        return sample.block().sum(axis=0, dtype=np.float64) / len(sample)
+    values, columns, _ = sample.entries()
+    used, places, counts = np.unique(columns, return_inverse=True, return_counts=True)
+    full = counts > 0.8 * len(sample)  # sparse columns stay sparse
+    centre[used[full]] = np.bincount(places, values)[full] / len(sample)
+    return centre
 
 
 def boxes_of(rows: Rows, size: int = TILE_ROWS) -> Array:
@@ -56,7 +43,7 @@ def boxes_of(rows: Rows, size: int = TILE_ROWS) -> Array:
     return boxes
 
 
-def pack(kernel: Kernel, rows: Rows, frame: Frame, dtype: Any, reach: float = math.inf) -> Packed:
+def pack(kernel: Kernel, rows: Rows, centre: Array, dtype: Any, reach: float = math.inf) -> Packed:
     gamma = kernel.gamma * math.log2(math.e)
     factor, bias = {
         "poly": (kernel.gamma, kernel.coef0),
@@ -66,9 +53,9 @@ def pack(kernel: Kernel, rows: Rows, frame: Frame, dtype: Any, reach: float = ma
     if kernel.name in TERMWISE:  # only the sparse loop knows those
         rows = rows.as_form(is_sparse=True)
     scale, norm_factor = 1.0, 1.0 if kernel.name == "tanimoto" else -gamma
-    if kernel.name == "rbf" and dtype == np.float32:  # both sides share the factor: see `Frame`
+    if kernel.name == "rbf" and dtype == np.float32:  # both sides share the factor: see `centre_of`
         scale, factor, norm_factor = math.sqrt(factor), 1.0, -0.5
-    centre, centred = frame.centre, np.flatnonzero(frame.centre)
+    centred = np.flatnonzero(centre)
     slot = np.full(rows.width if rows.sparse and len(centred) else 0, -1)
     if rows.sparse:
         slot[centred] = np.arange(len(centred))
@@ -80,7 +67,6 @@ def pack(kernel: Kernel, rows: Rows, frame: Frame, dtype: Any, reach: float = ma
         values[len(rows) * rows.width :] = 0
     boxes = boxes_of(rows, BAND) if reach < math.inf else NO_BOXES
     plain = not rows.sparse and not len(boxes)
-    split = plain and frame.split
     packed = Packed(
         values=values,
         columns=np.empty(size, np.int32),
@@ -95,11 +81,8 @@ def pack(kernel: Kernel, rows: Rows, frame: Frame, dtype: Any, reach: float = ma
         norm_factor=norm_factor,
         reach=reach,
         band=tiles.band_for(rows.width) if plain else BAND,
-        split=split,
     )
     tiles.pack(rows.flat, rows.index, float(factor), slot, packed)
-    if split:
-        return packed._replace(values=amx.split_rows(values, len(rows), rows.width))
     return packed
 
 
@@ -107,7 +90,7 @@ def scratch_for(left: Rows, right: Packed, sums: int, boxes: Array = NO_BOXES) -
     dtype = right.values.dtype
     rows = 2 * lanes_of(dtype)
     narrowed = left.sparse and len(right.starts) > 0 and left.width > _FULL_PANEL_WIDTH
-    columns = amx.padded(left.width) if right.split else left.width
+    columns = left.width
     if narrowed:
         most = np.add.reduceat(left.lengths, np.arange(0, len(left), rows)).max()
         columns = 1 + min(columns, len(right.centred) + int(most))

@@ -15,7 +15,7 @@ from dsvm.arrays import Array
 from dsvm.kernels import single, tiles
 from dsvm.kernels.cells import cell_order
 from dsvm.kernels.functions import BOXED_WIDTH, Kernel
-from dsvm.kernels.packing import NO_BOXES, Frame, frame_of, pack, scratch_for, unit_for
+from dsvm.kernels.packing import NO_BOXES, centre_of, pack, scratch_for
 from dsvm.kernels.rows import Rows
 from dsvm.kernels.simd import aligned, lanes_of
 from dsvm.kernels.threads import Threads
@@ -23,7 +23,6 @@ from dsvm.kernels.tiles import BAND, TILE_ROWS, Packed, Terms
 
 _PIECE_WORK = 4e9  # multiply-adds between two looks at whether to stop: about 50 ms
 _LEAST_WORK = 2e7  # less is not worth waking a thread for
-_NO_SHORT = np.empty(0, np.uint16)
 _CALLED_ROWS = 1024  # a Python kernel gets blocks of at most this many rows
 _DENSE_NORMALS = 1 << 22  # values; more, and the w of sparse rows stay sparse
 _TILED_NORMALS = 8  # so many share a transposed tile to their gain
@@ -53,12 +52,7 @@ def _strips(rows: Rows) -> list[slice]:
 
 
 def _work_per_row(right: Packed) -> float:
-    if len(right.starts):  # sparse values
-        cost = 3.0
-    elif right.split:  # dense ones, on the matrix unit
-        cost = 1 / 3
-    else:
-        cost = 1.0
+    cost = 3 if len(right.starts) else 1  # of a sparse value, and of a dense one
     return len(right.values) * cost + 12 * len(right.bias)
 
 
@@ -69,7 +63,7 @@ def matrix(
     dtype: Any,
     threads: Threads,
     out: Array | None = None,
-    frame: Frame | None = None,
+    centre: Array | None = None,
 ) -> Array:
     """K(right, left), in the first columns of a right x padded(left) array.
 
@@ -80,28 +74,24 @@ def matrix(
     rows = tile_rows(dtype)
     used = -(-len(left) // rows)
     in_tiles = as_strided(out, (used, len(right), rows), (rows * out.itemsize, *out.strides))
-    fill_tiles(kernel, left, right, threads, in_tiles, frame)
+    fill_tiles(kernel, left, right, threads, in_tiles, centre)
     out[:, used * rows : padded(len(left))] = 0
     return out
 
 
 def tile_rows(dtype: Any) -> int:
-    return 2 * lanes_of(computed_type(dtype))
-
-
-def computed_type(stored: Any) -> np.dtype:
-    return np.dtype(np.float32 if stored == np.uint16 else stored)
+    return 2 * lanes_of(dtype)
 
 
 def fill_tiles(
-    kernel: Kernel, left: Rows, right: Rows, threads: Threads, out: Array, frame: Frame | None
+    kernel: Kernel, left: Rows, right: Rows, threads: Threads, out: Array, centre: Array | None
 ) -> None:
-    """out[t, j, i] = K(right[j], left[t tile_rows + i]). For uint16, see `store_short`."""
+    """out[t, j, i] = K(right[j], left[t tile_rows + i])."""
     if not out.size:
         return
     if not kernel.compiled:
         return _fill_by_calls(kernel, left, right, out)
-    dtype, (tile, line, _) = computed_type(out.dtype), (it // out.itemsize for it in out.strides)
+    dtype, (tile, line, _) = out.dtype, (it // out.itemsize for it in out.strides)
     length = (len(out) - 1) * tile + (len(right) - 1) * line + out.shape[2]
     cells = as_strided(out, (length,), (out.itemsize,))
     no_terms = Terms(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, dtype))
@@ -115,14 +105,13 @@ def fill_tiles(
             no_terms,
             scratch_for(part, packed, 0),
             np.empty((0, 0)),
-            *((window, _NO_SHORT) if out.dtype == dtype else (no_terms.weights, window)),
+            window,
             (line, tile),
-            unit_for(dtype),
         )
 
-    frame = frame or frame_of(kernel, left, dtype)
+    centre = centre_of(kernel, left) if centre is None else centre
     for strip in _strips(right):
-        packed = pack(kernel, right[strip], frame, dtype)
+        packed = pack(kernel, right[strip], centre, dtype)
         cuts = pieces(len(left), _work_per_row(packed), threads)
         threads.map(partial(compute, packed, strip.start), cuts)
 
@@ -216,13 +205,13 @@ class Evaluator:
 
     def _packed(self) -> Iterator[tuple[Packed, Terms]]:
         rows, coefficients, dtype, reach = self._packing
-        frame = frame_of(self.kernel, rows, dtype)
+        centre = centre_of(self.kernel, rows)
         for strip in _strips(rows):
             starts = coefficients.indptr[strip.start : strip.stop + 1].astype(np.int64)
             cut = slice(starts[0], starts[-1])
             sums, weights = coefficients.indices[cut], coefficients.data[cut]
             terms = Terms(starts - starts[0], sums.astype(np.int64), weights.astype(dtype))
-            yield pack(self.kernel, rows[strip], frame, dtype, reach), terms
+            yield pack(self.kernel, rows[strip], centre, dtype, reach), terms
 
     def __call__(self, left: Rows, threads: Threads, boxes: Array = NO_BOXES) -> Array:
         """The values, functions x rows, summed in float64. `boxes` may be `boxes_of(left)`."""
@@ -258,16 +247,7 @@ class Evaluator:
         sums = np.zeros((self.functions, len(left)))
         scratch = scratch_for(left, packed, self.functions, boxes[piece.start // TILE_ROWS :])
         computed = tiles.run_tiles(
-            left.flat,
-            left.index,
-            packed,
-            terms,
-            scratch,
-            sums,
-            scratch.tile,
-            _NO_SHORT,
-            (0, 0),
-            unit_for(packed.values.dtype),
+            left.flat, left.index, packed, terms, scratch, sums, scratch.tile, (0, 0)
         )
         self.computed += computed
         out[:, piece] += sums

@@ -18,15 +18,14 @@ intrinsic: Any = extending.intrinsic  # its callers leave out the first argument
 
 
 def _features() -> str:
+    """Of the processor that Numba compiles for."""
     features = config.CPU_FEATURES  # type: ignore[attr-defined]
     return str(binding.get_host_cpu_features().flatten() if features is None else features)
 
 
-FEATURES = _features()  # of the processor that Numba compiles for
 # Six vectors must fit the register file with room to spare: see `tiles._dense_dots`.
-VECTOR_BYTES = 4 * 64 if "+avx512f" in FEATURES else 64
+VECTOR_BYTES = 4 * 64 if "+avx512f" in _features() else 64
 SQUARE = 8  # rows and columns that are transposed at once
-SHORT_ONE = 2**16 - 1
 _I32 = ir.IntType(32)
 
 
@@ -203,8 +202,6 @@ class Memory:
 def _loading(array: Any, vector: Vector) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         values = Memory(context, builder, array, args[0]).read(vector.lanes, args[1])
-        if array.dtype == types.uint16:
-            return builder.sitofp(builder.zext(values, vector.integers), vector.floats)
         return builder.fpext(values, vector.floats)
 
     return vector(array, types.intp), codegen
@@ -212,8 +209,8 @@ def _loading(array: Any, vector: Vector) -> Any:
 
 @intrinsic
 def load(_: Any, array: Any, offset: Any) -> Any:
-    """The vector that starts `offset` elements into a contiguous array. uint16 gives float32."""
-    return _loading(array, Vector(types.float32 if array.dtype == types.uint16 else array.dtype))
+    """The vector that starts `offset` elements into a contiguous array."""
+    return _loading(array, Vector(array.dtype))
 
 
 @intrinsic
@@ -242,22 +239,6 @@ def load_first(_: Any, array: Any, offset: Any, count: Any) -> Any:
 def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         Memory(context, builder, array, args[0]).write(args[2], args[1])
-
-    return types.void(array, types.intp, value), codegen
-
-
-@intrinsic
-def store_short(_: Any, array: Any, offset: Any, value: Any) -> Any:
-    """Values from 0 to 1 to an array of uint16, as the nearest multiples of 1 / SHORT_ONE."""
-
-    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        scaled = _fma(builder, value, args[2], value.floats(float(SHORT_ONE)), value.floats(0.5))
-        whole = builder.fptosi(
-            _pick(builder, "<", scaled, value.floats(float(SHORT_ONE))), value.integers
-        )
-        kind = ir.VectorType(ir.IntType(16), value.lanes)
-        place = Memory(context, builder, array, args[0]).pointer(kind, args[1])
-        builder.store(builder.trunc(whole, kind), place, align=2)
 
     return types.void(array, types.intp, value), codegen
 

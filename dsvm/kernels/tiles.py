@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsvm.arrays import Array
-from dsvm.kernels import amx
 from dsvm.kernels.jit import inner, jit
 from dsvm.kernels.rows import Flat, span
 from dsvm.kernels.simd import (
@@ -26,7 +25,6 @@ from dsvm.kernels.simd import (
     minimum,
     prefetch,
     store,
-    store_short,
     transpose_square,
 )
 
@@ -42,7 +40,7 @@ u64: Any = np.uint64  # an unsigned index spares the test for a negative one
 
 def band_for(width: int) -> int:
     """Each band reads the whole panel, and that of wide dense rows comes from a slow cache."""
-    return BAND if width < amx.LEAST_COLUMNS else 4 * BAND if width < 1024 else 12 * BAND
+    return BAND if width < 64 else 4 * BAND if width < 1024 else 12 * BAND
 
 
 class Packed(NamedTuple):
@@ -61,7 +59,6 @@ class Packed(NamedTuple):
     norm_factor: float  # a row's bias is this times its norm
     reach: float  # tiles whose squared distance is larger are skipped
     band: int  # right rows in a tile
-    split: bool  # `values` holds the bits of `amx.split_rows`
 
 
 class Terms(NamedTuple):
@@ -291,21 +288,15 @@ def run_tiles(
     scratch: Scratch,
     sums: Array,
     matrix: Array,
-    short: Array,
     strides: tuple[int, int],
-    unit: bool | None,
 ) -> int:
     """With terms, sums[k, i] += sum_j K(i, j) terms[j, k]; else K(i, j) goes to `matrix`.
 
-    If `short` is not empty, it takes the place of `matrix`: see `store_short`. i runs over `index`,
-    and j over the right rows. `strides` are those of j and of i's tile.
+    i runs over `index`, and j over the right rows. `strides` are those of j and of i's tile.
     Returns the number of values computed.
-    With None for `unit`, no code for the matrix unit is compiled.
     """
     panel, tile, partial = scratch.panel, scratch.tile, scratch.partial
     n, rights, computed = lanes(panel), len(right.bias), 0
-    if unit is not None and right.split:
-        amx.begin()
     for at in range(0, len(index), 2 * n):
         rows = index[at : at + 2 * n]
         ready, pending, corner = False, 0, at // (2 * n) * strides[1]
@@ -318,15 +309,11 @@ def run_tiles(
                 continue
             if not ready:
                 _transpose(block, rows, right, scratch)
-                if unit is not None and right.split:
-                    amx.split_panel(panel, block.width, tile)
                 ready = True
             count = min(right.band, rights - first)
             computed += count * len(rows)
             if len(right.starts):
                 _sparse_dots(scratch, right, first, count)
-            elif unit is not None and right.split:
-                amx.dots(panel, right.values, block.width, first, count, tile)
             else:
                 _dense_dots(panel, right, first, count, tile)
             for j in range(first, first + count):
@@ -338,8 +325,6 @@ def run_tiles(
                         for k in range(u64(terms.starts[u64(j)]), u64(terms.starts[u64(j + 1)])):
                             to = terms.sums[k] * 2 * n + half
                             store(partial, to, fma(x, terms.weights[k], load(partial, to)))
-                    elif len(short):
-                        store_short(short, corner + j * strides[0] + half, x)
                     else:
                         store(matrix, corner + j * strides[0] + half, x)
                         prefetch(matrix, corner + (j + _AHEAD) * strides[0] + half)
@@ -353,6 +338,4 @@ def run_tiles(
             for row in rows:
                 for k in range(block.starts[row], block.starts[row + 1]):
                     scratch.place[block.columns[k]] = 0
-    if unit is not None and right.split:
-        amx.end()
     return computed

@@ -12,7 +12,7 @@ import numpy as np
 from dsvm.arrays import Array
 from dsvm.kernels.functions import Kernel, Traits
 from dsvm.kernels.kept import KeptLines
-from dsvm.kernels.packing import boxes_of, frame_of
+from dsvm.kernels.packing import boxes_of, centre_of
 from dsvm.kernels.products import Evaluator, Expansion, fill_tiles, matrix
 from dsvm.kernels.rows import Rows
 from dsvm.kernels.threads import Threads
@@ -80,8 +80,7 @@ class HeldDraw:
         self._matrices: dict[int, GroupMatrix] = {}
         used = max(place.stop for batch in self._batches for place in batch.values())
         spare = self._room[used:] if keeps_lines(kernel, traits) else self._room[:0]
-        short = draw.short and kernel.radial
-        self._lines = KeptLines(len(draw.ids), spare.view(np.uint16) if short else spare)
+        self._lines = KeptLines(len(draw.ids), spare)
         self._bounds: dict[int, Array] = {}
         self._anchors: Anchors | None = None
 
@@ -109,7 +108,7 @@ class HeldDraw:
             anchors = rows[: draw.anchors]
             gram = matrix(self.kernel, anchors, anchors, np.float64, self.threads)
             self._anchors = Anchors.of(gram[:, : draw.anchors], draw.dtype, draw.explained)
-            self._frame = frame_of(self.kernel, rows, draw.dtype)
+            self._centre = centre_of(self.kernel, rows)
             self._boxes = boxes_of(rows if self.traits.local else rows[:0])
         if (anchors_factor := self._anchors) is None:
             return Stepped({})
@@ -141,7 +140,7 @@ class HeldDraw:
         lines, moved = self._lines, step != 0
 
         def write(new: Array, out: Array) -> None:
-            fill_tiles(self.kernel, rows, rows[new], self.threads, out, self._frame)
+            fill_tiles(self.kernel, rows, rows[new], self.threads, out, self._centre)
             meter.entries += len(rows) * len(new)
 
         with meter.timing("kernel"):
@@ -157,5 +156,5 @@ class HeldDraw:
 
     def _fill(self, rows: Rows, meter: Meter, out: Array) -> None:
         with meter.timing("kernel"):
-            matrix(self.kernel, rows, rows, out.dtype, self.threads, out, self._frame)
+            matrix(self.kernel, rows, rows, out.dtype, self.threads, out, self._centre)
         meter.entries += len(rows) ** 2

@@ -162,22 +162,18 @@ class ShardedOperator:
         return [Change(start, end, table.cut(cut), exact) for start, end, cut in steps]
 
     def select(
-        self, problems: Sequence[Progress], criteria_of: Mapping[int, Criteria], afresh: bool
+        self, problems: Sequence[Progress], criteria_of: Mapping[int, Criteria]
     ) -> dict[int, Violators]:
         new, old = ([each[at] for at in self._asked] for each in (problems, self._selected))
         table = changes(new, old)
-        if afresh := afresh and not (self._exact or self._linear):
-            ids = union([table.ids, *(it.ids for it in new)])
-            if afresh := len(ids) <= self.plan.pool_rows:
-                table = Table(ids, sparse.csr_array(np.stack([it.at(ids) for it in new]).T))
-        change = Change(self._set_stamp, next(self._stamps), table, self._exact or afresh)
+        change = Change(self._set_stamp, next(self._stamps), table, self._exact)
         beta = np.stack([progress.at(change.table.ids) for progress in new])
         self._selected, self._set_stamp, self._found = tuple(problems), change.after, {}
 
         def attempt() -> Report:
             owners = [name for name, owned in self.job.placement.owned.items() if owned]
             query = Query(dict(criteria_of), 1 / len(owners), self._publisher.wants_offers())
-            request = Select(change, beta, query, afresh)
+            request = Select(change, beta, query)
             shares = dict.fromkeys(owners, True)
             return self._publisher.call(request, shares, change.table.ids, _entering(criteria_of))
 

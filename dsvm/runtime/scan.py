@@ -216,7 +216,6 @@ class Select(Inspecting):
     change: Change
     beta: Array  # problems x changed rows: where they are now
     query: Query
-    afresh: bool  # the change is from zero
 
     def run(self, worker: Worker, share: Any) -> Report:
         working_set, change, report = worker.working_set, self.change, self.query.blank()
@@ -228,8 +227,6 @@ class Select(Inspecting):
             with worker.meter.timing("kernel"):
                 update = Updater(worker, change.table, batch, change.exact)
                 kinds = members.labels.any_kind
-                if self.afresh:
-                    members.sums[:] = 0
                 for cut, rows in working_set.blocks():
                     members.sums[:, cut] += update(rows, kinds[cut])
             here, places = working_set.locate(change.table.ids)

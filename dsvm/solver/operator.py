@@ -56,7 +56,6 @@ class Draw(NamedTuple):
     starts: Array  # where each group's own rows begin, and the last one's end
     dtype: Any  # of kernel values
     negligible: float  # what skipped tiles may add up to
-    short: bool  # kept values may have 16 bits, if they lie between 0 and 1
     explained: float  # anchors that explain less than this share of K_ii are taken to be apart
 
     @property
@@ -96,12 +95,9 @@ class Operator(Protocol):
         """
 
     def select(
-        self, problems: Sequence[Progress], criteria_of: Mapping[int, Criteria], afresh: bool
+        self, problems: Sequence[Progress], criteria_of: Mapping[int, Criteria]
     ) -> dict[int, Violators]:
-        """`scan` over the working set alone. Rows may drop out of it at any time.
-
-        With `afresh`, its residuals are computed anew in float64, and later scans build on those.
-        """
+        """`scan` over the working set alone. Rows may drop out of it at any time."""
 
     def look(
         self,

@@ -35,7 +35,6 @@ _FIRST_STIFFNESS, _SAFE, _RISE, _FALL = 3.0, 1.8, 1.2, 0.97
 # than this share of its best. That halves the steps.
 _SPENT = 0.15
 _NEARLY = 2  # times the target: from there a draw may go on, since a new one would take few steps
-_SHORT_NOISE = 0.01  # of the gap: what 16 bits may put into a residual, in one step
 # See `Draw.explained`. Q doubles the cost of a draw. Below the first it saves no step; below the
 # second, up to half of them, but without round trips five problems were 6 to 25% slower with it.
 _EXPLAINED, _EXPLAINED_ALONE = 0.1, 0.4
@@ -49,7 +48,6 @@ class Drawn(NamedTuple):
     rows: SubProblem
     steps: int
     smo_steps: int  # each divided by the stiffness, which makes it so much shorter
-    doubt: float = 0.0  # by which 16 bits may have overstated the rise of L
 
 
 @dataclass
@@ -63,7 +61,6 @@ class _Course:
     further: float = 0.0  # L would have risen for so many times the last step again
     stiffness: float = 0.0  # until the first draw
     single: bool = True  # float32 has served so far
-    short: bool = True  # and so have 16 bits for kept values
     futile: int = 0
 
     def follow(self, ids: Array) -> None:
@@ -115,17 +112,14 @@ class ParallelSteps:
     def run(self, problem: int, subtask: Subtask, steps: int) -> Iterator[Drawn]:
         """Draws, until the gap is the target or about so many steps are taken."""
         course, random = self._courses[problem], np.random.default_rng(subtask.seed)
-        first = subtask.rows.beta
         while steps > 1:
-            short = course.single and course.short and not self.operator.scope.traits.local
             places, starts = grouping.draw(subtask.rows, self.operator, random)
             drawn = self._steps(replace(subtask, rows=subtask.rows[places]), starts, course)
             before, after = subtask.rows, drawn.rows[np.argsort(places)]
             gap, subtask = after.standing().gap, replace(subtask, rows=after)
             course.futile = 0 if before.gain(after) > 0 else course.futile + 1
             steps -= max(1, drawn.steps)
-            doubt = precision.short_error(after.beta - before.beta, after.beta - first) * short
-            yield drawn._replace(rows=after, doubt=doubt)
+            yield drawn._replace(rows=after)
             if gap <= subtask.target or course.futile:
                 return
 
@@ -136,7 +130,7 @@ class ParallelSteps:
         single = course.single and precision.resolves(0.0, spread, traits, subtask.target)
         dtype, negligible = np.float32 if single else np.float64, NEGLIGIBLE * subtask.target
         explained = _EXPLAINED if self.operator.scope.shards > 1 else _EXPLAINED_ALONE
-        draw = Draw(rows.ids, starts, dtype, negligible, single and course.short, explained)
+        draw = Draw(rows.ids, starts, dtype, negligible, explained)
         first = 1.0 if traits.local else _FIRST_STIFFNESS
         stiffness = course.stiffness = min(course.stiffness or first, draw.groups)
         while (gap := rows.standing().gap) > subtask.target:
@@ -161,9 +155,6 @@ class ParallelSteps:
             resolved = np.isfinite(gain) and precision.resolves(step @ step, spread, traits, tol)
             if single and not resolved:
                 course.single = False
-                break
-            if draw.short and precision.short_noise(step) > _SHORT_NOISE * gap:
-                course.short = False
                 break
             if (fine := sum(it.fine for it in found)) > 0:
                 curvature = (step - ahead) @ (effect - pull) - sum(it.strong for it in found)

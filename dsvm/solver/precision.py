@@ -9,7 +9,6 @@ from dsvm.kernels.functions import Traits
 from dsvm.kernels.products import SKIPPED
 
 SINGLE, _DOUBLE = 2.0**-24, 2.0**-53
-_SHORT = 2.0**-16 / math.sqrt(12)  # the typical error of a kernel value in 16 bits
 _DEVIATIONS = 8  # of a residual's rounding, in a gap: it is the distance between two extremes
 
 
@@ -25,23 +24,9 @@ def resolves(travelled: float, spread: float, traits: Traits, gap: float) -> boo
     return traits.rounding * math.sqrt(travelled) + 1e-6 * spread < gap
 
 
-def short_noise(step: Array) -> float:
-    """`noise`, from kernel values in 16 bits."""
-    return _SHORT * float(np.linalg.norm(step))
-
-
-def short_error(step: Array, so_far: Array) -> float:
-    """Of a step's gain, if the residuals have followed the steps `so_far` by such values."""
-    return _DEVIATIONS * short_noise(so_far) * float(np.linalg.norm(step))
-
-
-def gap_noise(beta: Array, traits: Traits) -> float:
-    return _DEVIATIONS * noise(beta, traits)
-
-
 def objective_error(beta: Array, traits: Traits) -> float:
     """Of float32. It is partly random, and partly a bias that all rows share."""
-    return traits.rounding * float(2 * traits.bias * np.square(beta).sum() + np.abs(beta).sum())
+    return traits.rounding * float(2 * np.square(beta).sum() + np.abs(beta).sum())
 
 
 def doubt(beta: Array, w0: float, traits: Traits) -> float:

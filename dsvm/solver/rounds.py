@@ -31,7 +31,6 @@ _PARALLEL_STEPS, _CROWDED_STEPS, _CROWDED = 18, 6, 0.1
 # gap. With 0.1, a million rows of text took 12 rounds to the objective of 9.
 _PART_ROOM, _PART_GAP = 1.2, 0.02
 _BUNDLES = 32  # for each thread, in one call
-_NEAR = 30  # times tol: what remains to be done from there adds next to no error
 _NOISY = 0.3  # of the gap: float32 serves until its rounding is this large
 
 
@@ -62,7 +61,6 @@ class Rounds:
         self._seed = done * _MOST_STEPS
         self._findings: dict[int, Violators] = {}
         self._in_steps = False  # whether the last scan left a working set behind the operator
-        self._refreshed = False
         self._gaps: dict[int, float] = {}  # as of the last look at the working set
 
     @property
@@ -256,7 +254,7 @@ class Rounds:
                 crowded = self.problems[at].violators > _CROWDED * len(rows)
                 steps = _CROWDED_STEPS if crowded else _PARALLEL_STEPS
                 for drawn in parallel.run(at, subtask, steps):
-                    self._accept(at, rows, drawn.rows, drawn.smo_steps, drawn.doubt)
+                    self._accept(at, rows, drawn.rows, drawn.smo_steps)
                     rows, effort.parallel_steps = drawn.rows, effort.parallel_steps + drawn.steps
                     yield
                 if rows.standing().gap > subtask.target:
@@ -279,16 +277,13 @@ class Rounds:
         intake = crowded * min(1.0, free / max(1, len(progress.ids)))
         return self._parallel.serves(at) and grouping.pays(scope, rows, free, problems, intake)
 
-    def _accept(
-        self, at: int, before: SubProblem, after: SubProblem, steps: int, doubt: float = 0.0
-    ) -> None:
-        moved = self.problems[at].moved(before, after, steps)
-        self.problems[at] = replace(moved, objective=moved.objective - doubt) if doubt else moved
+    def _accept(self, at: int, before: SubProblem, after: SubProblem, steps: int) -> None:
+        self.problems[at] = self.problems[at].moved(before, after, steps)
 
     def _select(self, going: list[int], effort: Effort) -> None:
         """Apply the last changes to the working sets, and find their violators."""
         criteria_of = self._criteria({at: self._gaps[at] for at in going})
-        self._findings = self.operator.select(self.problems, criteria_of, self._refreshes(going))
+        self._findings = self.operator.select(self.problems, criteria_of)
         held = 0
         for at, findings in self._findings.items():
             progress = self.problems[at]
@@ -297,20 +292,6 @@ class Rounds:
             if seen.gap:  # else the set may be empty
                 self.problems[at] = replace(seen, gap=progress.gap)
         effort.working_set = max(effort.working_set, held)
-
-    def _refreshes(self, going: list[int]) -> bool:
-        """Whether to rid the working set of float32's errors now, which is done once.
-
-        Else the certificate would find them, and be computed twice: on 16 workers, a tenth of
-        shifted150k's time.
-        """
-        if self._refreshed or any(self._gaps[at] > _NEAR * self._tol[at] for at in going):
-            return False
-        noises = {
-            at: precision.gap_noise(self.problems[at].beta, self.scope.traits) for at in going
-        }
-        self._refreshed = any(noises[at] > (1 - _LAST_GAP) * self._tol[at] for at in going)
-        return self._refreshed
 
     def _criteria(self, gaps: dict[int, float]) -> dict[int, Criteria]:
         scope, self._seed, criteria_of = self.scope, self._seed + 1, {}

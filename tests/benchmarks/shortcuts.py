@@ -49,13 +49,8 @@ def never(name):
 
 SWITCHES = {  # what switches it off, and its case
     "float32": (traits(rounding=math.inf), "a9a"),
-    "matrix-unit": (never("kernels.amx.usable"), "shirt20k"),
     "far-tiles": (traits(local=False), "covtype100k"),
     "cache": (plan(gram_bytes=0), "shirt20k"),
-    "cache-in-scans": (
-        setting("kernels.cache.KernelCache.values_of", lambda *_: None),
-        "shirt20k",
-    ),
     "shrinking": (criteria(margin=math.inf), "ijcnn1"),
     "near-violators": (criteria(slack=0.0), "flights100k"),
     "own-pairs": (setting("runtime.updating.KIND_ROWS", math.inf), "letter:ovo"),
@@ -66,8 +61,6 @@ SWITCHES = {  # what switches it off, and its case
     "lines-on-demand": (setting("solver.decomposition._WHOLE", 0), "cadata"),
     "steps": (plan(shard_set_bytes=0), "flights100k"),
     "groups": (never("solver.grouping.pays"), "covtype100k"),
-    "refresh": (setting("solver.rounds._NEAR", 0), "sharp60k"),
-    "short-lines": (setting("solver.parallel_step._SHORT_NOISE", 0), "shifted150k"),
     "kept-lines": (never("runtime.groups.keeps_lines"), "shifted150k"),
 }
 

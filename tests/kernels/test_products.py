@@ -7,11 +7,9 @@ import pytest
 from scipy import sparse
 from sklearn.metrics.pairwise import pairwise_kernels
 
-from dsvm.kernels import amx
 from dsvm.kernels.cache import KernelCache
 from dsvm.kernels.cells import cell_order
 from dsvm.kernels.functions import COMPILED, OF_COUNTS, Kernel
-from dsvm.kernels.packing import Frame, frame_of
 from dsvm.kernels.products import SKIPPED, Evaluator, Expansion, linear_values, matrix
 from dsvm.kernels.rows import Rows
 from dsvm.kernels.threads import Threads
@@ -49,18 +47,14 @@ def test_matrices_and_sums_are_scikit_learns(name, left_form, right_form, dtype)
         np.testing.assert_allclose(sums(rows[0], THREADS).T, expected @ weights, atol=20 * error)
 
 
-on_the_unit = pytest.mark.skipif(not amx.usable(), reason="the processor has no AMX")
-
-
-@pytest.mark.parametrize("split", [False, pytest.param(True, marks=on_the_unit)])
 @pytest.mark.parametrize("left_form", [np.float32, np.float64, sparse.csr_array])
 @pytest.mark.parametrize("shape", [(1, 1, 64), (131, 33, 100), (300, 197, 785), (140, 300, 2100)])
-def test_wide_rows_give_float32_values_with_the_matrix_unit_and_without(shape, left_form, split):
+def test_wide_rows_give_float32_values(shape, left_form):
     lefts, rights, columns = shape
     left, right = block(lefts, columns).astype(np.float32), block(rights, columns, seed=1)
-    kernel, frame = Kernel("rbf", 1 / columns), Frame(np.full(columns, 0.1), split)
+    kernel, centre = Kernel("rbf", 1 / columns), np.full(columns, 0.1)
     rows = Rows.of(left_form(left)), Rows.of(right)
-    found = matrix(kernel, *rows, np.float32, THREADS, frame=frame)[:, :lefts].T
+    found = matrix(kernel, *rows, np.float32, THREADS, centre=centre)[:, :lefts].T
     expected = reference(kernel, left.astype(np.float64), right)
     np.testing.assert_allclose(found, expected, atol=2e-6, rtol=0)
 
@@ -73,25 +67,14 @@ def test_sums_over_wide_rows_are_scikit_learns(dtype):
     np.testing.assert_allclose(sums(Rows.of(X), THREADS).T, expected, atol=TOLERANCE[dtype], rtol=0)
 
 
-@on_the_unit
-def test_the_matrix_unit_serves_only_where_its_errors_cancel():
-    X, rbf = block(100, 200), Kernel("rbf", 0.01)
-    assert frame_of(rbf, Rows.of(X), np.float32).split
-    assert not frame_of(rbf, Rows.of(X), np.float64).split
-    assert not frame_of(rbf, Rows.of(X[:, :40]), np.float32).split
-    assert not frame_of(rbf, Rows.of(np.tile(X[:, :4], 50)), np.float32).split
-    assert not frame_of(rbf, Rows.of(X * np.logspace(0, 9, 200)), np.float32).split
-
-
 def test_a_cache_that_grew_in_pieces_rounds_each_row_alike_on_both_sides():
     X, kernel, pool = block(2060, 300) + block(2060, 1, 1, 1), Kernel("rbf", 0.002), Pool(2060)
-    pool.add(rows := Rows.of(X))
+    pool.add(Rows.of(X))
     cache, signs = KernelCache(kernel, 2060), np.repeat([1.0, -1.0], 1030)
     cache.cover(np.arange(1030), pool, THREADS)
     cache.cover(np.arange(2060), pool, THREADS)
-    found = cache.values_of(Expansion.single(rows, signs), THREADS)[0]
-    error = found - reference(kernel, X, X) @ signs
-    assert error.std() < (8 if amx.usable() else 2) * 2.0**-24 * np.linalg.norm(signs)
+    error = cache.values[:2060, :2060] @ signs - reference(kernel, X, X) @ signs
+    assert error.std() < 2 * 2.0**-24 * np.linalg.norm(signs)
 
 
 @pytest.mark.parametrize("keep", [False, True])
@@ -144,17 +127,6 @@ def test_a_cell_order_is_a_permutation_even_of_equal_rows_and_outliers(X):
     assert sorted(cell_order(Rows.of(X), 8)) == list(range(500))
 
 
-def test_the_cache_gives_the_plain_sums_of_rows_that_it_holds():
-    X, kernel, pool = block(300, 10), Kernel("rbf", 0.1), Pool(300)
-    pool.add(rows := Rows.of(X))
-    cache = KernelCache(kernel, 300)
-    cache.cover(np.arange(20, 200), pool, THREADS)
-    found = cache.values_of(Expansion.single(rows[30:90], X[30:90, 0]), THREADS)
-    expected = reference(kernel, X[cache.ids], X[30:90]) @ X[30:90, 0]
-    np.testing.assert_allclose(found[0], expected, atol=1e-5)
-    assert cache.values_of(Expansion.single(rows[10:90], X[10:90, 0]), THREADS) is None
-
-
 def test_a_cached_matrix_stays_right_as_it_grows_and_evicts():
     X, kernel, pool = block(3000, 5), Kernel("rbf", 0.1), Pool(3000)
     pool.add(Rows.of(X))
@@ -171,8 +143,8 @@ def test_a_cached_matrix_stays_right_as_it_grows_and_evicts():
 @pytest.mark.slow
 def test_a_processor_without_wide_vectors_gets_the_same_model(tmp_path):
     script = """
-import numpy as np, sklearn.svm, dsvm, dsvm.kernels.amx, dsvm.kernels.simd
-assert dsvm.kernels.simd.VECTOR_BYTES == 64 and not dsvm.kernels.amx.usable()
+import numpy as np, sklearn.svm, dsvm, dsvm.kernels.simd
+assert dsvm.kernels.simd.VECTOR_BYTES == 64
 X = np.random.default_rng(0).normal(size=(2500, 150))
 y = X[:, 0] * X[:, 1] > 0
 ours, theirs = (it.SVC().fit(X, y).decision_function(X) for it in (dsvm, sklearn.svm))

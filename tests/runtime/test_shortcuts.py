@@ -8,7 +8,6 @@ import sklearn.svm
 from scipy import sparse
 
 import dsvm
-from dsvm.kernels.cache import KernelCache
 from dsvm.runtime.row_file import RowFile
 from dsvm.runtime.shard import Shard
 from dsvm.solver import selection
@@ -56,7 +55,7 @@ def test_far_tiles_are_skipped():
 @pytest.mark.parametrize("room", [{}, {"gram_bytes": 8_000_000}])
 def test_the_cache_saves_kernel_values_and_may_overflow(room):
     X, y = rings(5000, columns=120)
-    X[:, 2:], y = X[:, 2:] / 10, y + 2 * (X[:, 0] > 0)
+    X[:, 2:], y = X[:, 2:] / 10, y + 2 * (X[:, 0] > 0) + 4 * (X[:, 1] > 0)
     with planned(gram_bytes=0):
         plain = dsvm.SVC(C=10, gamma=0.2).fit(X, y)
     with planned(**room):
@@ -74,17 +73,6 @@ def test_workers_keep_the_lines_of_rows_that_move_in_groups():
         entries.append(total(model, "entries"))
         assert_optimal(model, X, y)
     assert entries[1] < 0.8 * entries[0]
-
-
-def test_scans_use_the_cache_for_the_rows_that_it_holds():
-    X, y = blobs(6000, classes=4)
-    X = np.tile(X, 30)
-    with planned(first_rows=3000):
-        model = dsvm.SVC(gamma=0.01).fit(X, y)
-        with mock.patch.object(KernelCache, "values_of", return_value=None):
-            plain = dsvm.SVC(gamma=0.01).fit(X, y)
-    assert total(plain, "entries") - total(model, "entries") > len(X) * len(model.support_)
-    assert_optimal(model, X, y)
 
 
 def test_one_vs_one_computes_only_a_rows_own_pairs():

@@ -73,7 +73,7 @@ class DenseOperator:
         self.working_set = np.flatnonzero(marks.urgency)
         return Scan(found, exact, complete=True)
 
-    def select(self, problems, criteria_of, afresh):
+    def select(self, problems, criteria_of):
         self.calls.append("select")
         return self.inspect(problems, criteria_of, self.working_set)[0]
 
