@@ -14,10 +14,10 @@ import dsvm
 PACKAGE = Path(dsvm.__file__).parent
 MODULES = [*PACKAGE.rglob("*.py")]
 LAYERS = [
-    *("kernels", "solver", "runtime", "columns", "model", "display", "stores", "inputs"),
+    *("kernels", "solver", "columns", "model", "display", "stores", "inputs", "runtime"),
     *("cluster", "ingestion", "training", "estimators", "export", "report", "tuning", "cli"),
 ]
-MATHEMATICS = LAYERS[:5]
+MATHEMATICS = ["kernels", "solver", "columns", "model", "runtime"]
 
 
 def nodes(path, kind):
@@ -45,6 +45,10 @@ def test_imports_point_downwards(layer):
     assert not [name for name in found if name[0] == "dsvm" and set(name[1:2]) & set(above)]
     if layer in MATHEMATICS:
         assert not {name[0] for name in found} & {"dask", "distributed", "zarr", "fsspec"}
+
+
+def test_workers_know_nothing_of_the_coordinator():
+    assert not [name for name in imports("runtime/worker") if "coordinator" in name]
 
 
 def test_no_modules_import_each_other_even_for_types():

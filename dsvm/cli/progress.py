@@ -3,8 +3,8 @@
 import sys
 
 from dsvm.cli.console import say
-from dsvm.display.markup import span
-from dsvm.runtime.standing import FitStatus, kept
+from dsvm.display.markup import kept, span
+from dsvm.runtime.standing import FitStatus
 from dsvm.solver.records import Round
 
 

@@ -10,8 +10,8 @@ from dsvm.budget import budget_within, default_memory
 from dsvm.cluster.blas import one_blas_thread
 from dsvm.errors import InputError
 from dsvm.kernels.threads import usable_cores
+from dsvm.runtime.coordinator.job import Job
 from dsvm.runtime.executor import Executor, ThreadExecutor
-from dsvm.runtime.job import Job
 from dsvm.signals import terminable
 from dsvm.source import Source
 

@@ -31,7 +31,7 @@ from dsvm.cluster.blas import one_blas_thread
 from dsvm.kernels.threads import Cancelled, Threads, usable_cores
 from dsvm.runtime import relay
 from dsvm.runtime.messages import Call, Reply, dumps
-from dsvm.runtime.worker import Worker
+from dsvm.runtime.worker.state import Worker
 
 NAME, HANDLER, ROUND = "dsvm", "dsvm_call", "dsvm-round"
 BUSY_SECONDS = 2.0  # that a job's first task may wait for a thread, before the fit goes on without

@@ -4,8 +4,6 @@ import math
 
 from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader
 
-from dsvm.runtime.standing import kept
-
 
 def environment(*own: BaseLoader) -> Environment:
     templates = Environment(
@@ -17,6 +15,11 @@ def environment(*own: BaseLoader) -> Environment:
     templates.filters.update(count=count, figure=figure, brief=brief, size=size, span=span)
     templates.filters.update(kept=kept)
     return templates
+
+
+def kept(rounds: int) -> str:
+    """What a checkpoint of so many rounds holds."""
+    return f"the work up to round {rounds}" if rounds else "the start of round 1"
 
 
 def count(value: float) -> str:

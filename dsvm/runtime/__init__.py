@@ -1,1 +1,1 @@
-"""The machinery of a fit: the executor, shards, placement, the memory plan, the operator."""
+"""What a fit's coordinator and workers share: the plan, the messages and the executor."""

@@ -12,7 +12,7 @@ from dsvm.errors import DsvmError
 from dsvm.kernels.threads import Threads
 from dsvm.runtime.messages import Call, Reply
 from dsvm.runtime.standing import Announce, Subject
-from dsvm.runtime.worker import Worker
+from dsvm.runtime.worker.state import Worker
 
 T = TypeVar("T")
 Watch = Callable[[], None]  # raises once the caller has lost interest

@@ -11,7 +11,7 @@ from typing import Any
 
 from dsvm.kernels.threads import Cancelled
 from dsvm.runtime.messages import Call, Reply, Share
-from dsvm.runtime.worker import Worker
+from dsvm.runtime.worker.state import Worker
 
 FAN_OUT = 4  # each peer costs its parent about 2 ms, and each level about 5
 

@@ -2,20 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
-from dsvm.arrays import Array
 from dsvm.runtime.standing import FitStatus
-from dsvm.solver.records import Round
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """All that a stopped fit needs to go on: JSON fields and named arrays."""
-
-    fields: dict[str, Any]
-    arrays: dict[str, Array]
-    version: int = 1  # of the oldest format that can hold it
+from dsvm.solver.records import Round, Snapshot
 
 
 class Checkpointer(Protocol):

@@ -55,8 +55,3 @@ class FitStatus:
 
 
 Announce = Callable[[RoundsBegin | Round | FitStatus | Loss], None]
-
-
-def kept(rounds: int) -> str:
-    """What a checkpoint of so many rounds holds."""
-    return f"the work up to round {rounds}" if rounds else "the start of round 1"

@@ -1,4 +1,4 @@
-"""What a fit gives back."""
+"""What a fit gives back, and what it leaves to go on from."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -76,3 +76,12 @@ class Solution:
     def support_count(self) -> int:
         """Without the multipliers, that of the problem with the most."""
         return len(self.support) if self.has_multipliers else int((self.free + self.bound).max())
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """All that a stopped fit needs to go on: JSON fields and named arrays."""
+
+    fields: dict[str, Any]
+    arrays: dict[str, Array]
+    version: int = 1  # of the oldest format that can hold it

@@ -11,7 +11,7 @@ from time import monotonic
 from typing import Any
 
 from dsvm.errors import Contested, Damaged, StorageError
-from dsvm.runtime.settings import Snapshot
+from dsvm.solver.records import Snapshot
 from dsvm.stores import lock
 from dsvm.stores.location import Location
 from dsvm.stores.lock import Lock

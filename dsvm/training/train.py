@@ -20,8 +20,8 @@ from dsvm.inputs.sources import DataSource
 from dsvm.kernels.rows import Rows
 from dsvm.model.fitted import Model
 from dsvm.model.parameters import Parameters
-from dsvm.runtime.fit import solve
-from dsvm.runtime.job import Job
+from dsvm.runtime.coordinator.fit import solve
+from dsvm.runtime.coordinator.job import Job
 from dsvm.runtime.settings import Settings
 from dsvm.runtime.standing import FitStatus, Subject
 from dsvm.runtime.task import Task

@@ -14,7 +14,7 @@ from dsvm.columns.preparation import Preparation
 from dsvm.errors import InputError
 from dsvm.inputs.sources import DataSource
 from dsvm.model.fitted import Model, several_targets
-from dsvm.runtime.fit import certify, certify_ramps
+from dsvm.runtime.coordinator.fit import certify, certify_ramps
 from dsvm.solver.problem import Batch
 from dsvm.solver.records import Solution
 from dsvm.training.labeller import Labeller

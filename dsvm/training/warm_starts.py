@@ -11,7 +11,7 @@ from scipy import sparse
 
 from dsvm.inputs.sources import DataSource
 from dsvm.model.fitted import Model
-from dsvm.runtime.fit import Start
+from dsvm.runtime.coordinator.fit import Start
 from dsvm.solver.primal.passes import MOST_COLUMNS
 from dsvm.stores.dataset import Dataset
 from dsvm.training.setup import Setup

@@ -12,8 +12,8 @@ import numpy as np
 from dsvm.model.curves import CURVE_POINTS
 from dsvm.model.fitted import Model
 from dsvm.report.metrics import ERRORS, measured, merged
-from dsvm.runtime.fit import Start, solve
-from dsvm.runtime.job import Job
+from dsvm.runtime.coordinator.fit import Start, solve
+from dsvm.runtime.coordinator.job import Job
 from dsvm.runtime.settings import Checkpointer, Settings
 from dsvm.solver.records import Round
 from dsvm.training.formulations import formulate

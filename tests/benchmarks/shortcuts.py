@@ -16,7 +16,8 @@ from unittest import mock
 
 import numpy as np
 
-from dsvm.runtime import job, profile
+from dsvm.runtime import profile
+from dsvm.runtime.coordinator import job
 from dsvm.solver import selection
 from tests.benchmarks.speed import estimator, load, repeated
 from tests.benchmarks.watch import hardware, header, row
@@ -53,7 +54,7 @@ SWITCHES = {  # what switches it off, and its case
     "cache": (plan(gram_bytes=0), "shirt20k"),
     "shrinking": (criteria(margin=math.inf), "ijcnn1"),
     "near-violators": (criteria(slack=0.0), "flights100k"),
-    "own-pairs": (setting("runtime.updating.KIND_ROWS", math.inf), "letter:ovo"),
+    "own-pairs": (setting("runtime.worker.updating.KIND_ROWS", math.inf), "letter:ovo"),
     "sparse": (never("runtime.profile.prefers_sparse"), "w8a"),
     "passes": (never("solver.primal.passes.suits"), "covtype:linear"),
     "descent": (never("solver.descent.suits"), "mixed120k"),
@@ -61,7 +62,7 @@ SWITCHES = {  # what switches it off, and its case
     "lines-on-demand": (setting("solver.decomposition._WHOLE", 0), "cadata"),
     "steps": (plan(shard_set_bytes=0), "flights100k"),
     "groups": (never("solver.grouping.pays"), "covtype100k"),
-    "kept-lines": (never("runtime.groups.keeps_lines"), "shifted150k"),
+    "kept-lines": (never("runtime.worker.groups.keeps_lines"), "shifted150k"),
 }
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dsvm.runtime.time_left import estimate
+from dsvm.runtime.coordinator.time_left import estimate
 from dsvm.solver.records import Round
 from tests.benchmarks.watch import header, row
 

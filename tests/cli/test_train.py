@@ -13,7 +13,7 @@ from sklearn import svm
 from sklearn.metrics.pairwise import laplacian_kernel
 
 from dsvm import SVC, load
-from dsvm.runtime.job import Job, OutOfTime
+from dsvm.runtime.coordinator.job import Job, OutOfTime
 from tests.cli.tables import SHOP, files, points
 from tests.runtime.scripted import planned
 

@@ -17,7 +17,7 @@ from distributed import Client
 from threadpoolctl import threadpool_info
 
 import dsvm
-from dsvm.runtime.job import Job
+from dsvm.runtime.coordinator.job import Job
 from tests.cluster import faults, host_faults
 from tests.clusters import start
 from tests.deploy.sandbox import require, until

@@ -13,7 +13,7 @@ from dsvm.kernels.functions import COMPILED, OF_COUNTS, Kernel
 from dsvm.kernels.products import SKIPPED, Evaluator, Expansion, linear_values, matrix
 from dsvm.kernels.rows import Rows
 from dsvm.kernels.threads import Threads
-from dsvm.runtime.pool import Pool
+from dsvm.runtime.worker.pool import Pool
 
 THREADS = Threads(2)
 TOLERANCE = {np.float32: 3e-5, np.float64: 1e-12}

@@ -16,10 +16,11 @@ import numpy as np
 from dsvm.cluster import jobs
 from dsvm.cluster.jobs import open_job
 from dsvm.kernels.threads import Threads
-from dsvm.runtime import job, profile, relay
+from dsvm.runtime import profile, relay
+from dsvm.runtime.coordinator import job
 from dsvm.runtime.executor import Capacity, checked
 from dsvm.runtime.messages import Reply, dumps
-from dsvm.runtime.worker import Worker
+from dsvm.runtime.worker.state import Worker
 from dsvm.training.setup import check_source, set_up
 from tests import oracle
 

@@ -7,9 +7,9 @@ import pytest
 
 import dsvm
 from dsvm.kernels.rows import Rows
-from dsvm.runtime.placement import Placement
-from dsvm.runtime.pool import Pool
-from dsvm.runtime.report import Report
+from dsvm.runtime.coordinator.placement import Placement
+from dsvm.runtime.worker.pool import Pool
+from dsvm.runtime.worker.report import Report
 from tests.runtime.scripted import Scripted, assert_optimal, planned, rings, total
 
 pytestmark = pytest.mark.usefixtures("many_rounds")

@@ -229,7 +229,7 @@ def test_a_real_worker_may_be_killed(tmp_path):
 
 @pytest.mark.parametrize("form", [np.array, sparse.csr_array])
 def test_a_fit_finishes_though_no_job_lasts_one_pass(form, tmp_path, monkeypatch):
-    monkeypatch.setattr("dsvm.runtime.job.TASK_SECONDS", 0)  # a call for each of the 6 chunks
+    monkeypatch.setattr("dsvm.runtime.coordinator.job.TASK_SECONDS", 0)  # a call for each chunk
     rows, calls = form(X * (abs(X) > 1.2)), Counter()
 
     def stop(executor, worker, call):

@@ -151,8 +151,8 @@ def test_the_survey_of_very_wide_rows_keeps_the_budget_or_is_refused():
 
 
 def test_a_long_survey_says_how_far_it_is(monkeypatch, caplog):
-    monkeypatch.setattr("dsvm.runtime.job.PROGRESS_SECONDS", 0)
-    monkeypatch.setattr("dsvm.runtime.job.TASK_SECONDS", 0)
+    monkeypatch.setattr("dsvm.runtime.coordinator.job.PROGRESS_SECONDS", 0)
+    monkeypatch.setattr("dsvm.runtime.coordinator.job.TASK_SECONDS", 0)
     caplog.set_level("INFO", "dsvm")
     X, y = rings(40_000, noise=0.1)
     dsvm.SVC(memory="40MB", tol=1).fit(X, y)

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from dsvm.kernels.rows import Rows
-from dsvm.runtime.row_file import RowFile, is_disk
+from dsvm.runtime.worker.row_file import RowFile, is_disk
 
 
 def dense(rows):

@@ -8,8 +8,8 @@ import sklearn.svm
 from scipy import sparse
 
 import dsvm
-from dsvm.runtime.row_file import RowFile
-from dsvm.runtime.shard import Shard
+from dsvm.runtime.worker.row_file import RowFile
+from dsvm.runtime.worker.shard import Shard
 from dsvm.solver import selection
 from tests.estimators.helpers import blobs
 from tests.runtime.scripted import Scripted, assert_optimal, planned, rings, total
@@ -79,7 +79,7 @@ def test_one_vs_one_computes_only_a_rows_own_pairs():
     X, y = blobs(4000, classes=6)
     X[:, 0] += 3 * y  # so that each class has two neighbours
     model = dsvm.SVC(gamma=0.3, multiclass="ovo").fit(X, y)
-    with mock.patch("dsvm.runtime.updating.KIND_ROWS", np.inf):
+    with mock.patch("dsvm.runtime.worker.updating.KIND_ROWS", np.inf):
         plain = dsvm.SVC(gamma=0.3, multiclass="ovo").fit(X, y)
     assert total(plain, "entries") - total(model, "entries") > 0.2 * len(X) * len(model.support_)
     assert model.kkt_gap_ == pytest.approx(plain.kkt_gap_, abs=1e-9)
@@ -148,7 +148,7 @@ ON_DISK |= {"set_on_disk": True, "resident_bytes": 0, "reading_bytes": 300_000}
 @pytest.fixture
 def disk(monkeypatch):
     """The folder for temporary files may be in memory."""
-    monkeypatch.setattr("dsvm.runtime.working_set.is_disk", lambda _: True)
+    monkeypatch.setattr("dsvm.runtime.worker.working_set.is_disk", lambda _: True)
 
 
 @pytest.mark.parametrize("density", [1, pytest.param(0.2, marks=pytest.mark.slow)])

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from dsvm.runtime.time_left import estimate, of_passes
+from dsvm.runtime.coordinator.time_left import estimate, of_passes
 from tests.benchmarks.time_left import SAMPLES, TOL, history, ratios, within_two
 
 RECORDED = json.loads(SAMPLES.read_text())

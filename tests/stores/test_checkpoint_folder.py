@@ -8,7 +8,7 @@ import pytest
 from sklearn.model_selection import GridSearchCV
 
 import dsvm
-from dsvm.runtime.settings import Snapshot
+from dsvm.solver.records import Snapshot
 from dsvm.stores.checkpoints import Checkpoints
 from dsvm.stores.location import Location
 from tests.runtime.scripted import rings

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import dsvm
-from dsvm.runtime import snapshots
+from dsvm.runtime.coordinator import snapshots
 from dsvm.stores.checkpoints import Checkpoints
 from dsvm.stores.location import Location
 from dsvm.stores.manifest import Writer
@@ -75,7 +75,7 @@ def test_another_fits_checkpoint_is_described_and_left_alone(tmp_path, caplog):
 
 
 def test_a_fit_finishes_though_no_job_lasts_one_scan(tmp_path, monkeypatch):
-    monkeypatch.setattr("dsvm.runtime.job.TASK_SECONDS", 0)  # a task for each of the 6 chunks
+    monkeypatch.setattr("dsvm.runtime.coordinator.job.TASK_SECONDS", 0)  # a task for each chunk
     tasks = Counter()
 
     def stop(executor, worker, call):

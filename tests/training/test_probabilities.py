@@ -14,7 +14,7 @@ from sklearn.model_selection import PredefinedSplit
 from dsvm import SVC, NuSVC, load
 from dsvm.inputs.sources import open_source
 from dsvm.model.parameters import Parameters
-from dsvm.runtime.fit import solve
+from dsvm.runtime.coordinator.fit import solve
 from dsvm.training import calibration
 from dsvm.training import train as training
 from dsvm.training.folds import Folds

@@ -13,9 +13,9 @@ from dsvm.budget import usable
 from dsvm.cluster.jobs import executor_on
 from dsvm.inputs.sources import DataSource
 from dsvm.model.parameters import Parameters
+from dsvm.runtime.coordinator.time_left import PASSES
 from dsvm.runtime.plan import Plan, Resources, useful_workers
 from dsvm.runtime.profile import profile
-from dsvm.runtime.time_left import PASSES
 from dsvm.training.calibration import FOLDS
 from dsvm.training.samples import sampled
 from dsvm.training.setup import Setup, check_source, set_up

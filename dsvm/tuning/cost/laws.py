@@ -12,8 +12,8 @@ from statistics import fmean
 from typing import NamedTuple
 
 from dsvm.kernels.functions import Traits
+from dsvm.runtime.coordinator.time_left import PASSES
 from dsvm.runtime.plan import Resources
-from dsvm.runtime.time_left import PASSES
 
 # All scans and selections of a fit, in units of its certificate: 2.4 on flights100k, 4.1 on
 # noise50k. Skipped tiles or a cache make it less: 2.2 on covtype100k and on fashion20k.

@@ -11,15 +11,15 @@ from numba.core import event
 
 from dsvm.cluster.blas import one_blas_thread
 from dsvm.inputs.sources import DataSource
+from dsvm.runtime.coordinator.fit import solve
+from dsvm.runtime.coordinator.job import Job, OutOfTime
 from dsvm.runtime.executor import ThreadExecutor, Watch
-from dsvm.runtime.fit import solve
-from dsvm.runtime.job import Job, OutOfTime
 from dsvm.runtime.plan import Resources
-from dsvm.runtime.reader import TallyChunks
-from dsvm.runtime.requests import Visit
-from dsvm.runtime.scan import ScanChunks, Select
 from dsvm.runtime.settings import Settings
-from dsvm.runtime.worker import Request
+from dsvm.runtime.worker.requests import Visit
+from dsvm.runtime.worker.scan import ScanChunks, Select
+from dsvm.runtime.worker.state import Request
+from dsvm.runtime.worker.tallies import TallyChunks
 from dsvm.training.formulations import formulate
 from dsvm.training.samples import sampled
 from dsvm.training.setup import Setup

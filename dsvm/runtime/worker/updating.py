@@ -8,7 +8,7 @@ import numpy as np
 from dsvm.arrays import Array
 from dsvm.kernels.products import Evaluator, Expansion
 from dsvm.kernels.rows import Rows
-from dsvm.runtime.worker import Worker
+from dsvm.runtime.worker.state import Worker
 from dsvm.solver.ids import Table
 from dsvm.solver.problem import Batch
 

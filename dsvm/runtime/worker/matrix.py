@@ -16,9 +16,9 @@ from dsvm.kernels.products import Evaluator, Expansion, matrix, padded
 from dsvm.kernels.rows import Rows
 from dsvm.kernels.simd import aligned
 from dsvm.kernels.threads import Threads
-from dsvm.runtime.groups import HeldDraw
 from dsvm.runtime.meter import Meter
 from dsvm.runtime.plan import Plan
+from dsvm.runtime.worker.groups import HeldDraw
 from dsvm.solver.decomposition import BLOCK, NEGLIGIBLE
 from dsvm.solver.operator import Draw
 from dsvm.solver.smo import MOST_ROWS

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from dsvm.arrays import Array
 from dsvm.kernels.rows import Rows
-from dsvm.runtime.worker import Request, Worker
+from dsvm.runtime.worker.state import Request, Worker
 from dsvm.solver.ids import NONE, among, union
 from dsvm.solver.violators import Violators
 

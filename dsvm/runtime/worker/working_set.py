@@ -10,8 +10,8 @@ import numpy as np
 from dsvm.arrays import Array
 from dsvm.kernels.rows import Rows
 from dsvm.runtime.plan import Plan
-from dsvm.runtime.pool import Pool
-from dsvm.runtime.row_file import RowFile, is_disk
+from dsvm.runtime.worker.pool import Pool
+from dsvm.runtime.worker.row_file import RowFile, is_disk
 from dsvm.solver.ids import NONE, locate
 from dsvm.solver.problem import Labels
 
@@ -55,7 +55,7 @@ class WorkingSet:
         self._on_disk = plan.set_on_disk and is_disk(scratch)
         self.pool: Pool | RowFile = Pool(0)
         self.problems: list[int] = []
-        self.stamp: int | None = None  # of the multipliers that the sums stand for
+        self.version: int | None = None  # of the multipliers that the sums stand for
         self.carried: Carried | None = None
         self._scan: int | None = None
         self._chunks: set[int] = set()
@@ -64,14 +64,14 @@ class WorkingSet:
         self._order: Array | None = None
 
     def begin(self, scan: int, problems: list[int], carried: int | None) -> None:
-        """Start afresh for this scan, unless that is done. Sums stamped `carried` still hold."""
+        """Start afresh for this scan, unless that is done. Sums of version `carried` still hold."""
         if scan == self._scan:
             return
         self.carried = None
-        if carried is not None and carried == self.stamp and len(self):
+        if carried is not None and carried == self.version and len(self):
             members, order = self.members, self._sorting()
             self.carried = Carried(members.ids[order], self.problems, members.sums[:, order])
-        self._scan = self.stamp = scan
+        self._scan = self.version = scan
         self.problems = problems
         self._chunks.clear()
         with self._disk_may_fail():
@@ -106,7 +106,7 @@ class WorkingSet:
         return len(self.pool.ids)
 
     def lacks(self, chunk: int) -> bool:
-        return chunk not in self._chunks and self.stamp == self._scan and self.pool.capacity > 0
+        return chunk not in self._chunks and self.version == self._scan and self.pool.capacity > 0
 
     def wanted(self, urgency: Array) -> Array:
         """The places of the rows that may join. Less urgent members make room for them."""

@@ -7,7 +7,6 @@ import numpy as np
 
 from dsvm.arrays import Array
 from dsvm.kernels.rows import Rows
-from dsvm.runtime.settings import Snapshot
 from dsvm.solver.primal import ramps
 from dsvm.solver.primal.iterate import Iterate
 from dsvm.solver.primal.sampling import PrioritySample, Sampled
@@ -15,7 +14,7 @@ from dsvm.solver.primal.spread import Spread
 from dsvm.solver.primal.tally import PassTally
 from dsvm.solver.problem import LabelledRows, Labels
 from dsvm.solver.progress import Progress
-from dsvm.solver.records import Round, WorkerRecord
+from dsvm.solver.records import Round, Snapshot, WorkerRecord
 from dsvm.solver.violators import Violators
 
 _FIGURES = [it for it in fields(Progress) if it.name not in ("ids", "beta", "iterate")]

@@ -70,9 +70,9 @@ class HeldChunk(LabelledRows):
 
 
 class Sums(NamedTuple):
-    """K beta at a chunk's active rows, for the multipliers that `stamp` stands for."""
+    """K beta at a chunk's active rows, for the multipliers that `version` stands for."""
 
-    stamp: int
+    version: int
     active: Array
     values: Array  # problems x active
     complete: bool  # no row is shrunk
@@ -87,7 +87,7 @@ class Shard:
         self.task, self.plan, self.scratch = task, plan, scratch
         self.resident: dict[int, HeldChunk] = {}
         self._sums: dict[int, Sums] = {}
-        self._stamps: dict[int, int] = {}  # also of the sums that lie in files
+        self._versions: dict[int, int] = {}  # also of the sums that lie in files
         self._sums_bytes = self._resident_bytes = 0
         self._folder: tempfile.TemporaryDirectory[str] | None = None
 
@@ -115,7 +115,7 @@ class Shard:
             np.array(labelled.weight, np.float64),
         )
         held = HeldChunk(rows.as_form(self.plan.profile.sparse), labels)
-        if place.number not in self._stamps and not self.plan.profile.by_passes:
+        if place.number not in self._versions and not self.plan.profile.by_passes:
             self.order(held)  # here it runs beside the other chunks' work
         return held
 
@@ -129,12 +129,12 @@ class Shard:
             held.order = order
         return held.order
 
-    def stamp(self, number: int) -> int | None:
-        return self._stamps.get(number)
+    def version(self, number: int) -> int | None:
+        return self._versions.get(number)
 
     def take(self, number: int) -> Sums:
         """The sums, forgotten until `put`: a task that breaks off leaves no half update."""
-        del self._stamps[number]
+        del self._versions[number]
         if number in self._sums:
             self._sums_bytes -= self._sums[number].nbytes
             return self._sums.pop(number)
@@ -155,7 +155,7 @@ class Shard:
                     "there, point TMPDIR or the workers' --local-directory elsewhere, or raise "
                     "the memory budget."
                 ) from error
-        self._stamps[number] = sums.stamp
+        self._versions[number] = sums.version
 
     def drop(self, numbers: Sequence[int]) -> None:
         """Forget chunks that another worker has taken over."""
@@ -169,7 +169,7 @@ class Shard:
             self._folder.cleanup()
 
     def _forget_sums(self, number: int) -> None:
-        self._stamps.pop(number, None)
+        self._versions.pop(number, None)
         if number in self._sums:
             self._sums_bytes -= self._sums.pop(number).nbytes
 

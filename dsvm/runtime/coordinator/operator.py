@@ -14,17 +14,17 @@ from dsvm.arrays import Array, Block
 from dsvm.kernels.cells import cell_order
 from dsvm.kernels.products import Expansion
 from dsvm.kernels.rows import Rows
-from dsvm.runtime import requests
-from dsvm.runtime.groups import SentSubtask
-from dsvm.runtime.job import Job, Places
-from dsvm.runtime.journal import Journal
+from dsvm.runtime.coordinator.job import Job, Places
+from dsvm.runtime.coordinator.journal import Journal
+from dsvm.runtime.coordinator.publisher import Publisher
+from dsvm.runtime.coordinator.snapshots import Pass
 from dsvm.runtime.plan import Plan
-from dsvm.runtime.publisher import Publisher
-from dsvm.runtime.report import Report
-from dsvm.runtime.scan import Change, Query, ScanChunks, ScanShare, Select
-from dsvm.runtime.snapshots import Pass
 from dsvm.runtime.task import Task
-from dsvm.runtime.worker import Request
+from dsvm.runtime.worker import requests
+from dsvm.runtime.worker.groups import SentSubtask
+from dsvm.runtime.worker.report import Report
+from dsvm.runtime.worker.scan import Change, Query, ScanChunks, ScanShare, Select
+from dsvm.runtime.worker.state import Request
 from dsvm.solver.bundles import Bundle, Solved
 from dsvm.solver.group import GroupStep, GroupSubtask
 from dsvm.solver.ids import NONE, Table, union
@@ -49,13 +49,13 @@ class ShardedOperator:
         self.batch, self._linear = task.batch, task.kernel.name == "linear"
         self._scope = lru_cache(1)(partial(plan.scope, self._linear))
         self._publisher = Publisher(job, plan, self._rows_to_keep)
-        self._stamps = itertools.count(1)
+        self._versions = itertools.count(1)
         self._w: tuple[Sequence[Progress], Any] | None = None  # the last normals, and whose
         self._exact = False
-        # The multipliers that the chunks' sums stand for, and the working set's; and their stamps.
+        # The multipliers that the chunks' sums stand for, and the working set's.
         self._scanned: Sequence[Progress] = ()
         self._selected: Sequence[Progress] = ()
-        self._scan_stamp = self._set_stamp = 0
+        self._scan_version = self._set_version = 0
         self._asked: list[int] = []
         self._shuffled = NONE  # the chunks, for `look`
         self._found: dict[int, Violators] = {}
@@ -70,21 +70,23 @@ class ShardedOperator:
     ) -> Scan:
         problems, asked = tuple(problems), list(criteria_of)
         scan = self.journal.scan(criteria_of, exact)
-        stamp, exact = next(self._stamps), scan.exact
+        version, exact = next(self._versions), scan.exact
         updates, carried = [], None
         if self._scanned and exact == self._exact and not self._linear:
             updates = self._in_parts(
-                self._scan_stamp, stamp, changes(problems, self._scanned), exact
+                self._scan_version, version, changes(problems, self._scanned), exact
             )
             same = all(a.beta is b.beta for a, b in zip(problems, self._selected, strict=True))
-            carried = self._set_stamp if same and self._set_stamp != self._scan_stamp else None
+            carried = (
+                self._set_version if same and self._set_version != self._scan_version else None
+            )
         self._scanned = self._selected = problems
-        self._scan_stamp = self._set_stamp = stamp
+        self._scan_version = self._set_version = version
         self._exact, self._asked, self._found = exact, asked, scan.findings
         beta = multipliers([problems[at] for at in asked])
         while waiting := set(range(self.plan.chunks)) - scan.done:
-            for change in updates or (updates := self._rebuild(stamp)):
-                request = ScanChunks(change, None, stamp, asked, carried)
+            for change in updates or (updates := self._rebuild(version)):
+                request = ScanChunks(change, None, version, asked, carried)
                 waiting -= self._apply(request, waiting, scan, dict(criteria_of), beta)
             updates, carried = [], None
         return Scan(scan.findings, exact, scan.complete)
@@ -100,9 +102,9 @@ class ShardedOperator:
             seed = next(iter(criteria_of.values())).seed
             self._shuffled = np.random.default_rng(seed).permutation(self.plan.chunks)
         self._scanned = self._selected = tuple(problems)
-        stamp, asked = next(self._stamps), list(criteria_of)
+        version, asked = next(self._versions), list(criteria_of)
         scan = Pass({at: Violators(it.quotas) for at, it in criteria_of.items()}, self._exact)
-        request = ScanChunks(self._rebuild(stamp)[0], None, stamp, asked, None)
+        request = ScanChunks(self._rebuild(version)[0], None, version, asked, None)
         chunks, self._found = set(self._shuffled[part::parts].tolist()), scan.findings
         self._apply(
             request, chunks, scan, dict(criteria_of), multipliers([problems[at] for at in asked])
@@ -144,21 +146,21 @@ class ShardedOperator:
                 self.journal.moved_on()
         return missed
 
-    def _rebuild(self, stamp: int) -> list[Change]:
+    def _rebuild(self, version: int) -> list[Change]:
         """What takes sums from zero to the multipliers of this scan."""
         problems = self._scanned
         if self._linear:
-            return [Change(None, stamp, _NO_CHANGE, self._exact, self.normals(problems))]
+            return [Change(None, version, _NO_CHANGE, self._exact, self.normals(problems))]
         asked = set(self._asked)
         wanted = [it if at in asked else Progress() for at, it in enumerate(problems)]
-        return self._in_parts(None, stamp, multipliers(wanted), self._exact)
+        return self._in_parts(None, version, multipliers(wanted), self._exact)
 
     def _in_parts(self, before: int | None, after: int, table: Table, exact: bool) -> list[Change]:
         """As many changes as it takes for the rows of each to fit the pools."""
         size = self.plan.pool_rows
         cuts = [slice(at, at + size) for at in range(0, max(1, len(table.ids)), size)]
-        stamps = [next(self._stamps) for _ in cuts[1:]]
-        steps = zip([before, *stamps], [*stamps, after], cuts, strict=True)
+        versions = [next(self._versions) for _ in cuts[1:]]
+        steps = zip([before, *versions], [*versions, after], cuts, strict=True)
         return [Change(start, end, table.cut(cut), exact) for start, end, cut in steps]
 
     def select(
@@ -166,9 +168,9 @@ class ShardedOperator:
     ) -> dict[int, Violators]:
         new, old = ([each[at] for at in self._asked] for each in (problems, self._selected))
         table = changes(new, old)
-        change = Change(self._set_stamp, next(self._stamps), table, self._exact)
+        change = Change(self._set_version, next(self._versions), table, self._exact)
         beta = np.stack([progress.at(change.table.ids) for progress in new])
-        self._selected, self._set_stamp, self._found = tuple(problems), change.after, {}
+        self._selected, self._set_version, self._found = tuple(problems), change.after, {}
 
         def attempt() -> Report:
             owners = [name for name, owned in self.job.placement.owned.items() if owned]
@@ -204,7 +206,7 @@ class ShardedOperator:
     ) -> tuple[list[GroupStep], Array] | None:
         sends = [False, True]  # whether the draw goes along
         if self._drawn is None or self._drawn[0] is not draw:
-            self._drawn, sends = (draw, next(self._stamps), np.sort(draw.ids)), [True]
+            self._drawn, sends = (draw, next(self._versions), np.sort(draw.ids)), [True]
         (_, serial, needs), sizes = self._drawn, [len(it.rows) for it in subtasks]
         for send in sends:
             request = requests.Step(serial, draw if send else None)

@@ -12,16 +12,16 @@ from functools import partial, reduce
 from typing import Any, TypeVar
 
 from dsvm.errors import ClusterError
+from dsvm.runtime.coordinator.placement import Placement
 from dsvm.runtime.executor import Capacity, Executor, WorkersLost
 from dsvm.runtime.messages import Call, Pickled, Share
-from dsvm.runtime.placement import Placement
 from dsvm.runtime.plan import Plan, Resources, make_plan, reading_rows, useful_workers
 from dsvm.runtime.profile import profile
-from dsvm.runtime.requests import Measure
-from dsvm.runtime.shard import Place
 from dsvm.runtime.standing import Announce, Loss, Subject
 from dsvm.runtime.task import Task
-from dsvm.runtime.worker import Request
+from dsvm.runtime.worker.requests import Measure
+from dsvm.runtime.worker.shard import Place
+from dsvm.runtime.worker.state import Request
 from dsvm.solver.records import WorkerRecord
 from dsvm.source import Chunk, Source
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from dsvm.arrays import Array
 from dsvm.kernels.products import linear_values
-from dsvm.runtime.report import Report, Reporting
-from dsvm.runtime.shard import HeldChunk, Place, Sums
-from dsvm.runtime.updating import Updater
-from dsvm.runtime.worker import Worker
-from dsvm.runtime.working_set import Members
+from dsvm.runtime.worker.report import Report, Reporting
+from dsvm.runtime.worker.shard import HeldChunk, Place, Sums
+from dsvm.runtime.worker.state import Worker
+from dsvm.runtime.worker.updating import Updater
+from dsvm.runtime.worker.working_set import Members
 from dsvm.solver.ids import Table, locate, union
 from dsvm.solver.problem import Labels
 from dsvm.solver.violators import FIELDS, Criteria, Marks, Residuals, Violators
@@ -21,7 +21,7 @@ _THREAD_ROWS = 20_000  # rows x problems that are worth waking a thread for
 
 
 class Change(NamedTuple):
-    """Takes sums stamped `before` (None: zero, with all rows active) to those stamped `after`."""
+    """Takes sums of version `before` (None: zero, with all rows active) to those of `after`."""
 
     before: int | None
     after: int
@@ -68,9 +68,9 @@ class ScanChunks(Inspecting):
     long = True
     change: Change
     query: Query | None  # None while more changes are to come
-    scan: int  # the stamp after the last change
+    scan: int  # the version after the last change
     asked: list[int]
-    carried: int | None  # the stamp of working sets that are as far as this scan will be
+    carried: int | None  # the version of working sets that are as far as this scan will be
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -82,7 +82,10 @@ class ScanChunks(Inspecting):
         worker.working_set.begin(self.scan, self.asked, self.carried)
         places = []
         for place in share.places:
-            if change.before is None or shard.stamp(place.number) in (change.before, change.after):
+            if change.before is None or shard.version(place.number) in (
+                change.before,
+                change.after,
+            ):
                 places.append(place)
             else:
                 report.missed.append(place.number)
@@ -100,7 +103,7 @@ class ScanChunks(Inspecting):
                 needed = _inspect_chunk(query, worker, number, held, sums, tables[number], report)
                 if not change.exact and not needed.all():
                     values = sums.values.compress(needed, axis=1)
-                    sums = Sums(sums.stamp, sums.active[needed], values, complete=False)
+                    sums = Sums(sums.version, sums.active[needed], values, complete=False)
             if change.normals is None:
                 shard.put(number, sums)
         report.prune(shard.plan.message_rows)
@@ -114,7 +117,7 @@ class ScanChunks(Inspecting):
             order = shard.order(held)
             values = linear_values(change.normals, held.rows[order], worker.threads)
             return Sums(change.after, order, values, complete=True)
-        if shard.stamp(number) == change.after:
+        if shard.version(number) == change.after:
             return shard.take(number)
         if change.before is None:
             order = shard.order(held)
@@ -123,7 +126,7 @@ class ScanChunks(Inspecting):
             else:  # adding to zeros would touch problems x rows of fresh memory twice
                 values = updater(held.rows[order], held.labels.any_kind[order])
             return Sums(change.after, order, np.ascontiguousarray(values, float), complete=True)
-        sums = shard.take(number)._replace(stamp=change.after)
+        sums = shard.take(number)._replace(version=change.after)
         if updater is None:
             return sums
         stale: Any = slice(None)
@@ -219,10 +222,10 @@ class Select(Inspecting):
 
     def run(self, worker: Worker, share: Any) -> Report:
         working_set, change, report = worker.working_set, self.change, self.query.blank()
-        if not len(working_set) or working_set.stamp not in (change.before, change.after):
+        if not len(working_set) or working_set.version not in (change.before, change.after):
             return report
         members = working_set.members
-        if working_set.stamp == change.before and len(change.table.ids):
+        if working_set.version == change.before and len(change.table.ids):
             batch = worker.shard.task.batch[working_set.problems]
             with worker.meter.timing("kernel"):
                 update = Updater(worker, change.table, batch, change.exact)
@@ -231,7 +234,7 @@ class Select(Inspecting):
                     members.sums[:, cut] += update(rows, kinds[cut])
             here, places = working_set.locate(change.table.ids)
             members.beta[:, places] = self.beta[:, here]
-        working_set.stamp = change.after
+        working_set.version = change.after
         lines = [working_set.problems.index(problem) for problem in self.query.criteria_of]
 
         def state(line: int) -> tuple[Array, Array]:

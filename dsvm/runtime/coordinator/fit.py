@@ -12,11 +12,11 @@ from scipy import sparse
 
 from dsvm.arrays import Array
 from dsvm.errors import DsvmError
-from dsvm.runtime.job import Job, OutOfTime, PlanTooLarge
-from dsvm.runtime.journal import Journal
-from dsvm.runtime.operator import ShardedOperator
+from dsvm.runtime.coordinator.job import Job, OutOfTime, PlanTooLarge
+from dsvm.runtime.coordinator.journal import Journal
+from dsvm.runtime.coordinator.operator import ShardedOperator
+from dsvm.runtime.coordinator.reader import ShardedReader
 from dsvm.runtime.plan import Plan
-from dsvm.runtime.reader import ShardedReader
 from dsvm.runtime.settings import Settings
 from dsvm.runtime.standing import Subject
 from dsvm.runtime.task import Task

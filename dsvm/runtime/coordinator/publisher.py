@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from dsvm.arrays import Array
-from dsvm.runtime.job import Job, Member
+from dsvm.runtime.coordinator.job import Job, Member
 from dsvm.runtime.plan import Plan
-from dsvm.runtime.report import Report
-from dsvm.runtime.requests import Fetch, Publish
-from dsvm.runtime.worker import Request
+from dsvm.runtime.worker.report import Report
+from dsvm.runtime.worker.requests import Fetch, Publish
+from dsvm.runtime.worker.state import Request
 from dsvm.solver.ids import NONE, among, union
 
 # Rows that are worth keeping if the pools are full: candidates, and support vectors.

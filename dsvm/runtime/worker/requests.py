@@ -7,11 +7,11 @@ from typing import Any
 
 from dsvm.arrays import Array
 from dsvm.kernels.products import Expansion
-from dsvm.runtime.groups import SentSubtask, Stepped
-from dsvm.runtime.matrix import SubMatrix
-from dsvm.runtime.report import Report, Reporting
-from dsvm.runtime.shard import Place, read, read_ahead
-from dsvm.runtime.worker import Request, Worker
+from dsvm.runtime.worker.groups import SentSubtask, Stepped
+from dsvm.runtime.worker.matrix import SubMatrix
+from dsvm.runtime.worker.report import Report, Reporting
+from dsvm.runtime.worker.shard import Place, read, read_ahead
+from dsvm.runtime.worker.state import Request, Worker
 from dsvm.solver import bundles, descent
 from dsvm.solver.bundles import Bundle, Solved
 from dsvm.solver.decomposition import optimise

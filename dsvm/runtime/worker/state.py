@@ -8,14 +8,14 @@ from typing import Any
 import psutil
 
 from dsvm.kernels.threads import Cancelled, Threads
-from dsvm.runtime.matrix import Matrices
 from dsvm.runtime.messages import Call, Pickled, Reply, dumps
 from dsvm.runtime.meter import Meter
 from dsvm.runtime.plan import Plan
-from dsvm.runtime.pool import Pool
-from dsvm.runtime.shard import Shard
 from dsvm.runtime.task import Task
-from dsvm.runtime.working_set import WorkingSet
+from dsvm.runtime.worker.matrix import Matrices
+from dsvm.runtime.worker.pool import Pool
+from dsvm.runtime.worker.shard import Shard
+from dsvm.runtime.worker.working_set import WorkingSet
 
 
 class Request:

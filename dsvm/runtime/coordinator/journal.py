@@ -5,10 +5,10 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 
-from dsvm.runtime import snapshots, time_left
-from dsvm.runtime.job import Job
+from dsvm.runtime.coordinator import snapshots, time_left
+from dsvm.runtime.coordinator.job import Job
+from dsvm.runtime.coordinator.snapshots import PartTally, Pass, State
 from dsvm.runtime.settings import Settings
-from dsvm.runtime.snapshots import PartTally, Pass, State
 from dsvm.runtime.standing import FitStatus, RoundsBegin, still_left
 from dsvm.runtime.task import Task
 from dsvm.solver.ids import union
