@@ -224,6 +224,8 @@ def load(name):
         case "fashion60k":  # with the labels of shifted150k
             (X, y), (X_test, y_test) = images("train", None), images("t10k", None)
             return Problem(X, _four_kinds(y), X_test, _four_kinds(y_test), dict(C=10, gamma=0.03))
+        case "fashion30k":
+            return load("fashion60k").first(30_000)
         case "shirt20k":
             all_ten = load("fashion20k")
             y, y_test = (np.where(y == 6, 1, -1) for y in (all_ten.y, all_ten.y_test))

@@ -19,8 +19,7 @@ Planning = Annotated[
 def print_plan(plan: "Plan", estimate: "Estimate | None", as_json: bool) -> None:
     if as_json:
         sizes = {name: it for name, it in vars(plan).items() if isinstance(it, int | float)}
-        sizes |= {"resident_share": plan.resident_share, "column_bytes": 0}  # the keys are public
-        sizes["core_rows"], sizes["parcel_rows"] = map(sizes.pop, ("block_rows", "message_rows"))
+        sizes["resident_share"] = plan.resident_share
         print_json({**plan.resources._asdict(), **sizes, "estimate": estimate and asdict(estimate)})
         return
     print_table(["memory", "size", "holds"], plan.lines())

@@ -92,9 +92,7 @@ def traits(kernel: Kernel, rows: Rows) -> Traits:
     block = rows.block().astype(np.float64)
     if rows.sparse:
         block = block[:, np.unique(block.indices)]
-    costly = (
-        kernel.name != "linear" and rows.mean_length * (3 if rows.sparse else 1) > _COSTLY_LENGTH
-    )
+    costly = rows.mean_length * (3 if rows.sparse else 1) > _COSTLY_LENGTH
     with np.errstate(all="ignore"):
         if kernel.radial and not (rows.sparse and block.shape[1] > BOXED_WIDTH):
             block = block.toarray() if rows.sparse else block

@@ -86,6 +86,11 @@ def pack(kernel: Kernel, rows: Rows, centre: Array, dtype: Any, reach: float = m
     return packed
 
 
+def panel_bytes(width: int, length: float) -> float:
+    """Of one thread's scratch, for rows of so many columns and values."""
+    return 512 * min(width, max(_FULL_PANEL_WIDTH, 128 * length))
+
+
 def scratch_for(left: Rows, right: Packed, sums: int, boxes: Array = NO_BOXES) -> Scratch:
     dtype = right.values.dtype
     rows = 2 * lanes_of(dtype)

@@ -16,7 +16,7 @@ from dsvm.model.parameters import KernelFunction, Parameters
 from dsvm.model.validation import Validation, Whole
 from dsvm.model.vectors import Stream, Vectors
 from dsvm.solver.primal import ramps
-from dsvm.solver.records import Round, Solution, WorkerRecord
+from dsvm.solver.records import Solution, history_from_json, history_to_json
 
 VERSION = 5  # the latest; a model is written as the oldest that can hold it
 
@@ -29,15 +29,10 @@ def _solution(fields: dict[str, Any], arrays: dict[str, Array]) -> Solution:
         normals=arrays.get("normals"),
         certified=fields["certified"],
         reason=fields["reason"],
-        history=[_round(record) for record in fields["history"]],
+        history=history_from_json(fields),
         ramps=ramps.from_table(arrays["ramps"]) if "ramps" in arrays else None,
         **{name: arrays[name] for name in PER_PROBLEM},
     )
-
-
-def _round(record: dict[str, Any]) -> Round:
-    workers = tuple(WorkerRecord(**worker) for worker in record["workers"])
-    return Round(**{**record, "gaps": tuple(record["gaps"]), "workers": workers})
 
 
 def to_stored(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -68,7 +63,7 @@ def to_stored(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
         "vectors": vectors and {"row_bytes": vectors.row_bytes, "segment": vectors.segment},
         "certified": bool(solution.certified),
         "reason": solution.reason,
-        "history": [asdict(record) for record in solution.history],
+        **history_to_json(solution.history),
     }
     if model.validation:  # in any version: a reader that ignores it still predicts the same
         attributes["validation"] = asdict(model.validation)

@@ -1,13 +1,15 @@
 """Judges the data from a sample, so that settings follow from what it is like."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from dsvm.kernels.functions import TERMWISE, traits
 from dsvm.kernels.rows import Rows, prefers_sparse
 from dsvm.runtime.plan import Profile
 from dsvm.runtime.task import Task
-from dsvm.solver import descent
-from dsvm.solver.primal import passes
+from dsvm.solver.choice import Methods, methods_for
+from dsvm.solver.thresholds import thresholds_for
 from dsvm.source import Source
 
 _STRETCH = 64  # rows read at each of a few places: data is often sorted
@@ -34,8 +36,11 @@ def profile(source: Source, task: Task) -> Profile:
     packed = length * (12 if rows.sparse else 44 if task.kernel.name in TERMWISE else 8)
     found = traits(task.kernel, rows)
     targets = 0 if task.batch.line is None else 24 * int(task.batch.line.max())
-    linear, sizes = task.kernel.name == "linear", (task.batch, shape.rows, rows.width)
-    ways = linear and descent.suits(*sizes), linear and passes.suits(*sizes, found.rounding)
-    return Profile(
-        rows.width, rows.sparse, length, row_bytes, prepared, packed, found, targets, *ways
-    )
+    thresholds, methods = thresholds_for(found), Methods()
+    if task.kernel.name == "linear":
+        methods = methods_for(task.batch, shape.rows, rows.width, found, thresholds)
+        # Its products come from w. Only the matrices of problems that share rows are worth keeping.
+        shared = len(task.batch) * task.batch.share > 2 and not methods.passes
+        found = replace(found, costly=found.costly and shared)
+    sizes = length, row_bytes, prepared, packed
+    return Profile(rows.width, rows.sparse, *sizes, found, thresholds, targets, *methods)

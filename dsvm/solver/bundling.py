@@ -1,4 +1,4 @@
-"""Whether small problems are solved in bundles, and which are in each."""
+"""Which small problems are in each bundle."""
 
 from collections.abc import Iterator, Sequence
 from operator import add
@@ -11,16 +11,7 @@ from dsvm.solver.operator import Operator
 from dsvm.solver.problem import LabelledRows, Labels
 from dsvm.solver.progress import Progress
 
-_LEAST_PROBLEMS = 20
 _BUNDLE_ROWS, _BUNDLE_PROBLEMS = 384, 256
-
-
-def _may_serve(operator: Operator) -> bool:
-    """Whether the problems are many, and nearly small enough if all kinds have as many rows."""
-    batch, scope = operator.batch, operator.scope
-    if len(batch) < _LEAST_PROBLEMS or batch.hard or scope.pool_rows < scope.rows:
-        return False
-    return bool(scope.rows * np.mean(batch.low < batch.high) <= 2 * MOST_ROWS)
 
 
 def among(
@@ -28,8 +19,6 @@ def among(
 ) -> Iterator[Bundle]:
     """Of those problems that are small; none unless they are many."""
     batch, scope = operator.batch, operator.scope
-    if len(asked) < _LEAST_PROBLEMS or not _may_serve(operator):
-        return
     parts = batch.low < batch.high  # problems x kinds
     pieces = [labels for _, labels in sorted(operator.reduce(_labels, add))]
     labels = Labels(
@@ -38,7 +27,7 @@ def among(
     counts = np.bincount(labels.any_kind, minlength=parts.shape[1])
     chosen, sizes = np.array(asked), parts @ counts
     chosen = chosen[(sizes[chosen] > 0) & (sizes[chosen] <= min(MOST_ROWS, scope.block_rows // 3))]
-    if len(chosen) < _LEAST_PROBLEMS:
+    if len(chosen) < scope.thresholds.bundle_problems:
         return
     room = min(scope.block_rows, max(_BUNDLE_ROWS, 3 * int(sizes[chosen].max())))
     for some in _sharing_rows(chosen, parts[chosen], counts, room):

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from dsvm.kernels.functions import Traits
 from dsvm.solver import precision, violators
 from dsvm.solver.kkt import Rule, found_epsilon, midpoint, standing
+from dsvm.solver.operator import Scope
 from dsvm.solver.progress import PATIENT_ROUNDS, Progress
 from dsvm.solver.records import Reason
 from dsvm.solver.violators import Violators
@@ -49,7 +49,7 @@ def _figures(findings: Violators, rule: Rule) -> dict[str, Any]:
 
 
 def scanned(
-    progress: Progress, findings: Violators, rule: Rule, traits: Traits, exact: bool, complete: bool
+    progress: Progress, findings: Violators, rule: Rule, scope: Scope, exact: bool, complete: bool
 ) -> Progress:
     """After a scan. It certifies the gap if it was in float64 over all rows.
 
@@ -58,7 +58,9 @@ def scanned(
     new, totals = _figures(findings, rule), findings.totals.tolist()
     new["certified"] = certified = exact and complete
     if certified:
-        doubt = precision.doubt(progress.beta, new["w0"], traits)
+        doubt = precision.doubt(
+            progress.beta, new["w0"], scope.traits, scope.thresholds.skips_tiles
+        )
         if new["gap"] < doubt:  # no step can close a gap that is mostly rounding
             new["idle_rounds"] = PATIENT_ROUNDS + 1
         new["gap"] += doubt
@@ -68,7 +70,9 @@ def scanned(
         objective = totals[violators.LINEAR] - spent - norm / 2
         rows, outside = int(totals[violators.ROWS]), int(totals[violators.OUTSIDE])
         new.update(objective=objective, norm=norm, rows=rows, outside=outside)
-    assured = objective - (0.0 if exact else precision.objective_error(progress.beta, traits))
+    assured = (
+        objective if exact else objective - precision.objective_error(progress.beta, scope.traits)
+    )
     new["assured"] = assured if certified else max(assured, progress.assured)
     if progress.first_gap == math.inf:
         new["first_gap"] = new["gap"]

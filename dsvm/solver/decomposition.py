@@ -18,17 +18,13 @@ from dsvm.kernels.threads import Threads
 from dsvm.solver import blocks, precision
 from dsvm.solver.hulls import require_separable
 from dsvm.solver.operator import KernelMatrix
-from dsvm.solver.selection import SLACK
 from dsvm.solver.smo import KernelBlock, most_steps, take_steps, work_for
 from dsvm.solver.subproblem import SubProblem, SubSolution, Subtask
 
 BLOCK = 1024  # the least: its float32 matrix stays in the processor's cache
-_LOCAL_FREE = 4096  # a local kernel's matrix is mostly zeros, and a larger one does not pay
 _SOME_FREE = 2048  # the size of a block that cannot hold every free row
 _ROOM = 0.2  # for violators beside the free rows, as a share of those
-# A sub-problem is a single block if it has no more than this many rows beside the free ones. Lines
-# of its matrix are then built on demand, at least so many at a time.
-_WHOLE, _LINES = 4608, 384
+_LINES = 384  # that are built on demand at a time, at least
 _AT_ONCE = 1700  # rows whose whole matrix costs less than building it in pieces
 _BLOCK_GAP = 0.1  # a block is solved to this share of the sub-problem's gap
 _LINES_GAP = 0.3  # to this while violators wait for their lines
@@ -41,10 +37,15 @@ _HEADROOM = 1e-4  # products of kernel values must be finite too
 Timer = Callable[[], AbstractContextManager[Any]]
 
 
-class _Choice(NamedTuple):
+class _Turn(NamedTuple):
     block: Array
     tol: float
     more: Array | None = None  # if the block is all rows: those that get a line now
+
+
+def bytes_needed(block_rows: int) -> int:
+    """Of one thread's block in float64, with its padding."""
+    return 8 * (block_rows + 128) ** 2
 
 
 def optimise(
@@ -75,56 +76,55 @@ class _Decomposition:
         subtask, covered = self.subtask, 0
         if not self._resolves(subtask.target):
             self.dtype = np.float64
-        for choice in self._blocks():
+        for turn in self._blocks():
             self.threads.check()
-            moved = self._solve(*choice)
+            moved = self._solve(*turn)
             if moved is None:
                 self.dtype, self.lines[:] = np.float64, 0
                 continue
-            covered += len(choice.block if choice.more is None else self.lines.nonzero()[0])
+            covered += len(turn.block if turn.more is None else self.lines.nonzero()[0])
             if not moved or self.steps >= self.most_steps or covered > _SWEEPS * len(self.rows):
                 break
         back = self.matrix.layout.argsort()
         return SubSolution(self.rows.beta[back], self.rows.residual[back], self.steps)
 
-    def _blocks(self) -> Iterator[_Choice]:
+    def _blocks(self) -> Iterator[_Turn]:
         """Blocks of violators, with all free rows if they fit."""
-        target, count = self.subtask.target, len(self.rows)
+        target, count, thresholds = self.subtask.target, len(self.rows), self.matrix.thresholds
         while True:
             now = self.rows.standing()
             if (gap := now.gap) <= target:
                 return
             wants = self.rows.wants(now.w0, now.epsilon)
-            most, local = self.matrix.most_rows(self.dtype), self.matrix.traits.local
-            most = min(most, _LOCAL_FREE) if local else most
+            most = int(min(self.matrix.most_rows(self.dtype), thresholds.largest_block))
             built = self.lines > 0
             if count <= min(most, _AT_ONCE):
-                yield _Choice(np.arange(count), max(target, 1e-3 * gap), np.flatnonzero(~built))
+                yield _Turn(np.arange(count), max(target, 1e-3 * gap), np.flatnonzero(~built))
                 continue
             free, chosen = self.rows.free, blocks.extremes(self.rows, wants)
             frees = int(np.count_nonzero(free))
-            if built.any() or count <= min(most, frees + _WHOLE):
+            if built.any() or count <= min(most, frees + thresholds.line_rows):
                 chosen |= free | built
                 wants[:, chosen] = -np.inf
                 violators, left = int(np.sum(wants > 0)), int(np.sum(~chosen))
                 more = min(max(_LINES, violators // 6), 2 * violators + 16, left)
                 blocks.add_worst(chosen, wants, more)
                 tol = max(target, (_LINES_GAP if violators > more else _BLOCK_GAP) * gap)
-                yield _Choice(np.arange(count), tol, np.flatnonzero(chosen & ~built))
+                yield _Turn(np.arange(count), tol, np.flatnonzero(chosen & ~built))
             elif frees + 256 <= most:
                 size = min(most, max(BLOCK, padded(frees + max(256, int(_ROOM * frees)))))
                 chosen |= free
                 blocks.add_worst(chosen, self._drawn(wants, gap, size), size - chosen.sum())
-                yield _Choice(np.flatnonzero(chosen), max(target, _BLOCK_GAP * gap))
+                yield _Turn(np.flatnonzero(chosen), max(target, _BLOCK_GAP * gap))
             else:
                 chosen = blocks.anchored(self.rows, wants, min(most, _SOME_FREE), self.random)
-                yield _Choice(np.flatnonzero(chosen), max(target, _BLOCK_GAP * gap))
+                yield _Turn(np.flatnonzero(chosen), max(target, _BLOCK_GAP * gap))
 
     def _drawn(self, wants: Array, gap: float, room: int) -> Array:
-        """If not all violators find room, chance has a say: see `selection.SLACK`."""
+        """If not all violators find room, chance has a say: see `Thresholds.slack`."""
         if np.count_nonzero(wants > 0) <= room:
             return wants
-        wants = wants + SLACK * gap
+        wants = wants + self.matrix.thresholds.slack * gap
         return wants / np.where(wants > 0, 1 - self.random.random(wants.shape[1]), 1)
 
     def _resolves(self, tol: float) -> bool:

@@ -27,11 +27,9 @@ from dsvm.kernels.simd import lanes, prefetch
 from dsvm.kernels.threads import Threads
 from dsvm.solver.dominant import Apart, lag
 from dsvm.solver.kkt import is_free, offsets
-from dsvm.solver.primal.passes import MOST_COLUMNS
-from dsvm.solver.problem import Batch
 from dsvm.solver.subproblem import SubProblem, SubSolution, Subtask
 
-LEAST_ROWS = 2000  # on fewer, SMO is as quick, and does not mind how the rows are scaled
+COLUMN_BYTES = 40  # for each column, in each thread: u, its copies, and the mean
 _RHO = 0.03  # times the median squared length of a row; from 0.01 to 0.1 it matters little
 # Sweeps without momentum, and what full momentum takes off each step. A random order is noisy, and
 # momentum adds the noise up: whole steps only just converge, and 1.4 times those diverge.
@@ -159,11 +157,6 @@ def _sweeps(block: Flat, state: Descent, active: int, tol: float, seed: int) -> 
         if tally[GAP] <= tol:
             break
     return active
-
-
-def suits(batch: Batch, rows: int, width: int) -> bool:
-    """Whether it solves the sub-problems of over `LEAST_ROWS` of a linear kernel."""
-    return not (batch.hard or batch.finds_epsilon) and rows > LEAST_ROWS and width > MOST_COLUMNS
 
 
 def optimise(order: Subtask, rows: Rows, threads: Threads) -> SubSolution:

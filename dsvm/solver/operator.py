@@ -13,6 +13,7 @@ from dsvm.solver.group import GroupStep, GroupSubtask
 from dsvm.solver.problem import Batch, LabelledRows
 from dsvm.solver.progress import Progress
 from dsvm.solver.subproblem import SubSolution, Subtask
+from dsvm.solver.thresholds import Thresholds
 from dsvm.solver.violators import Criteria, Violators
 
 T = TypeVar("T")
@@ -23,14 +24,15 @@ class Scope:
     """What an operator can take on. It steers speed, never the answer."""
 
     rows: int
-    width: int
     traits: Traits
+    thresholds: Thresholds
     linear: bool
-    by_descent: bool  # see `descent.suits`
+    by_descent: bool  # see `choice.Methods`
+    problem_rows: float  # about so many take part in a problem; infinite under a hard margin
     value_work: float  # multiply-adds that take as long as one kernel value
-    cache_rows: int  # whose kernel matrix a shard keeps; it also serves the scans
+    cache_rows: int  # whose kernel matrix a shard keeps
     kept_values: int  # that all shards can keep for the steps of a draw
-    draw_seconds: float  # that a draw takes, however small
+    in_process: bool  # calls have no round trip
     chunks: int  # the most parts that the rows can be read in
     shards: int  # that share a product
     threads: int  # of all workers
@@ -38,9 +40,6 @@ class Scope:
     sub_problem_rows: int
     block_rows: int  # in one kernel matrix
     working_set_rows: int  # over all shards
-    first_rows: int  # may always enter a sub-problem that is the whole working set
-    step_rows: int  # enter one that is a part of it
-    group_rows: int  # fewer are never cut into groups
 
 
 class Scan(NamedTuple):
@@ -52,6 +51,7 @@ class Scan(NamedTuple):
 class Draw(NamedTuple):
     """The rows of some parallel steps: the anchors, and then group after group."""
 
+    serial: int  # no two draws of a process have the same
     ids: Array
     starts: Array  # where each group's own rows begin, and the last one's end
     dtype: Any  # of kernel values
@@ -105,9 +105,10 @@ class Operator(Protocol):
         criteria_of: Mapping[int, Criteria],
         part: int,
         parts: int,
+        seed: int,
     ) -> dict[int, Violators]:
-        """For the linear kernel: `scan` over one of so many parts of the rows, drawn by the seed of
-        part 0. Nothing is known of the other rows afterwards.
+        """For the linear kernel: `scan` over one of so many parts of the rows, which the seed
+        draws. Nothing is known of the other rows afterwards.
         """
 
     def optimise(self, subtasks: Sequence[Subtask]) -> list[SubSolution]:
@@ -137,6 +138,7 @@ class KernelMatrix(Protocol):
     """K among the rows of one sub-problem, in the process that optimises it."""
 
     traits: Traits
+    thresholds: Thresholds
     layout: Array  # the order in which it holds the rows; all places below are in that order
 
     def most_rows(self, dtype: Any) -> int:

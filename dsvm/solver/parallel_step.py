@@ -6,6 +6,7 @@ feasible one. Stiffened matrices (see `group`) keep that from overshooting, and 
 what they cost. A step that would lower L is dropped.
 """
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
@@ -30,16 +31,14 @@ _GROUP_GAP = 0.08
 _FORESIGHT = 0.25
 # A step may show so many times more curvature than the stiffness. Beyond that the stiffness rises
 # at once. It falls slowly: with 0.995 in place of 0.97, sharp60k took half as many steps again.
-_FIRST_STIFFNESS, _SAFE, _RISE, _FALL = 3.0, 1.8, 1.2, 0.97
-# A local kernel is slow only at the groups' borders, so its draw ends with a step that gains less
-# than this share of its best. That halves the steps.
-_SPENT = 0.15
+_SAFE, _RISE, _FALL = 1.8, 1.2, 0.97
 _NEARLY = 2  # times the target: from there a draw may go on, since a new one would take few steps
 # See `Draw.explained`. Q doubles the cost of a draw. Below the first it saves no step; below the
 # second, up to half of them, but without round trips five problems were 6 to 25% slower with it.
 _EXPLAINED, _EXPLAINED_ALONE = 0.1, 0.4
 _WORST_ROWS = 1536  # so few that solving them takes less time than a step
 _FUTILE_DRAWS = 3  # that gain nothing, in a row, before groups are given up
+_SERIALS = itertools.count()
 
 
 class Drawn(NamedTuple):
@@ -48,6 +47,7 @@ class Drawn(NamedTuple):
     rows: SubProblem
     steps: int
     smo_steps: int  # each divided by the stiffness, which makes it so much shorter
+    hopeless: bool  # groups gain nothing on this problem
 
 
 @dataclass
@@ -96,9 +96,6 @@ class ParallelSteps:
         self.operator = operator
         self._courses: dict[int, _Course] = defaultdict(_Course)
 
-    def serves(self, problem: int) -> bool:
-        return self._courses[problem].futile < _FUTILE_DRAWS
-
     def worst_rows(self, subtask: Subtask) -> Subtask:
         """A small sub-problem for what the groups have left of the gap.
 
@@ -114,56 +111,78 @@ class ParallelSteps:
         course, random = self._courses[problem], np.random.default_rng(subtask.seed)
         while steps > 1:
             places, starts = grouping.draw(subtask.rows, self.operator, random)
-            drawn = self._steps(replace(subtask, rows=subtask.rows[places]), starts, course)
-            before, after = subtask.rows, drawn.rows[np.argsort(places)]
-            gap, subtask = after.standing().gap, replace(subtask, rows=after)
+            before = subtask.rows
+            taken = _DrawSteps(self.operator, replace(subtask, rows=before[places]), starts, course)
+            taken.run()
+            subtask = replace(subtask, rows=(after := taken.rows[np.argsort(places)]))
             course.futile = 0 if before.gain(after) > 0 else course.futile + 1
-            steps -= max(1, drawn.steps)
-            yield drawn._replace(rows=after)
-            if gap <= subtask.target or course.futile:
+            steps -= max(1, taken.steps)
+            yield Drawn(after, taken.steps, int(taken.smo_steps), course.futile >= _FUTILE_DRAWS)
+            if after.standing().gap <= subtask.target or course.futile:
                 return
 
-    def _steps(self, subtask: Subtask, starts: Array, course: _Course) -> Drawn:
-        rows, traits, steps, smo_steps = subtask.rows, self.operator.scope.traits, 0, 0.0
-        course.follow(rows.ids)
-        spread, best = np.ptp(rows.residual), 0.0
-        single = course.single and precision.resolves(0.0, spread, traits, subtask.target)
-        dtype, negligible = np.float32 if single else np.float64, NEGLIGIBLE * subtask.target
-        explained = _EXPLAINED if self.operator.scope.shards > 1 else _EXPLAINED_ALONE
-        draw = Draw(rows.ids, starts, dtype, negligible, explained)
-        first = 1.0 if traits.local else _FIRST_STIFFNESS
-        stiffness = course.stiffness = min(course.stiffness or first, draw.groups)
-        while (gap := rows.standing().gap) > subtask.target:
-            if steps >= grouping.DRAW_STEPS * (1 + (gap < _NEARLY * subtask.target) / 2):
-                break
-            ahead, pull = course.momentum * course.step, course.momentum * course.effect
-            shared = _shared(replace(rows, residual=rows.residual - _FORESIGHT * pull), draw)
-            anchors_pull, tol = pull[: draw.anchors] / draw.groups, _GROUP_GAP * gap
-            subtasks = [
-                GroupSubtask(
-                    shared[draw.members(at)], ahead[draw.own(at)], anchors_pull, stiffness, tol
-                )
-                for at in range(draw.groups)
-            ]
-            if (answer := self.operator.step(draw, subtasks)) is None:
-                course.futile = _FUTILE_DRAWS
-                break
-            found, effect = answer
-            steps, smo_steps = steps + 1, smo_steps + sum(it.steps for it in found) / stiffness
-            after = rows.moved(_added(rows, shared, draw.anchors, found), rows.residual - effect)
-            step, gain = after.beta - rows.beta, rows.gain(after)
-            resolved = np.isfinite(gain) and precision.resolves(step @ step, spread, traits, tol)
-            if single and not resolved:
-                course.single = False
-                break
-            if (fine := sum(it.fine for it in found)) > 0:
-                curvature = (step - ahead) @ (effect - pull) - sum(it.strong for it in found)
-                stiffness = min(course.learn(float(curvature / fine), stiffness), draw.groups)
-            course.record(step, effect, gain)
-            rows, best = after if gain > 0 else rows, max(best, gain)
-            if traits.local and best and gain < _SPENT * best:
-                break
-        return Drawn(rows, steps, int(smo_steps))
+
+class _DrawSteps:
+    """The steps of one draw. They move `rows`, and teach the course."""
+
+    def __init__(
+        self, operator: Operator, subtask: Subtask, starts: Array, course: _Course
+    ) -> None:
+        self.operator, self.course, self.target = operator, course, subtask.target
+        self.rows, self.steps, self.smo_steps = subtask.rows, 0, 0.0
+        self.scope = scope = operator.scope
+        course.follow(self.rows.ids)
+        self.spread = np.ptp(self.rows.residual)
+        single = course.single and precision.resolves(0.0, self.spread, scope.traits, self.target)
+        explained = _EXPLAINED if scope.shards > 1 else _EXPLAINED_ALONE
+        dtype, negligible = np.float32 if single else np.float64, NEGLIGIBLE * self.target
+        self.draw = Draw(next(_SERIALS), self.rows.ids, starts, dtype, negligible, explained)
+        course.stiffness = min(course.stiffness or scope.thresholds.stiffness, self.draw.groups)
+        self.stiffness, self.best_gain = course.stiffness, 0.0
+
+    def run(self) -> None:
+        going = True
+        while going and (gap := self.rows.standing().gap) > self.target:
+            most = grouping.DRAW_STEPS * (1.5 if gap < _NEARLY * self.target else 1)
+            going = self.steps < most and self._step(_GROUP_GAP * gap)
+
+    def _step(self, tol: float) -> bool:
+        """Returns whether this draw is worth another."""
+        rows, draw, course = self.rows, self.draw, self.course
+        ahead, pull = course.momentum * course.step, course.momentum * course.effect
+        shared = _shared(replace(rows, residual=rows.residual - _FORESIGHT * pull), draw)
+        common = pull[: draw.anchors] / draw.groups, self.stiffness, tol
+        subtasks = [
+            GroupSubtask(shared[draw.members(at)], ahead[draw.own(at)], *common)
+            for at in range(draw.groups)
+        ]
+        if (answer := self.operator.step(draw, subtasks)) is None:
+            course.futile = _FUTILE_DRAWS
+            return False
+        found, effect = answer
+        self.steps += 1
+        self.smo_steps += sum(it.steps for it in found) / self.stiffness
+        after = rows.moved(_added(rows, shared, draw.anchors, found), rows.residual - effect)
+        step, gain = after.beta - rows.beta, rows.gain(after)
+        if not self._is_resolved(step, gain, tol):
+            course.single = False
+            return False
+        self._stiffen(found, float((step - ahead) @ (effect - pull)))
+        course.record(step, effect, gain)
+        self.rows, self.best_gain = after if gain > 0 else rows, max(self.best_gain, gain)
+        return not (self.best_gain and gain < self.scope.thresholds.spent * self.best_gain)
+
+    def _is_resolved(self, step: Array, gain: float, tol: float) -> bool:
+        if self.draw.dtype == np.float64:
+            return True
+        travelled, traits = float(step @ step), self.scope.traits
+        return math.isfinite(gain) and precision.resolves(travelled, self.spread, traits, tol)
+
+    def _stiffen(self, found: list[GroupStep], curvature: float) -> None:
+        """`curvature` is that of the step, less its momentum."""
+        if (fine := sum(it.fine for it in found)) > 0:
+            needed = (curvature - sum(it.strong for it in found)) / fine
+            self.stiffness = min(self.course.learn(needed, self.stiffness), self.draw.groups)
 
 
 def _shared(rows: SubProblem, draw: Draw) -> SubProblem:

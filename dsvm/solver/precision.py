@@ -29,8 +29,8 @@ def objective_error(beta: Array, traits: Traits) -> float:
     return traits.rounding * float(2 * np.square(beta).sum() + np.abs(beta).sum())
 
 
-def doubt(beta: Array, w0: float, traits: Traits) -> float:
+def doubt(beta: Array, w0: float, traits: Traits, skips_tiles: bool = False) -> float:
     """What a gap that was computed in float64 may be short of the true one."""
     scale = traits.rounding / SINGLE if math.isfinite(traits.rounding) else 1.0
     rounding = _DEVIATIONS * _DOUBLE * (scale * float(np.sqrt(np.square(beta).sum())) + abs(w0))
-    return rounding + 2 * SKIPPED[np.dtype(np.float64)] * traits.local
+    return rounding + 2 * SKIPPED[np.dtype(np.float64)] * skips_tiles

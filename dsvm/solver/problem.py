@@ -61,6 +61,11 @@ class Batch:
         return self.sided or self.budget is not None
 
     @property
+    def share(self) -> float:
+        """Of the rows, that take part in a problem if all kinds have as many."""
+        return float(np.mean(self.low < self.high))
+
+    @property
     def hard(self) -> bool:
         return bool(np.isinf(self.high).any())
 

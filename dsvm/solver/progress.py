@@ -17,6 +17,9 @@ from dsvm.solver.subproblem import SubProblem
 # after 1e7 in all), or in so many rounds that gained nothing.
 _PATIENT_STEPS = 20_000_000
 PATIENT_ROUNDS = 8
+# What the coordinator holds of a problem, and of each multiplier: the present ones, those that the
+# residuals stand for, and their tables for a scan, a checkpoint or the model.
+PROBLEM_BYTES, MULTIPLIER_BYTES = 1500, 100
 SPENT = 1e-9  # of a budget: less that is left of it is rounding
 
 
@@ -39,6 +42,7 @@ class Progress:
     best_gap: float = math.inf
     idle_steps: int = 0  # since the gap last made headway
     idle_rounds: int = 0
+    ungrouped: bool = False  # groups have been given up
     iterate: Iterate | None = None  # of a problem in `primal`, whose ramp stands for `beta`
 
     @property

@@ -1,6 +1,7 @@
 """What a fit gives back, and what it leaves to go on from."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from dsvm.arrays import Array, Block
@@ -8,6 +9,7 @@ from dsvm.solver.primal.ramps import Ramp
 
 # Why a fit ended. "stalled": the gap stopped falling short of `tol`, as on unscaled columns.
 Reason = Literal["converged", "max_iter", "max_time", "stalled", "compressed"]
+_MOST_GAPS = 1000
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,8 @@ class Round:
     swapped: int  # rows that entered the working sets before this scan
     working_set: int
     deals: int  # parallel steps
-    gaps: tuple[float | None, ...]  # of each problem; None until it has been started
+    # Of each problem; None until it has been started. See `thinned`.
+    gaps: tuple[float | None, ...]
     tasks: int  # in this round, as are the next four
     entries: int  # kernel values
     bytes_read: int
@@ -44,6 +47,32 @@ class Round:
     workers: tuple[WorkerRecord, ...]
     lost_workers: int  # so far
     checkpoints: int  # so far
+    way: str = ""  # how most of its sub-problems were solved, and why; empty if it only scanned
+
+
+def thinned(history: Sequence[Round]) -> list[Round]:
+    """With many problems only the last round keeps its `gaps`, which would outweigh the model."""
+    return [
+        *(replace(it, gaps=()) if len(it.gaps) > _MOST_GAPS else it for it in history[:-1]),
+        *history[-1:],
+    ]
+
+
+def history_to_json(history: Sequence[Round]) -> dict[str, Any]:
+    """The ways stand apart, where a reader of the first format does not mind them."""
+    records = [asdict(replace(it, gaps=())) | {"gaps": it.gaps} for it in thinned(history)]
+    return {"ways": [record.pop("way") for record in records], "history": records}
+
+
+def history_from_json(stored: Mapping[str, Any]) -> list[Round]:
+    history = []
+    for at, record in enumerate(stored["history"]):
+        workers = tuple(WorkerRecord(**it) for it in record["workers"])
+        way = stored["ways"][at] if "ways" in stored else ""
+        history.append(
+            Round(**record | {"gaps": tuple(record["gaps"]), "workers": workers}, way=way)
+        )
+    return history
 
 
 @dataclass(frozen=True)

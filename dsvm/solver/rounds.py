@@ -1,17 +1,20 @@
 """The algorithm: scan, swap, optimise; and certify when the gap looks closed.
 
-The problems of a batch advance together, so that one read and one tile serve them all.
+The problems of a batch advance together, so that one read and one tile serve them all. `choice`
+says in which form, and by which method.
 """
 
 import math
+from collections import Counter
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 import numpy as np
 
 from dsvm.errors import InputError
-from dsvm.solver import bundling, certificate, descent, grouping, precision, selection, starts
+from dsvm.solver import bundling, certificate, precision, selection, starts
+from dsvm.solver.choice import Choice, Form, begins_in_float32, choose
 from dsvm.solver.kkt import Rule
 from dsvm.solver.operator import Operator, Scope
 from dsvm.solver.parallel_step import ParallelSteps
@@ -24,12 +27,11 @@ _ROUND_GAP = 0.2  # one that is solved in steps, to this share of its widest
 _STEP_GAP = 0.2  # and each step, to this share of the working set's
 _LAST_GAP = 0.5  # of tol, and no further: the rows outside need the rest
 _MOST_STEPS = 50  # in a round
-_LEAST_STEPS = 3  # rows that fill no more sub-problems than this are not worth steps
 # Parallel steps before other rows are looked at; fewer, with so many violators for each row.
 _PARALLEL_STEPS, _CROWDED_STEPS, _CROWDED = 18, 6, 0.1
-# A sweep's parts have room for this many times their violators, and are solved to this share of the
-# gap. With 0.1, a million rows of text took 12 rounds to the objective of 9.
-_PART_ROOM, _PART_GAP = 1.2, 0.02
+# A sweep's parts are solved to this share of the gap. With 0.1, a million rows of text took 12
+# rounds to the objective of 9.
+_PART_GAP = 0.02
 _BUNDLES = 32  # for each thread, in one call
 _NOISY = 0.3  # of the gap: float32 serves until its rounding is this large
 
@@ -41,6 +43,7 @@ class Effort:
     swapped: int = 0  # rows that entered sub-problems
     working_set: int = 0
     parallel_steps: int = 0
+    ways: Counter[str] = field(default_factory=Counter)  # how many sub-problems each choice solved
 
 
 def start(operator: Operator, guess: list[Progress] | None = None) -> list[Progress]:
@@ -51,7 +54,7 @@ def start(operator: Operator, guess: list[Progress] | None = None) -> list[Progr
 
 
 class Rounds:
-    """Moves `problems` in place. They are feasible at every moment, and L never falls."""
+    """Moves `problems` in place. They are always feasible, and L falls only by rounding."""
 
     def __init__(
         self, operator: Operator, problems: list[Progress], tol: float, done: int = 0
@@ -60,7 +63,8 @@ class Rounds:
         self._parallel = ParallelSteps(operator)
         self._seed = done * _MOST_STEPS
         self._findings: dict[int, Violators] = {}
-        self._in_steps = False  # whether the last scan left a working set behind the operator
+        self._form: Form = "whole"
+        self._choices: dict[int, Choice] = {}
         self._gaps: dict[int, float] = {}  # as of the last look at the working set
 
     @property
@@ -74,15 +78,13 @@ class Rounds:
         each has only to add their changes.
         """
         unproven, done = self._unproven(), 0
-        held = (yield from self._solve_small(unproven)) if most and unproven else 0
-        if held and not (unproven := self._unproven()):
-            yield Effort(held, held)
-        if not unproven:
+        if most and unproven and self._choose(unproven, "bundles", "whole") == "bundles":
+            yield from self._solve_small(unproven, effort := Effort())
+            if not (unproven := self._unproven()):
+                yield effort
+        if not (going := unproven):
             return
-        scope, going = self.scope, unproven
-        single = math.isfinite(scope.traits.rounding) and not scope.linear
-        single = single and scope.rows > selection.SMALL and most > 0
-        exact = self._scan(going, exact=near or not single)
+        exact = self._scan(going, exact=near or not most or not begins_in_float32(self.scope))
         if most and self._drop_bad_starts(going):
             self._scan(going, exact)
         while done < most:
@@ -102,30 +104,31 @@ class Rounds:
         pairs = enumerate(zip(self.problems, self._tol, strict=True))
         return [at for at, pair in pairs if not certificate.is_proven(*pair)]
 
-    def _solve_small(self, asked: list[int]) -> Generator[None, None, int]:
-        """Solve and certify many small problems, if there are such. Returns their rows."""
+    def _solve_small(self, asked: list[int], effort: Effort) -> Iterator[None]:
+        """Solve and certify those problems that are small, if they are many."""
         waiting = bundling.among(self.operator, self.problems, asked, self._tol)
-        traits, held = self.scope.traits, 0
-        while some := list(islice(waiting, _BUNDLES * self.scope.threads)):
+        scope, way = self.scope, str(self._choices[asked[0]])
+        while some := list(islice(waiting, _BUNDLES * scope.threads)):
             for bundle, solved in zip(some, self.operator.solve(some), strict=True):
                 for line, (at, moved) in enumerate(solved.multipliers(bundle)):
                     rule, found = moved.rule(self.operator.batch, at), solved.findings(line)
-                    self.problems[at] = certificate.scanned(moved, found, rule, traits, True, True)
-                    held += self.problems[at].rows
+                    self.problems[at] = certificate.scanned(moved, found, rule, scope, True, True)
+                    effort.swapped += self.problems[at].rows
+                effort.working_set = effort.swapped
+                effort.ways[way] += len(bundle.problems)
             yield
-        return held
 
     def _scan(self, asked: list[int], exact: bool) -> bool:
         """Returns whether the scan was exact: one that was under way may have been."""
-        self._in_steps = self._wants_steps(asked)
+        self._choose(asked, "steps", "whole")
         gaps = {at: self._gaps.get(at, self.problems[at].gap) for at in asked}
         self._findings, exact, complete = self.operator.scan(
             self.problems, self._criteria(gaps), exact
         )
-        traits = self.scope.traits
+        scope = self.scope
         for at, findings in self._findings.items():
             progress = certificate.scanned(
-                self.problems[at], findings, self._rule(at), traits, exact, complete
+                self.problems[at], findings, self._rule(at), scope, exact, complete
             )
             if progress.outside:
                 raise InputError(
@@ -146,28 +149,18 @@ class Rounds:
             del self._gaps[at]
         return bool(bad)
 
-    def _wants_steps(self, asked: list[int]) -> bool:
-        """Whether working sets stay sharded and are solved in steps, or each is one sub-problem.
-
-        Steps share the products among all shards. Nothing is gained if the shards have problems
-        enough of their own, if groups do the work, or if products cost little anyway.
-        """
-        scope = self.scope
-        if scope.working_set_rows <= max(scope.step_rows, scope.sub_problem_rows // 8):
-            return False
-        if any(selection.samples_free_rows(self.problems[at], scope) for at in asked):
-            return scope.working_set_rows > scope.sub_problem_rows
-        cheap = scope.linear or (scope.cache_rows and scope.shards == 1)
-        busy = len(asked) >= 2 * scope.shards or scope.traits.local
-        entering = min(scope.step_rows, scope.sub_problem_rows)
-        return scope.rows > _LEAST_STEPS * entering and not (cheap or busy)
+    def _choose(self, asked: list[int], *forms: Form) -> Form:
+        choices = choose(self.scope, [self.problems[at] for at in asked], forms)
+        self._choices = dict(zip(asked, choices, strict=True))
+        self._form = choices[0].form
+        return self._form
 
     def _optimise(self, going: list[int], effort: Effort) -> Generator[None, None, bool]:
         """Solve each working set to a share of its gap. Returns whether each held all rows."""
-        if (parts := self._parts(going)) > 1:
-            yield from self._sweep(going, parts, effort)
+        if self._choose(going, "sweep", self._form) == "sweep":
+            yield from self._sweep(going, effort)
             return False
-        first_rows = self.scope.first_rows
+        first_rows = self.scope.thresholds.first_rows
         targets = {at: max(_ROUND_GAP * self._gaps[at], _LAST_GAP * self._tol[at]) for at in going}
         sizes = {at: max(len(self.problems[at].ids), 2 * first_rows) for at in going}
         limits = {at: len(self.problems[at].ids) + sizes[at] for at in going}
@@ -181,7 +174,7 @@ class Rounds:
             whole = yield from self._solve(subtasks, effort)
             if whole and all(len(it.rows) == self.problems[at].rows for at, it in subtasks.items()):
                 return len(subtasks) == len(targets)
-            if not self._in_steps:
+            if self._form != "steps":
                 break
             self._select(going, effort)
             targets |= {at: max(targets[at], _ROUND_GAP * self._gaps[at]) for at in going}
@@ -196,36 +189,27 @@ class Rounds:
             ]
             if not going:
                 break
+            self._choose(going, "steps")
         return False
 
-    def _parts(self, going: list[int]) -> int:
-        """In how many parts the rows are swept, so that each one's violators fit a sub-problem."""
-        scope, problems = self.scope, [self.problems[at] for at in going]
-        if not scope.by_descent or any(it.idle_rounds for it in problems):
-            return 1
-        waiting = max(it.violators + it.free for it in problems)
-        parts = min(math.ceil(_PART_ROOM * waiting / scope.sub_problem_rows), scope.chunks)
-        return parts if parts >= _LEAST_STEPS and scope.sub_problem_rows < scope.rows else 1
-
-    def _sweep(self, going: list[int], parts: int, effort: Effort) -> Iterator[None]:
+    def _sweep(self, going: list[int], effort: Effort) -> Iterator[None]:
         """The linear kernel keeps no residuals, so a part of the rows can be inspected alone."""
         half, before = (self.scope.sub_problem_rows - EXTREMES) // 2, list(self.problems)
-        gaps = {at: self._gaps[at] for at in going}
+        gaps, slack = {at: self._gaps[at] for at in going}, self.scope.thresholds.slack
+        parts, seed = self._choices[going[0]].parts, self._seed + 1
         for part in range(parts):
             criteria_of = {
-                at: it._replace(quotas=(0, half, half), reach=selection.SLACK * gaps[at])
+                at: it._replace(quotas=(0, half, half), reach=slack * gaps[at])
                 for at, it in self._criteria(gaps).items()
             }
-            self._findings = self.operator.look(self.problems, criteria_of, part, parts)
+            self._findings = self.operator.look(self.problems, criteria_of, part, parts, seed)
             subtasks = {at: self._subtask(at) for at in going}
             for at, subtask in subtasks.items():
                 target = _PART_GAP * min(gaps[at], subtask.rows.standing().gap)
                 subtasks[at] = replace(subtask, target=max(target, _LAST_GAP * self._tol[at]))
             held = sum(len(it.rows) for it in subtasks.values())
-            effort.swapped, effort.working_set = (
-                effort.swapped + held,
-                max(effort.working_set, held),
-            )
+            effort.swapped += held
+            effort.working_set = max(effort.working_set, held)
             yield from self._solve({at: it for at, it in subtasks.items() if len(it.rows)}, effort)
         for at in going:  # a part that cannot move, as with one class in it, is no idle round
             idle = self.problems[at].objective <= before[at].objective
@@ -234,10 +218,9 @@ class Rounds:
     def _subtask(self, at: int) -> Subtask:
         progress = self.problems[at]
         rows = selection.swap(progress, self._findings[at], self._rule(at), self.scope)
-        share = _STEP_GAP if self._in_steps else _WHOLE_GAP
+        share = _STEP_GAP if self._form == "steps" else _WHOLE_GAP
         target = share * self._gaps[at] if len(rows) < progress.rows else 0.0
-        by_descent = self.scope.by_descent and len(rows) > descent.LEAST_ROWS
-        by_descent &= not progress.idle_rounds  # SMO may get on where it did not
+        by_descent = self._choices[at].method == "descent"
         return Subtask(rows, max(target, _LAST_GAP * self._tol[at]), self._seed, by_descent)
 
     def _solve(self, subtasks: dict[int, Subtask], effort: Effort) -> Generator[None, None, bool]:
@@ -247,14 +230,16 @@ class Rounds:
         """
         whole, parallel = {}, self._parallel
         for at, subtask in subtasks.items():
-            rows = subtask.rows
-            if not self._in_groups(at, len(rows), int(rows.free.sum()), len(subtasks)):
+            rows, choice = subtask.rows, self._choices[at]
+            effort.ways[str(choice)] += 1
+            if choice.method != "groups":
                 whole[at] = subtask
             else:
                 crowded = self.problems[at].violators > _CROWDED * len(rows)
                 steps = _CROWDED_STEPS if crowded else _PARALLEL_STEPS
                 for drawn in parallel.run(at, subtask, steps):
                     self._accept(at, rows, drawn.rows, drawn.smo_steps)
+                    self.problems[at] = replace(self.problems[at], ungrouped=drawn.hopeless)
                     rows, effort.parallel_steps = drawn.rows, effort.parallel_steps + drawn.steps
                     yield
                 if rows.standing().gap > subtask.target:
@@ -267,15 +252,6 @@ class Rounds:
                 self._accept(at, subtask.rows, subtask.rows.moved(beta, residual), steps)
             yield
         return all(whole.get(at) is subtask for at, subtask in subtasks.items())
-
-    def _in_groups(self, at: int, rows: int, free: int, problems: int) -> bool:
-        """For a sub-problem of this size, if there are so many to solve."""
-        progress, scope = self.problems[at], self.scope
-        if scope.by_descent:
-            return False
-        crowded = self._in_steps and progress.violators > scope.step_rows
-        intake = crowded * min(1.0, free / max(1, len(progress.ids)))
-        return self._parallel.serves(at) and grouping.pays(scope, rows, free, problems, intake)
 
     def _accept(self, at: int, before: SubProblem, after: SubProblem, steps: int) -> None:
         self.problems[at] = self.problems[at].moved(before, after, steps)
@@ -294,19 +270,19 @@ class Rounds:
         effort.working_set = max(effort.working_set, held)
 
     def _criteria(self, gaps: dict[int, float]) -> dict[int, Criteria]:
-        scope, self._seed, criteria_of = self.scope, self._seed + 1, {}
-        for at, gap in gaps.items():
-            progress = self.problems[at]
-            rows = progress.free + scope.step_rows
-            entering = selection.entering(progress, scope, self._in_steps)
-            if scope.by_descent:  # it shrinks rows by itself
-                entering = 2 * scope.sub_problem_rows
-            elif progress.free and self._in_groups(at, rows, progress.free, len(gaps)):
-                entering = grouping.entering(scope, progress.free)
-            criteria_of[at] = selection.criteria_for(
-                progress, self._rule(at), scope, self._in_steps, entering, gap, self._seed
+        scope, self._seed = self.scope, self._seed + 1
+        return {
+            at: selection.criteria_for(
+                self.problems[at],
+                self._rule(at),
+                scope,
+                self._form == "steps",
+                self._choices[at].entering,
+                gap,
+                self._seed,
             )
-        return criteria_of
+            for at, gap in gaps.items()
+        }
 
     def _rule(self, at: int) -> Rule:
         return self.problems[at].rule(self.operator.batch, at)

@@ -11,20 +11,16 @@ from dsvm.solver.progress import Progress
 from dsvm.solver.subproblem import SubProblem
 from dsvm.solver.violators import EXTREMES, Criteria, Violators, best
 
-SMALL = 2048  # so few rows are one sub-problem, in float64 from the start
 _GROWTH = 2  # times the support vectors may enter a whole working set
 # Rows that nearly violate are next, so more enter than violate: some for each violator, some for
 # each free row, and some in any case.
 _PER_VIOLATOR, _PER_FREE, _ALWAYS = 1.5, 0.2, 512
 _MOST_NEAR = 2500  # for the free rows together: each one widens all lines of a draw
 _FREE_SHARE = 0.75  # of the largest sub-problem; more free rows are sampled
-# Violators all push the same way, so among them alone few can move. Drawn along with the rows that
-# are within this share of the gap from violating, flights100k took 48 steps to a gap of 1, not 145.
-SLACK = 0.1
 _REACH = 0.3  # of the gap that a round begins with: rows further off stay out of the working set
-# Shrinking: a row is left out if it is further from violating than these shares of the gap and of
-# the first gap.
-_MARGIN, _MARGIN_FIRST = 0.5, 0.05
+_MARGIN_FIRST = 0.05  # of the first gap, beside `Thresholds.margin`
+# For each row of a sub-problem: candidates, multipliers, steps, their effects, and messages.
+ENTRY_BYTES = 500
 
 
 def samples_free_rows(progress: Progress, scope: Scope) -> bool:
@@ -39,13 +35,27 @@ def entering(progress: Progress, scope: Scope, in_steps: bool) -> int:
     Unless the working set is solved in steps, they grow with the support vectors. With a fixed
     number, problems that have most of them at the bound take hundreds of scans.
     """
-    return scope.step_rows if in_steps else max(scope.first_rows, _GROWTH * len(progress.ids))
+    if in_steps:
+        return scope.thresholds.step_rows
+    return max(scope.thresholds.first_rows, _GROWTH * len(progress.ids))
+
+
+def size(progress: Progress, scope: Scope, entering: int) -> int:
+    """About how many rows `swap` takes, if so many may enter."""
+    most = min(progress.rows, scope.sub_problem_rows)
+    if samples_free_rows(progress, scope):
+        return most
+    return min(most, progress.free + min(entering, _worth_entering(progress, progress.free)))
+
+
+def _worth_entering(progress: Progress, free: int) -> int:
+    return int(_PER_VIOLATOR * progress.violators + min(_PER_FREE * free, _MOST_NEAR)) + _ALWAYS
 
 
 def quotas(progress: Progress, scope: Scope, entering: int) -> tuple[int, int, int]:
     """How many free rows, rows that would rise and rows that would fall are wanted."""
     room = scope.sub_problem_rows
-    if room == scope.rows <= min(SMALL, scope.first_rows):
+    if room == scope.rows <= min(scope.thresholds.small_rows, scope.thresholds.first_rows):
         return room, room, room
     room -= EXTREMES
     if samples_free_rows(progress, scope):  # the sum is kept, so as many must fall as rise
@@ -71,13 +81,11 @@ def criteria_for(
     if not len(progress.ids):
         return Criteria(math.nan, epsilon, wanted, seed, reach=0.0 if in_steps else -math.inf)
     crowded = in_steps and progress.violators > wanted[1] + wanted[2] and wanted[0] > 0
-    slack = SLACK * gap if crowded else 0.0
+    slack = scope.thresholds.slack * gap if crowded else 0.0
     reach = min(_REACH * gap, 1e30) if in_steps else -math.inf
-    margin = _MARGIN * progress.gap + _MARGIN_FIRST * progress.first_gap
-    # The first gap says nothing of how far residuals move. A local kernel's scans are cheap, and a
-    # row that was shrunk in error costs it rounds in float64.
-    if progress.best_gap == math.inf or scope.traits.local:
-        margin = math.inf
+    margin = math.inf
+    if progress.best_gap < math.inf and progress.gap > 0:  # the first gap says nothing of the moves
+        margin = scope.thresholds.margin * progress.gap + _MARGIN_FIRST * progress.first_gap
     return Criteria(progress.w0, epsilon, wanted, seed, slack, reach, max(margin, reach))
 
 
@@ -85,16 +93,16 @@ def swap(progress: Progress, findings: Violators, rule: Rule, scope: Scope) -> S
     """The free rows, the worst pair, and the best of the other candidates."""
     table = findings.prune()
     cramped = scope.sub_problem_rows < scope.rows
-    if progress.rows > SMALL or cramped:
+    if progress.rows > scope.thresholds.small_rows or cramped:
         free, up, down = (table[table[:, violators.CATEGORY] == it] for it in range(3))
-        near = min(_PER_FREE * len(free), _MOST_NEAR)
-        entering = int(_PER_VIOLATOR * progress.violators + near) + _ALWAYS
+        entering = _worth_entering(progress, len(free))
         if cramped:
             room = scope.sub_problem_rows - len(free) - EXTREMES
             entering = room if findings.samples_free_rows else min(entering, room)
         # A sub-problem that outgrows the cache computes its kernel values ten times over.
         cached = scope.cache_rows - len(free) - EXTREMES
-        if cached >= max(len(free) / 2, scope.step_rows) and not findings.samples_free_rows:
+        fits = cached >= max(len(free) / 2, scope.thresholds.step_rows)
+        if fits and not findings.samples_free_rows:
             entering = min(entering, cached)
         up = best(up, max(entering // 2, entering - len(down)))
         table = np.concatenate([free, up, best(down, entering - len(up))])

@@ -1,94 +1,113 @@
-"""What each shortcut and mode gains: fits with it, and with it alone switched off.
+"""What each shortcut and way gains: fits with it, and with it alone switched off.
 
-    DSVM_DATA=... python -m tests.benchmarks.shortcuts [SWITCH ...] [--cases CASE ...]
+    DSVM_DATA=... python -m tests.benchmarks.shortcuts [SWITCH ...] [--cases CASE ...] [--runs 5]
 
-Fits run in this process, on all cores, after a small one that loads the code. Unless cases are
-named, each switch is tried on one in which it is active. They are written as in `speed`.
+Fits take turns, after a small one that loads the code, and a time is their median. Unless cases are
+named, each switch is tried on one in which it is active. They are written as in `speed`, and run in
+this process on all cores. A case that ends in @16 runs on so many workers, on the critical-path
+clock.
 """
 
 import argparse
 import math
+import tempfile
+import time
 import warnings
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
+from statistics import median
 from unittest import mock
 
+import dask
 import numpy as np
 
+import dsvm
 from dsvm.runtime import profile
-from dsvm.runtime.coordinator import job
-from dsvm.solver import selection
-from tests.benchmarks.speed import estimator, load, repeated
+from tests import clusters
+from tests.benchmarks.clock import critical_path
+from tests.benchmarks.scaling import CALM
+from tests.benchmarks.speed import estimator, load
 from tests.benchmarks.watch import hardware, header, row
+from tests.runtime.scripted import planned
 
 
-def changed(owner, name, change):
-    function = getattr(owner, name)
-    return partial(mock.patch.object, owner, name, lambda *it: change(function(*it)))
+def off(**fields):
+    return partial(planned, **fields)
 
 
 def traits(**fields):
-    return changed(profile, "traits", partial(replace, **fields))
-
-
-def plan(**fields):
-    return changed(job, "make_plan", partial(replace, **fields))
-
-
-def criteria(**fields):
-    return changed(selection, "criteria_for", lambda it: it._replace(**fields))
-
-
-def setting(name, value):
-    return partial(mock.patch, f"dsvm.{name}", value)
-
-
-def never(name):
-    return setting(name, lambda *_: False)
+    judge = profile.traits
+    return partial(mock.patch.object, profile, "traits", lambda *it: replace(judge(*it), **fields))
 
 
 SWITCHES = {  # what switches it off, and its case
     "float32": (traits(rounding=math.inf), "a9a"),
     "far-tiles": (traits(local=False), "covtype100k"),
-    "cache": (plan(gram_bytes=0), "shirt20k"),
-    "shrinking": (criteria(margin=math.inf), "ijcnn1"),
-    "near-violators": (criteria(slack=0.0), "flights100k"),
-    "own-pairs": (setting("runtime.worker.updating.KIND_ROWS", math.inf), "letter:ovo"),
-    "sparse": (never("runtime.profile.prefers_sparse"), "w8a"),
-    "passes": (never("solver.primal.passes.suits"), "covtype:linear"),
-    "descent": (never("solver.descent.suits"), "mixed120k"),
-    "bundles": (setting("solver.bundling._LEAST_PROBLEMS", math.inf), "classes100x20"),
-    "lines-on-demand": (setting("solver.decomposition._WHOLE", 0), "cadata"),
-    "steps": (plan(shard_set_bytes=0), "flights100k"),
-    "groups": (never("solver.grouping.pays"), "covtype100k"),
-    "kept-lines": (never("runtime.worker.groups.keeps_lines"), "shifted150k"),
+    "sparse": (partial(mock.patch.object, profile, "prefers_sparse", lambda _: False), "w8a"),
+    "cache": (off(gram_bytes=0), "fashion20k"),
+    "shrinking": (off(margin=math.inf), "ijcnn1"),
+    "near-violators": (off(slack=0.0), "flights100k"),
+    "own-pairs": (off(kind_rows=math.inf), "fashion20k:ovo"),
+    "passes": (off(passes_rows=math.inf), "ijcnn1:linear"),
+    "descent": (off(descent_rows=math.inf), "mixed120k"),
+    "sweeps": (off(sweep_parts=math.inf), "embeddings200k:500MB"),
+    "bundles": (off(bundle_problems=math.inf), "classes100x20"),
+    "lines-on-demand": (off(line_rows=0), "letter"),
+    "steps": (off(shard_set_bytes=0), "flights100k"),
+    "set-on-disk": (off(disk_gain=math.inf), "noise12k:40MB"),
+    "groups": (off(group_rows=math.inf), "covtype100k"),
+    "kept-lines": (off(keeps_lines=False), "fashion30k@16"),
 }
 
 
-def fit(case, switch=nullcontext):
-    problem = load(case)
-    few = problem.first(3000)
-    with switch(), warnings.catch_warnings(action="ignore"):
-        estimator("dsvm", problem).fit(few.X, few.y)
-        times, model = repeated(lambda: estimator("dsvm", problem).fit(problem.X, problem.y), 4)
+def timed(fit, on_workers):
+    with critical_path() if on_workers else nullcontext() as clock:
+        start = time.perf_counter()
+        model = fit()
+        wall = time.perf_counter() - start
     assert model.converged_
-    return min(times), np.sum(model.objective_)
+    return clock.seconds if on_workers else wall, np.sum(model.objective_)
+
+
+def compare(case, switch, runs):
+    """The median seconds with the shortcut, and without."""
+    name, _, workers = case.partition("@")
+    problem = load(name)
+    model, data = estimator("dsvm", problem), (problem.X, problem.y)
+    with ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        if workers:
+            stack.enter_context(dask.config.set(CALM))
+            model.set_params(client=stack.enter_context(clusters.start(int(workers))))
+            data = (stack.enter_context(tempfile.TemporaryDirectory()) + "/data",)
+            dsvm.ingest(problem.X, data[0], target=problem.y)
+            model.set_params(max_iter=2).fit(*data).set_params(max_iter=None)
+        found = {nullcontext: [], switch: []}
+        for _ in range(runs):
+            for way, results in found.items():
+                with way():
+                    if not results:
+                        model.fit(problem.X[:3000], problem.y[:3000])
+                    results.append(timed(partial(model.fit, *data), workers))
+    objectives = [objective for results in found.values() for _, objective in results]
+    assert np.ptp(objectives) < 1e-5 * abs(objectives[0])
+    return [median(seconds for seconds, _ in results) for results in found.values()]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("switches", nargs="*", default=SWITCHES, help=" ".join(SWITCHES))
     parser.add_argument("--cases", nargs="+")
-    given, usual = parser.parse_args(), cache(fit)
+    parser.add_argument("--runs", type=int, default=5)
+    given = parser.parse_args()
     print(hardware())
     header("Switched off", "Case", "With it, s", "Without, s", "Ratio")
     for name in given.switches:
         switch, case = SWITCHES[name]
         for each in given.cases or [case]:
-            (on, objective), (off, other) = usual(each), fit(each, switch)
-            assert abs(other / objective - 1) < 1e-5
-            row(name, each, *(f"{it:.2f}" for it in (on, off, off / on)))
+            on, without = compare(each, switch, given.runs)
+            row(name, each, *(f"{it:.2f}" for it in (on, without, without / on)))
 
 
 if __name__ == "__main__":

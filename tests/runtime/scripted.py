@@ -18,9 +18,11 @@ from dsvm.cluster.jobs import open_job
 from dsvm.kernels.threads import Threads
 from dsvm.runtime import profile, relay
 from dsvm.runtime.coordinator import job
+from dsvm.runtime.coordinator.journal import Journal
 from dsvm.runtime.executor import Capacity, checked
 from dsvm.runtime.messages import Reply, dumps
 from dsvm.runtime.worker.state import Worker
+from dsvm.solver.thresholds import Thresholds
 from dsvm.training.setup import check_source, set_up
 from tests import oracle
 
@@ -77,12 +79,20 @@ class Scripted:
         return nullcontext(lambda record: None)
 
 
+def split_thresholds(fields):
+    """Those of `Thresholds`, and the others."""
+    names = vars(Thresholds()).keys()
+    return ({k: it for k, it in fields.items() if (k in names) == own} for own in (True, False))
+
+
 @contextmanager
 def planned(executor=None, **fields):
-    """Every fit within runs on the executor, with these fields of its plan replaced."""
-    make_plan = job.make_plan
+    """Every fit within runs on the executor, with these fields of its plan and its thresholds."""
+    own, sizes = split_thresholds(fields)
+    make_plan, thresholds_for = job.make_plan, profile.thresholds_for
     with (
-        mock.patch.object(job, "make_plan", lambda *it: replace(make_plan(*it), **fields)),
+        mock.patch.object(job, "make_plan", lambda *it: replace(make_plan(*it), **sizes)),
+        mock.patch.object(profile, "thresholds_for", lambda it: replace(thresholds_for(it), **own)),
         mock.patch.object(jobs, "executor_on", return_value=executor)
         if executor
         else nullcontext(),
@@ -91,7 +101,7 @@ def planned(executor=None, **fields):
 
 
 def in_groups(rows):
-    """Fields of a plan with which groups always seem the quicker way."""
+    """Thresholds with which groups always seem the quicker way."""
     return {"group_rows": rows, "draw_seconds": -np.inf}
 
 
@@ -111,14 +121,42 @@ def rings(rows, columns=4, noise=0.3, seed=0):
 
 
 def assert_optimal(model, X, y, weight=1.0):
-    """The gap is within tol, recomputed independently, and the objective never fell."""
+    """The gap is within tol, recomputed independently, and no round claimed too much."""
     found = oracle.certificate(model, X, y, weight)
     assert model.converged_
     assert found.gap <= model.tol
     assert abs(found.gap - model.kkt_gap_) < 1e-6
     np.testing.assert_allclose(np.sum(model.objective_), found.objective, rtol=1e-9, atol=1e-12)
-    objectives = np.array([record.objective for record in model.history_])
-    assert np.all(np.diff(objectives) >= -1e-12 * abs(objectives[-1]))
+    claimed = max(record.objective for record in model.history_)
+    assert claimed <= found.objective + 1e-6 * abs(found.objective) + 1e-12
+
+
+@contextmanager
+def never_falling(model, X, y):
+    """Asserts that no move of an SVC or SVR lowers its true objective beyond float32's rounding."""
+    seen, moved_on = [], Journal.moved_on
+
+    def note(journal):
+        seen.append(journal.problems())
+        moved_on(journal)
+
+    def objective(progress):
+        ids, beta = progress.ids, progress.beta
+        if not len(ids):
+            return 0.0
+        size = np.abs(beta).sum()
+        linear = y[ids] @ beta - model.epsilon * size if hasattr(model, "epsilon") else size
+        return (
+            linear
+            - beta @ oracle.expansion(model, X[ids], np.arange(len(ids)), beta[:, None])[:, 0] / 2
+        )
+
+    with mock.patch.object(Journal, "moved_on", note):
+        yield
+    objectives = np.array([[*map(objective, problems)] for problems in seen])
+    assert np.ptp(objectives) > 0
+    rounding = np.array([[2.0**-24 * it.beta @ it.beta for it in problems] for problems in seen])
+    assert np.all(np.diff(objectives, axis=0) >= -rounding[1:])
 
 
 def total(model, figure):

@@ -16,7 +16,14 @@ from dsvm.kernels.threads import Cancelled
 from dsvm.runtime import relay
 from dsvm.runtime.executor import checked
 from dsvm.runtime.messages import Reply
-from tests.runtime.scripted import Scripted, assert_optimal, in_groups, planned, rings
+from tests.runtime.scripted import (
+    Scripted,
+    assert_optimal,
+    in_groups,
+    never_falling,
+    planned,
+    rings,
+)
 
 FAULTS = ("kill", "restart", "pause", "delay", "cut off", "resend")
 _MOST_FAULTS = 12  # in one fit
@@ -138,8 +145,8 @@ def run(seed):
     executor, log = Simulated(int(random.integers(6, 9)), random), logging.getLogger("dsvm")
     log.disabled = True
     try:
-        with planned(executor, **fields):
-            model = estimator(**options).fit(sparse.csr_array(X) if seed % 5 == 4 else X, y)
+        with planned(executor, **fields), never_falling(model := estimator(**options), X, y):
+            model.fit(sparse.csr_array(X) if seed % 5 == 4 else X, y)
     finally:
         log.disabled = False
         executor.finish()

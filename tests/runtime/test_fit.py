@@ -17,6 +17,7 @@ from tests.runtime.scripted import (
     as_local,
     assert_optimal,
     in_groups,
+    never_falling,
     planned,
     rings,
     total,
@@ -116,9 +117,43 @@ def test_hard_problems_converge_in_groups_and_in_steps(options, workers, positiv
     X, y = rings(3000, columns=2)
     y = y if positives is None else np.arange(3000) < positives
     executor = Scripted(workers)
-    with planned(executor, block_rows=400, **way), as_local(task == "groups"):
-        model = dsvm.SVC(**options).fit(X, y)
+    model = dsvm.SVC(**options)
+    with (
+        planned(executor, block_rows=400, **way),
+        as_local(task == "groups"),
+        never_falling(model, X, y),
+    ):
+        model.fit(X, y)
     assert task in {name for _, name in executor.handled}
+    assert_optimal(model, X, y)
+
+
+def test_the_record_and_the_log_name_each_rounds_way(caplog, tmp_path):
+    caplog.set_level("DEBUG", "dsvm")
+    with planned(small_rows=100, step_rows=50):
+        model = dsvm.SVC(C=10, gamma=0.5).fit(*rings(400))
+    ways = [it.way for it in model.history_]
+    assert ways[0] == "steps, by SMO: steps spare scans; few rows are free"
+    assert ways[0] in caplog.text
+    model.save(tmp_path / "model")
+    assert [it.way for it in dsvm.load(tmp_path / "model").history_] == ways
+
+
+def test_only_the_last_round_keeps_the_gaps_of_many_problems(tmp_path):
+    X, y = blobs(200, classes=50)
+    seen = []
+    with planned(problems=100):
+        model = dsvm.SVC(multiclass="ovo", callback=seen.append).fit(X, y)
+    assert [len(it.gaps) for it in seen] == [1225] * 13
+    assert [len(it.gaps) for it in model.history_] == [0] * 12 + [1225]
+    model.save(tmp_path / "model")
+    assert (tmp_path / "model" / "zarr.json").stat().st_size < 60_000
+
+
+def test_linear_problems_of_the_same_few_wide_rows_share_their_matrix():
+    X, y = sparse.random(600, 5000, 0.02, "csr", random_state=0), np.arange(600) % 12
+    model = dsvm.SVC(kernel="linear").fit(X, y)
+    assert total(model, "entries") <= 600**2
     assert_optimal(model, X, y)
 
 

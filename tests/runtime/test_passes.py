@@ -152,9 +152,7 @@ def test_probabilities_and_searches_are_those_of_smo():
     X, y = blobs(2400, classes=3)
     found = []
     for way in ({"own_sample_rows": 800}, None):
-        with planned(**way or {}), pytest.MonkeyPatch.context() as patch:
-            if way is None:
-                patch.setattr("dsvm.solver.primal.passes.suits", lambda *_: False)
+        with planned(**way or {"passes_rows": np.inf}):
             model = linear(probability=True, tol=1e-5).fit(X, y)
             search = dsvm.SearchCV(linear(tol=1e-5), {"C": [1e-3, 0.1]}).fit(X, y)
         assert bool(total(model, "swapped")) == (way is None)

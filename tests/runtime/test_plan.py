@@ -12,8 +12,11 @@ from dsvm.budget import usable
 from dsvm.estimators import arguments
 from dsvm.inputs.sources import open_source
 from dsvm.kernels.functions import Traits
-from dsvm.runtime.plan import Profile, Resources, make_plan, reading_rows
+from dsvm.runtime.plan import Profile, Resources
+from dsvm.runtime.planning import make_plan, reading_rows
 from dsvm.sizes import parse_bytes
+from dsvm.solver.problem import Batch
+from dsvm.solver.thresholds import Thresholds, thresholds_for
 from dsvm.source import Shape
 from tests.runtime.scripted import assert_optimal, rings, surveyed_plan
 from tests.runtime.test_passes import assert_certified
@@ -33,13 +36,24 @@ def test_a_plan_fits_its_budget_or_names_one_that_does(
 ):
     shape = Shape(rows, columns, False, 4 * columns, 1000, 8000 * columns, False)
     profile = Profile(
-        columns, False, columns, 4 * columns, 5 * columns, 8 * columns, Traits(costly=True)
+        columns,
+        False,
+        columns,
+        4 * columns,
+        5 * columns,
+        8 * columns,
+        Traits(costly=True),
+        Thresholds(),
     )
     try:
-        plan = make_plan(shape, profile, problems, Resources(budget, workers, threads, False))
+        plan = make_plan(
+            shape, profile, problems, Resources(budget, workers, threads, workers == 1)
+        )
     except dsvm.InputError as error:
         budget = parse_bytes(re.search(r"will do is (\S+B)", str(error))[1])
-        plan = make_plan(shape, profile, problems, Resources(budget, workers, threads, False))
+        plan = make_plan(
+            shape, profile, problems, Resources(budget, workers, threads, workers == 1)
+        )
     shares = [value for name, value in vars(plan).items() if name.endswith("_bytes")]
     assert min(shares) >= 0
     assert sum(shares) <= usable(budget)
@@ -48,7 +62,9 @@ def test_a_plan_fits_its_budget_or_names_one_that_does(
 @pytest.mark.parametrize("threads", [1, 16])
 def test_the_plan_for_a_thousand_workers_and_a_hundred_million_rows_fits(threads):
     shape = Shape(10**8, 54, False, 432, 10_000, 10**7, False)
-    profile = Profile(54, True, 12, 152, 486, 144, Traits(local=True))
+    profile = Profile(
+        54, True, 12, 152, 486, 144, (local := Traits(local=True)), thresholds_for(local)
+    )
     budget = 4_000_000_000
     plan, few = (
         make_plan(shape, profile, 1, Resources(budget, it, threads, False)) for it in (1000, 10)
@@ -57,13 +73,21 @@ def test_the_plan_for_a_thousand_workers_and_a_hundred_million_rows_fits(threads
         budget
     )
     assert plan.resident_share == 1
-    assert plan.scope(False, [threads] * 1000).working_set_rows >= 10**8 > plan.working_rows > 10**6
+    batch = Batch(*np.array([[[1.0]], [[0]], [[1]]]), np.zeros(1))
+    assert (
+        plan.scope(batch, False, [threads] * 1000).working_set_rows
+        >= 10**8
+        > plan.working_rows
+        > 10**6
+    )
     assert plan.message_rows == few.message_rows > 100_000
 
 
 def plan_of(rows, columns, problems=1, stored_rows=1000, budget=700_000_000):
     shape = Shape(rows, columns, False, 4 * columns, stored_rows, 4_000_000, False)
-    profile = Profile(columns, False, columns, 4 * columns, 5 * columns, 8 * columns, Traits())
+    profile = Profile(
+        columns, False, columns, 4 * columns, 5 * columns, 8 * columns, Traits(), Thresholds()
+    )
     return make_plan(shape, profile, problems, Resources(budget, 2, 1, False))
 
 

@@ -10,7 +10,6 @@ from scipy import sparse
 import dsvm
 from dsvm.runtime.worker.row_file import RowFile
 from dsvm.runtime.worker.shard import Shard
-from dsvm.solver import selection
 from tests.estimators.helpers import blobs
 from tests.runtime.scripted import Scripted, assert_optimal, planned, rings, total
 
@@ -20,8 +19,8 @@ def spy(owner, name):
 
 
 def test_rows_are_shrunk_and_the_certificate_covers_them():
-    X, y = rings(20_000)
-    with spy(Shard, "put") as put:
+    X, y = rings(900)
+    with spy(Shard, "put") as put, planned(small_rows=0, first_rows=300, step_rows=200):
         model = dsvm.SVC(C=10, gamma=0.5).fit(X, y)
     sums = [call.args[2] for call in put.call_args_list]
     assert min(len(it.active) for it in sums) < 0.5 * len(sums[0].active)
@@ -30,14 +29,8 @@ def test_rows_are_shrunk_and_the_certificate_covers_them():
 
 
 def test_rows_that_were_wrongly_shrunk_are_found_by_the_certificate():
-    X, y = rings(20_000)
-    criteria = selection.criteria_for
-    with (
-        mock.patch.object(
-            selection, "criteria_for", lambda *it: criteria(*it)._replace(margin=0.0)
-        ),
-        planned(shard_set_bytes=0, first_rows=2000),
-    ):
+    X, y = rings(900)
+    with planned(shard_set_bytes=0, small_rows=0, first_rows=50, margin=-0.1):
         model = dsvm.SVC(C=10, gamma=0.5).fit(X, y)
     assert any(record.certified and record.gap > 0.1 for record in model.history_)
     assert_optimal(model, X, y)
@@ -79,7 +72,7 @@ def test_one_vs_one_computes_only_a_rows_own_pairs():
     X, y = blobs(4000, classes=6)
     X[:, 0] += 3 * y  # so that each class has two neighbours
     model = dsvm.SVC(gamma=0.3, multiclass="ovo").fit(X, y)
-    with mock.patch("dsvm.runtime.worker.updating.KIND_ROWS", np.inf):
+    with planned(kind_rows=np.inf):
         plain = dsvm.SVC(gamma=0.3, multiclass="ovo").fit(X, y)
     assert total(plain, "entries") - total(model, "entries") > 0.2 * len(X) * len(model.support_)
     assert model.kkt_gap_ == pytest.approx(plain.kkt_gap_, abs=1e-9)

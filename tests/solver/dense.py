@@ -1,6 +1,7 @@
 """The kernel operator on one dense matrix, with no workers: all that the solver needs."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from sklearn.metrics.pairwise import rbf_kernel
@@ -17,13 +18,15 @@ from dsvm.solver.kkt import Rule
 from dsvm.solver.operator import Scan, Scope
 from dsvm.solver.problem import Batch, LabelledRows, Labels
 from dsvm.solver.subproblem import SubProblem
+from dsvm.solver.thresholds import Thresholds, thresholds_for
 from dsvm.solver.violators import FIELDS, Marks, Residuals, Violators
-from tests.runtime.scripted import rings
+from tests.runtime.scripted import rings, split_thresholds
 
 
 class DenseMatrix:
-    def __init__(self, K, traits=Traits(2.0**-24), most=10_000):  # noqa: B008
-        self.K, self.traits, self.most, self.layout = K, traits, most, np.arange(len(K))
+    def __init__(self, K, thresholds=Thresholds(), most=10_000):  # noqa: B008
+        self.K, self.thresholds, self.most, self.layout = K, thresholds, most, np.arange(len(K))
+        self.traits = Traits(2.0**-24)
         self.built = np.empty((0, 0))
 
     def most_rows(self, dtype):
@@ -51,11 +54,17 @@ class DenseOperator:
         count = len(K)
         self.X, self.K, self.batch, self.calls = X, K, batch, []
         self.labels = Labels(kind.astype(np.int64), value + np.zeros(count), np.ones(count))
-        whole = dict.fromkeys(["sub_problem_rows", "block_rows", "working_set_rows"], count)
-        whole |= dict.fromkeys(["first_rows", "step_rows", "group_rows"], count)
-        whole |= {"value_work": 26, "cache_rows": 0, "kept_values": 0, "draw_seconds": 1}
-        whole |= {"shards": 1, "threads": 1, "chunks": 1, "pool_rows": count}
-        self.scope = Scope(count, 2, Traits(2.0**-24, local), False, False, **whole | sizes)
+        traits, (own, sizes) = Traits(2.0**-24, local), split_thresholds(sizes)
+        own = (
+            dict.fromkeys(["first_rows", "step_rows", "group_rows"], count)
+            | {"draw_seconds": 1}
+            | own
+        )
+        rows = "pool_rows", "problem_rows", "sub_problem_rows", "block_rows", "working_set_rows"
+        whole = dict.fromkeys(rows, count) | dict.fromkeys(["shards", "threads", "chunks"], 1)
+        whole |= {"value_work": 26, "cache_rows": 0, "kept_values": 0, "in_process": False}
+        thresholds = replace(thresholds_for(traits), **own)
+        self.scope = Scope(count, traits, thresholds, False, False, **whole | sizes)
 
     def inspect(self, problems, criteria_of, ids):
         found, marks = {}, Marks.blank(len(ids))
@@ -80,7 +89,7 @@ class DenseOperator:
     def optimise(self, orders):
         self.calls.append("optimise")
         blocks = (self.K[np.ix_(it.rows.ids, it.rows.ids)] for it in orders)
-        matrices = (DenseMatrix(it, self.scope.traits, self.scope.block_rows) for it in blocks)
+        matrices = (DenseMatrix(it, self.scope.thresholds, self.scope.block_rows) for it in blocks)
         return [optimise(*it, Threads()) for it in zip(orders, matrices, strict=True)]
 
     def arrange(self, ids, cell, seed):

@@ -19,8 +19,7 @@ def judged(tol, exact=True, complete=True):
     order = np.argsort(peer.support_)
     progress = Progress(peer.support_[order].astype(np.int64), peer.dual_coef_[0, order])
     findings = OPERATOR.scan([progress], {0: Criteria(0.0, 0.0, (9, 9, 9), 0)}, exact).findings[0]
-    traits = OPERATOR.scope.traits
-    return certificate.scanned(progress, findings, Rule(0.0), traits, exact, complete), peer
+    return certificate.scanned(progress, findings, Rule(0.0), OPERATOR.scope, exact, complete), peer
 
 
 @pytest.mark.parametrize(("tol", "reason"), [(0.5, "max_iter"), (1e-4, "converged")])

@@ -99,14 +99,14 @@ def test_dominant_columns_cost_few_more_visits(kind, extra):
     assert oracle.certificate(model, wider, y).gap <= model.tol
 
 
-def test_a_regression_and_a_one_class_model_have_the_optimum_of_smo(monkeypatch):
+def test_a_regression_and_a_one_class_model_have_the_optimum_of_smo():
     X, y = text()
     models = [dsvm.SVR(kernel="linear"), dsvm.OneClassSVM(kernel="linear", nu=0.2)]
     found = [model.fit(X, y).objective_ for model in models]
     assert_optimal(models[0], X, y)
     assert models[0].history_[0].entries == 0
-    monkeypatch.setattr(descent, "LEAST_ROWS", 10**6)
-    assert [model.fit(X, y).objective_ for model in models] == pytest.approx(found, rel=1e-5)
+    with planned(descent_rows=np.inf):
+        assert [model.fit(X, y).objective_ for model in models] == pytest.approx(found, rel=1e-5)
 
 
 @pytest.mark.parametrize("by_label", [False, True])

@@ -64,5 +64,4 @@ def test_groups_are_given_up_where_the_anchors_matrix_is_not_positive_definite()
     steps, start = ParallelSteps(operator), at_start(operator)
     (drawn,) = steps.run(0, Subtask(start, 1e-3, seed=0), 5)
     np.testing.assert_array_equal(drawn.rows.beta, start.beta)
-    assert not steps.serves(0)
-    assert steps.serves(1)
+    assert drawn.hopeless

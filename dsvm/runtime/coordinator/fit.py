@@ -1,6 +1,7 @@
 """Runs the solver on a job: batch after batch, with records and checkpoints as it goes."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -20,13 +21,15 @@ from dsvm.runtime.plan import Plan
 from dsvm.runtime.settings import Settings
 from dsvm.runtime.standing import Subject
 from dsvm.runtime.task import Task
-from dsvm.solver import certificate, rounds, starts
+from dsvm.solver import certificate, choice, rounds, starts
 from dsvm.solver.primal import audit, passes
 from dsvm.solver.primal.passes import iterate_of
 from dsvm.solver.primal.ramps import Ramp
 from dsvm.solver.progress import Progress, multipliers
-from dsvm.solver.records import Reason, Solution
+from dsvm.solver.records import Reason, Solution, thinned
 from dsvm.solver.rounds import Effort
+
+_A_PASS = Effort(ways=Counter([str(choice.PASSES)]))
 
 
 class Start(NamedTuple):
@@ -151,7 +154,7 @@ class _Fitting:
         with self.in_time():
             for cut in self.cuts:
                 if unrecorded:
-                    journal.record(Effort())
+                    journal.record(_A_PASS)
                 unrecorded = self._passes(cut, None if planes is None else planes[cut])
         problems = journal.problems()
         pairs = [*zip(problems, self.tolerances, strict=True)]
@@ -167,7 +170,7 @@ class _Fitting:
         for cut in self.cuts[::-1]:
             self._complete(cut, keeps, by_smo)
         if unrecorded and not self.out_of_time:
-            journal.record(Effort())
+            journal.record(_A_PASS)
         if by_smo:
             return self.in_rounds()
         problems, width = journal.problems(), self.task.width
@@ -190,7 +193,7 @@ class _Fitting:
         reader = ShardedReader(self.operator(cut))
         for ended in passes.run(reader, problems, self.settings.tol, self.most_rounds):
             if ended:
-                self.journal.record(Effort())
+                self.journal.record(_A_PASS)
             self.journal.moved_on()
         self.journal.state.tally = None
         return True
@@ -244,7 +247,7 @@ class _Fitting:
             bound=each("support") - each("free"),
             certified=bool(each("certified").all()) and not self.out_of_time,
             reason="max_time" if self.out_of_time else reason,
-            history=self.journal.state.history,
+            history=thinned(self.journal.state.history),
         )
 
 

@@ -15,7 +15,8 @@ from dsvm.errors import ClusterError
 from dsvm.runtime.coordinator.placement import Placement
 from dsvm.runtime.executor import Capacity, Executor, WorkersLost
 from dsvm.runtime.messages import Call, Pickled, Share
-from dsvm.runtime.plan import Plan, Resources, make_plan, reading_rows, useful_workers
+from dsvm.runtime.plan import Plan, Resources, useful_workers
+from dsvm.runtime.planning import make_plan, reading_rows
 from dsvm.runtime.profile import profile
 from dsvm.runtime.standing import Announce, Loss, Subject
 from dsvm.runtime.task import Task

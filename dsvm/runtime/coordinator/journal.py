@@ -13,7 +13,7 @@ from dsvm.runtime.standing import FitStatus, RoundsBegin, still_left
 from dsvm.runtime.task import Task
 from dsvm.solver.ids import union
 from dsvm.solver.progress import Progress
-from dsvm.solver.records import Round
+from dsvm.solver.records import Round, thinned
 from dsvm.solver.rounds import Effort
 from dsvm.solver.violators import Criteria, Violators
 
@@ -120,9 +120,14 @@ class Journal:
             workers=job.workers(),
             lost_workers=job.lost,
             checkpoints=self._standing.checkpoints,
+            way=max(effort.ways, key=effort.ways.__getitem__, default=""),
         )
         job.spent.clear()
+        for way, count in effort.ways.items():
+            log.debug("Round %d, %d sub-problems: %s.", record.number, count, way)
         state.history.append(record)
+        if len(state.history) > 1 and state.history[-2].gaps.count(None) != record.gaps.count(None):
+            state.history[:] = thinned(state.history)  # the time left goes by this batch's gaps
         self._round_began = record.seconds
         self.job.announce(record)
         self.tell()

@@ -1,7 +1,6 @@
 """The kernel operator, with its rows, residuals and working set sharded over a job's workers."""
 
 import heapq
-import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, partial, reduce
 from operator import add
@@ -18,6 +17,7 @@ from dsvm.runtime.coordinator.job import Job, Places
 from dsvm.runtime.coordinator.journal import Journal
 from dsvm.runtime.coordinator.publisher import Publisher
 from dsvm.runtime.coordinator.snapshots import Pass
+from dsvm.runtime.coordinator.versions import Versions
 from dsvm.runtime.plan import Plan
 from dsvm.runtime.task import Task
 from dsvm.runtime.worker import requests
@@ -37,7 +37,6 @@ from dsvm.solver.violators import Criteria, Violators
 T = TypeVar("T")
 
 _RATE = 3e10  # multiply-adds a second on one thread: only to size calls
-_NO_CHANGE = Table(NONE, None)
 
 
 class ShardedOperator:
@@ -46,20 +45,15 @@ class ShardedOperator:
     def __init__(self, job: Job, task: Task, plan: Plan, journal: Journal) -> None:
         job.begin(task, plan)
         self.job, self.task, self.plan, self.journal = job, task, plan, journal
-        self.batch, self._linear = task.batch, task.kernel.name == "linear"
-        self._scope = lru_cache(1)(partial(plan.scope, self._linear))
+        self.batch, linear = task.batch, task.kernel.name == "linear"
+        self._scope = lru_cache(1)(partial(plan.scope, task.batch, linear))
+        self._versions = Versions(plan.pool_rows, self.normals if linear else None)
         self._publisher = Publisher(job, plan, self._rows_to_keep)
-        self._versions = itertools.count(1)
-        self._w: tuple[Sequence[Progress], Any] | None = None  # the last normals, and whose
-        self._exact = False
-        # The multipliers that the chunks' sums stand for, and the working set's.
-        self._scanned: Sequence[Progress] = ()
-        self._selected: Sequence[Progress] = ()
-        self._scan_version = self._set_version = 0
-        self._asked: list[int] = []
-        self._shuffled = NONE  # the chunks, for `look`
+        # These only save work: the last normals and whose they are, the last candidates, and the
+        # last draw's serial and sorted ids.
+        self._w: tuple[Sequence[Progress], Any] | None = None
         self._found: dict[int, Violators] = {}
-        self._drawn: tuple[Draw, int, Array] | None = None  # the last, its serial and sorted ids
+        self._drawn = -1, NONE
 
     @property
     def scope(self) -> Scope:
@@ -68,28 +62,10 @@ class ShardedOperator:
     def scan(
         self, problems: Sequence[Progress], criteria_of: Mapping[int, Criteria], exact: bool
     ) -> Scan:
-        problems, asked = tuple(problems), list(criteria_of)
         scan = self.journal.scan(criteria_of, exact)
-        version, exact = next(self._versions), scan.exact
-        updates, carried = [], None
-        if self._scanned and exact == self._exact and not self._linear:
-            updates = self._in_parts(
-                self._scan_version, version, changes(problems, self._scanned), exact
-            )
-            same = all(a.beta is b.beta for a, b in zip(problems, self._selected, strict=True))
-            carried = (
-                self._set_version if same and self._set_version != self._scan_version else None
-            )
-        self._scanned = self._selected = problems
-        self._scan_version = self._set_version = version
-        self._exact, self._asked, self._found = exact, asked, scan.findings
-        beta = multipliers([problems[at] for at in asked])
-        while waiting := set(range(self.plan.chunks)) - scan.done:
-            for change in updates or (updates := self._rebuild(version)):
-                request = ScanChunks(change, None, version, asked, carried)
-                waiting -= self._apply(request, waiting, scan, dict(criteria_of), beta)
-            updates, carried = [], None
-        return Scan(scan.findings, exact, scan.complete)
+        updates, carried = self._versions.scan(problems, list(criteria_of), scan.exact)
+        self._update(scan, set(range(self.plan.chunks)), criteria_of, updates, carried)
+        return Scan(scan.findings, scan.exact, scan.complete)
 
     def look(
         self,
@@ -97,19 +73,30 @@ class ShardedOperator:
         criteria_of: Mapping[int, Criteria],
         part: int,
         parts: int,
+        seed: int,
     ) -> dict[int, Violators]:
-        if not part:
-            seed = next(iter(criteria_of.values())).seed
-            self._shuffled = np.random.default_rng(seed).permutation(self.plan.chunks)
-        self._scanned = self._selected = tuple(problems)
-        version, asked = next(self._versions), list(criteria_of)
-        scan = Pass({at: Violators(it.quotas) for at, it in criteria_of.items()}, self._exact)
-        request = ScanChunks(self._rebuild(version)[0], None, version, asked, None)
-        chunks, self._found = set(self._shuffled[part::parts].tolist()), scan.findings
-        self._apply(
-            request, chunks, scan, dict(criteria_of), multipliers([problems[at] for at in asked])
-        )
+        scan = Pass({at: Violators(it.quotas) for at, it in criteria_of.items()}, exact=True)
+        self._versions.scan(problems, list(criteria_of), scan.exact)
+        chunks = np.random.default_rng(seed).permutation(self.plan.chunks)[part::parts]
+        self._update(scan, set(chunks.tolist()), criteria_of, [], None)
         return scan.findings
+
+    def _update(
+        self,
+        scan: Pass,
+        chunks: set[int],
+        criteria_of: Mapping[int, Criteria],
+        updates: list[Change],
+        carried: int | None,
+    ) -> None:
+        """Bring the chunks to their new version. Those that `updates` miss begin from zero."""
+        (number, problems, asked, _), self._found = self._versions.chunks, scan.findings
+        beta = multipliers([problems[at] for at in asked])
+        while waiting := chunks - scan.done:
+            for change in updates or self._versions.from_zero():
+                request = ScanChunks(change, None, number, asked, carried)
+                waiting -= self._apply(request, waiting, scan, dict(criteria_of), beta)
+            updates, carried = [], None
 
     def _apply(
         self,
@@ -146,31 +133,10 @@ class ShardedOperator:
                 self.journal.moved_on()
         return missed
 
-    def _rebuild(self, version: int) -> list[Change]:
-        """What takes sums from zero to the multipliers of this scan."""
-        problems = self._scanned
-        if self._linear:
-            return [Change(None, version, _NO_CHANGE, self._exact, self.normals(problems))]
-        asked = set(self._asked)
-        wanted = [it if at in asked else Progress() for at, it in enumerate(problems)]
-        return self._in_parts(None, version, multipliers(wanted), self._exact)
-
-    def _in_parts(self, before: int | None, after: int, table: Table, exact: bool) -> list[Change]:
-        """As many changes as it takes for the rows of each to fit the pools."""
-        size = self.plan.pool_rows
-        cuts = [slice(at, at + size) for at in range(0, max(1, len(table.ids)), size)]
-        versions = [next(self._versions) for _ in cuts[1:]]
-        steps = zip([before, *versions], [*versions, after], cuts, strict=True)
-        return [Change(start, end, table.cut(cut), exact) for start, end, cut in steps]
-
     def select(
         self, problems: Sequence[Progress], criteria_of: Mapping[int, Criteria]
     ) -> dict[int, Violators]:
-        new, old = ([each[at] for at in self._asked] for each in (problems, self._selected))
-        table = changes(new, old)
-        change = Change(self._set_version, next(self._versions), table, self._exact)
-        beta = np.stack([progress.at(change.table.ids) for progress in new])
-        self._selected, self._set_version, self._found = tuple(problems), change.after, {}
+        (change, beta), self._found = self._versions.select(problems), {}
 
         def attempt() -> Report:
             owners = [name for name, owned in self.job.placement.owned.items() if owned]
@@ -205,11 +171,11 @@ class ShardedOperator:
         self, draw: Draw, subtasks: Sequence[GroupSubtask]
     ) -> tuple[list[GroupStep], Array] | None:
         sends = [False, True]  # whether the draw goes along
-        if self._drawn is None or self._drawn[0] is not draw:
-            self._drawn, sends = (draw, next(self._versions), np.sort(draw.ids)), [True]
-        (_, serial, needs), sizes = self._drawn, [len(it.rows) for it in subtasks]
+        if self._drawn[0] != draw.serial:
+            self._drawn, sends = (draw.serial, np.sort(draw.ids)), [True]
+        needs, sizes = self._drawn[1], [len(it.rows) for it in subtasks]
         for send in sends:
-            request = requests.Step(serial, draw if send else None)
+            request = requests.Step(draw.serial, draw if send else None)
             sent = [SentSubtask.of(subtask, draw, bounds=send) for subtask in subtasks]
             steps, effect = self.spread(request, sent, sizes, needs)
             if len(steps) == len(subtasks):
@@ -280,7 +246,8 @@ class ShardedOperator:
         return self.job.persist(attempt)
 
     def _rows_to_keep(self) -> tuple[Array, Array]:
-        return Report(self._found).candidates(), union(it.ids for it in self._selected)
+        problems = self._versions.working_set.problems
+        return Report(self._found).candidates(), union(it.ids for it in problems)
 
 
 def _entering(criteria_of: Mapping[int, Criteria]) -> int:

@@ -1,6 +1,6 @@
 """A fit's state as JSON fields and named arrays, and back. docs/formats.md lists them."""
 
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +14,15 @@ from dsvm.solver.primal.spread import Spread
 from dsvm.solver.primal.tally import PassTally
 from dsvm.solver.problem import LabelledRows, Labels
 from dsvm.solver.progress import Progress
-from dsvm.solver.records import Round, Snapshot, WorkerRecord
+from dsvm.solver.records import Round, Snapshot, history_from_json, history_to_json
 from dsvm.solver.violators import Violators
 
-_FIGURES = [it for it in fields(Progress) if it.name not in ("ids", "beta", "iterate")]
+_FIGURES: dict[str, type] = {  # of a problem. They are the format, whatever else `Progress` has.
+    **dict.fromkeys(("w0", "epsilon", "objective", "assured", "norm"), float),
+    **dict.fromkeys(("gap", "first_gap", "best_gap"), float),
+    **dict.fromkeys(("rows", "free", "violators", "outside", "idle_steps", "idle_rounds"), int),
+    "certified": bool,
+}
 _RAMPS, _ARRAYS = ("best", "trial", "retreat"), ("normal", "probes")  # of an iterate
 _NUMBERS: dict[str, type] = {
     **dict.fromkeys(("damping", "merit", "floor", "idle"), float),
@@ -72,9 +77,9 @@ def pack(state: State) -> Snapshot:
         "ids": np.concatenate([np.empty(0, np.int64), *(it.ids for it in started.values())]),
         "beta": np.concatenate([np.empty(0), *(it.beta for it in started.values())]),
     }
-    for figure in _FIGURES:
-        arrays[figure.name] = np.array([getattr(it, figure.name) for it in started.values()], float)
-    described = {"seconds": state.seconds, "history": [asdict(it) for it in state.history]}
+    for name in _FIGURES:
+        arrays[name] = np.array([getattr(it, name) for it in started.values()], float)
+    described = {"seconds": state.seconds, **history_to_json(state.history)}
     if (scan := state.scan) is not None and scan.whole and scan.done:
         found = scan.findings
         tables = [findings.prune() for findings in found.values()]
@@ -157,14 +162,12 @@ def _named(prefix: str, arrays: dict[str, Array]) -> dict[str, Array]:
 
 def unpack(snapshot: Snapshot, count: int) -> State:
     described, arrays = snapshot.fields, snapshot.arrays
-    state = State(
-        [None] * count, [_round(**it) for it in described["history"]], described["seconds"]
-    )
+    state = State([None] * count, history_from_json(described), described["seconds"])
     cuts = np.cumsum(arrays["counts"])[:-1]
     ids, beta = np.split(arrays["ids"], cuts), np.split(arrays["beta"], cuts)
     iterates = _iterates(arrays)
     for at, problem in enumerate(arrays["problems"].tolist()):
-        figures = {it.name: it.type(arrays[it.name][at]) for it in _FIGURES}  # type: ignore[operator]
+        figures = {name: kind(arrays[name][at]) for name, kind in _FIGURES.items()}
         state.problems[problem] = Progress(
             ids[at], beta[at], iterate=iterates.get(problem), **figures
         )
@@ -186,8 +189,3 @@ def unpack(snapshot: Snapshot, count: int) -> State:
         done = frozenset(arrays["tally_chunks"].tolist())
         state.tally, state.cut = PartTally(tuple(part["key"]), done, tally), tuple(part["cut"])
     return state
-
-
-def _round(gaps: list[float | None], workers: list[dict], **figures: float) -> Round:
-    records = tuple(WorkerRecord(**worker) for worker in workers)
-    return Round(gaps=tuple(gaps), workers=records, **figures)  # type: ignore[arg-type]

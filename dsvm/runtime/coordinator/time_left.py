@@ -38,7 +38,9 @@ def estimate(
         return None
     last = history[-1]
     waiting = last.gaps.count(None)
-    batch = [it for it in history if it.gaps.count(None) == waiting]  # that are being solved
+    batch = [
+        it for it in history if it.gaps and it.gaps.count(None) == waiting
+    ]  # that are being solved
     began = history[-len(batch) - 1].seconds if len(batch) < len(history) else 0.0
     ends = [began, *(it.seconds for it in batch)]
     costs = [(it, end - start) for it, start, end in zip(batch, ends, ends[1:], strict=False)]
@@ -68,7 +70,7 @@ def of_passes(history: Sequence[Round], tol: float, waited: float, done: float) 
     last, waiting = history[-1], history[-1].gaps.count(None)
     if not math.isfinite(last.gap):
         return None
-    batch = [it for it in history if it.gaps.count(None) == waiting]
+    batch = [it for it in history if it.gaps and it.gaps.count(None) == waiting]
     ends = [0.0, *(it.seconds for it in history)][-len(batch) - 1 :]
     each = (ends[-1] - ends[-2]) / (1 + (len(batch) == 1))
     count = max(1.0, math.log(last.gap / tol, _PASS_FALL) + 0.5) if last.gap > tol else 0.0

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsvm.arrays import Array
-from dsvm.kernels.functions import Kernel, Traits
+from dsvm.kernels.functions import Kernel
 from dsvm.kernels.kept import KeptLines
 from dsvm.kernels.packing import boxes_of, centre_of
 from dsvm.kernels.products import Evaluator, Expansion, fill_tiles, matrix
@@ -21,6 +21,7 @@ from dsvm.solver.group import Anchors, GroupMatrix, GroupStep, GroupSubtask, val
 from dsvm.solver.kkt import Rule, is_free
 from dsvm.solver.operator import Draw
 from dsvm.solver.subproblem import SubProblem
+from dsvm.solver.thresholds import Thresholds
 
 
 class Stepped(NamedTuple):
@@ -57,11 +58,6 @@ class SentSubtask(NamedTuple):
         return GroupSubtask(rows, self.rest[0].astype(float), *self.rest[1:])
 
 
-def keeps_lines(kernel: Kernel, traits: Traits) -> bool:
-    """Whether a product is quicker from memory than computed afresh."""
-    return not (traits.local or kernel.name == "linear")
-
-
 class HeldDraw:
     """`room` takes the matrices of these groups, and then lines of K for rows that keep moving."""
 
@@ -70,16 +66,18 @@ class HeldDraw:
         draw: Draw,
         groups: list[int],
         kernel: Kernel,
-        traits: Traits,
+        thresholds: Thresholds,
         threads: Threads,
         room: Array,
     ) -> None:
-        self.draw, self.kernel, self.traits, self.threads = draw, kernel, traits, threads
+        self.draw, self.kernel, self.threads = draw, kernel, threads
+        self._skips = thresholds.skips_tiles
         self._room = room.view(draw.dtype)
         self._batches = list(self._in_batches(groups))
         self._matrices: dict[int, GroupMatrix] = {}
         used = max(place.stop for batch in self._batches for place in batch.values())
-        spare = self._room[used:] if keeps_lines(kernel, traits) else self._room[:0]
+        keeps = thresholds.keeps_lines and kernel.name != "linear"  # whose products come from w
+        spare = self._room[used:] if keeps else self._room[:0]
         self._lines = KeptLines(len(draw.ids), spare)
         self._bounds: dict[int, Array] = {}
         self._anchors: Anchors | None = None
@@ -109,7 +107,7 @@ class HeldDraw:
             gram = matrix(self.kernel, anchors, anchors, np.float64, self.threads)
             self._anchors = Anchors.of(gram[:, : draw.anchors], draw.dtype, draw.explained)
             self._centre = centre_of(self.kernel, rows)
-            self._boxes = boxes_of(rows if self.traits.local else rows[:0])
+            self._boxes = boxes_of(rows if self._skips else rows[:0])
         if (anchors_factor := self._anchors) is None:
             return Stepped({})
 
@@ -148,7 +146,7 @@ class HeldDraw:
             others, draw = np.flatnonzero(moved & ~lines.held), self.draw
             expansion = Expansion.single(rows[others], step[others])
             evaluator = Evaluator(
-                self.kernel, expansion, draw.dtype, self.traits.local, True, draw.negligible
+                self.kernel, expansion, draw.dtype, self._skips, True, draw.negligible
             )
             effect = evaluator(rows, self.threads, self._boxes)[0] + lines.times(step, self.threads)
         meter.entries += evaluator.computed

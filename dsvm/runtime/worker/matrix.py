@@ -35,6 +35,7 @@ class Matrices:
 
     def __init__(self, kernel: Kernel, plan: Plan, threads: Threads) -> None:
         self.kernel, self.traits, self.threads = kernel, plan.profile.traits, threads
+        self.thresholds = plan.profile.thresholds
         self.block_rows = plan.block_rows  # in float64
         self.cache = KernelCache(kernel, plan.cache_rows)
         self._block = (self.block_rows + 1) * padded(self.block_rows)
@@ -70,7 +71,7 @@ class Matrices:
             if draw is None:
                 return None
             self.cache.clear()
-            held = HeldDraw(draw, groups, self.kernel, self.traits, self.threads, self._room)
+            held = HeldDraw(draw, groups, self.kernel, self.thresholds, self.threads, self._room)
             self._held = (serial, groups), held
         return self._held[1]
 
@@ -82,11 +83,12 @@ class SubMatrix:
         self, shared: Matrices, rows: Rows, subtask: Subtask, meter: Meter, room: Array
     ) -> None:
         self.shared, self.traits, self.meter, self._room = shared, shared.traits, meter, room
+        self.thresholds, self._skips = shared.thresholds, shared.thresholds.skips_tiles
         self.layout = np.arange(len(rows))
-        if self.traits.local and len(rows) > BLOCK:
+        if self._skips and len(rows) > BLOCK:
             self.layout = cell_order(rows, _LEAF, subtask.seed)
         self.rows, self._negligible = rows[self.layout], NEGLIGIBLE * subtask.target
-        self._boxes = boxes_of(self.rows if self.traits.local else rows[:0])
+        self._boxes = boxes_of(self.rows if self._skips else rows[:0])
         places = find(shared.cache.ids, self.rows.ids)
         self._places = places if (places >= 0).all() else None
 
@@ -120,7 +122,7 @@ class SubMatrix:
                 return out[0, self._places]
             expansion = Expansion.single(self.rows[places], step)
             evaluator = Evaluator(
-                shared.kernel, expansion, dtype, self.traits.local, True, self._negligible
+                shared.kernel, expansion, dtype, self._skips, True, self._negligible
             )
             out = evaluator(self.rows, shared.threads, self._boxes)[0]
             self.meter.entries += evaluator.computed

@@ -124,7 +124,8 @@ class Shard:
             batch = self.task.batch
             takes_part = np.asarray((batch.low < batch.high).any(axis=0))[held.labels.kind]
             order = np.flatnonzero(np.atleast_2d(takes_part & (held.labels.weight > 0)).any(axis=0))
-            if self.plan.profile.traits.local and self.plan.rows > self.plan.group_rows:
+            thresholds = self.plan.profile.thresholds
+            if thresholds.skips_tiles and self.plan.rows > thresholds.group_rows:
                 order = order[cell_order(held.rows[order], 128)]
             held.order = order
         return held.order

@@ -12,8 +12,6 @@ from dsvm.runtime.worker.state import Worker
 from dsvm.solver.ids import Table
 from dsvm.solver.problem import Batch
 
-KIND_ROWS = 50  # with fewer rows of each kind, their tiles are too empty to pay
-
 
 class Updater:
     """`change` has a column for each problem of the batch, and its rows are in the pool."""
@@ -21,6 +19,7 @@ class Updater:
     def __init__(self, worker: Worker, change: Table, batch: Batch, exact: bool) -> None:
         self.worker, self.batch, self.exact = worker, batch, exact
         self.kernel, self.plan = worker.shard.task.kernel, worker.shard.plan
+        self.thresholds = self.plan.profile.thresholds
         self.expansion = Expansion(worker.pool.get(change.ids), change.values)
 
     @cached_property
@@ -35,7 +34,8 @@ class Updater:
         if not len(rows):
             return np.zeros((len(self.batch), 0))
         takes_part, present = self.batch.low < self.batch.high, np.flatnonzero(np.bincount(kinds))
-        if takes_part[:, present].mean() > 0.5 or len(rows) < KIND_ROWS * len(present):
+        few = len(rows) < self.thresholds.kind_rows * len(present)
+        if few or takes_part[:, present].mean() > 0.5:
             return self._evaluate(self._evaluator, rows)
         out = np.zeros((len(self.batch), len(rows)))
 
@@ -52,7 +52,7 @@ class Updater:
     def _prepare(self, expansion: Expansion) -> Evaluator:
         dtype: Any = np.float64 if self.exact else np.float32
         keep = len(self.expansion.rows) <= self.plan.packed_rows
-        return Evaluator(self.kernel, expansion, dtype, self.plan.profile.traits.local, keep=keep)
+        return Evaluator(self.kernel, expansion, dtype, self.thresholds.skips_tiles, keep=keep)
 
     def _evaluate(self, evaluator: Evaluator, rows: Rows) -> Array:
         before = evaluator.computed

@@ -17,6 +17,7 @@ from dsvm.arrays import Array
 from dsvm.solver import certificate
 from dsvm.solver.primal import proof, ramps
 from dsvm.solver.primal.iterate import UNKNOWN_WIDTH, Iterate
+from dsvm.solver.primal.matrices import SLAB_ROWS
 from dsvm.solver.primal.newton import Errand
 from dsvm.solver.primal.ramps import Ramp, RampSums
 from dsvm.solver.primal.sampling import PrioritySample
@@ -27,7 +28,7 @@ from dsvm.solver.progress import Progress
 
 MOST_COLUMNS = 400  # a step costs columns^2 for each row on the ramp
 MOST_GROWTH = 16  # of the sample, if the plan has the room
-_FEW_ROWS = 2000
+STEP_ROW_BYTES = 150
 _MISSES, _SLIGHT = 2, 0.01  # in a row are borne, if they raise the objective by less than this
 _DAMPING, _RELIEF, _DISTRUST = 1.0, 2, 4  # at first; and its fall and its rise in a pass
 _PATIENCE = 20  # passes that neither lower the objective nor the gap
@@ -36,14 +37,14 @@ _EQUAL = 1e-13  # objectives that are this near each other
 _FAR = 100  # times the narrowest ramp: the width around a start that is not known to be near
 
 
-def suits(batch: Batch, rows: int, width: int, rounding: float) -> bool:
-    """For the linear kernel. On few, well-scaled rows, SMO is as quick."""
-    small = rows <= _FEW_ROWS or rows * np.mean(batch.low < batch.high) <= _FEW_ROWS / 4
-    return (
-        width <= MOST_COLUMNS
-        and not (batch.hard or batch.finds_epsilon or batch.fill is not None)
-        and not (small and rounding * batch.high.max() <= 1e-2)
-    )
+def tally_bytes(width: int) -> int:
+    """Of one problem in one tally, which has a matrix of columns x columns."""
+    return 8 * (width + 2) ** 2
+
+
+def step_bytes(rows: int, width: int) -> int:
+    """Of a thread that takes a step, beside `STEP_ROW_BYTES` for each row of the sample."""
+    return 8 * (width + 2) * (7 * (width + 2) + 2 * min(rows, SLAB_ROWS))
 
 
 class Reader(Protocol):

@@ -153,7 +153,8 @@ def _pilot(ground: _Ground, setups: Sequence[Setup], run: Run) -> list[_Piloted]
 def _kind(setup: Setup, plan: Plan) -> Kind:
     task, classes = setup.task(), setup.labeller.class_count
     paired = setup.parameters.multiclass == "ovo" and classes > 2
-    whole_rows = min(plan.first_rows, plan.working_rows) * (classes / 2 if paired else 1)
+    whole_rows: float = min(plan.profile.thresholds.first_rows, plan.working_rows)
+    whole_rows *= classes / 2 if paired else 1
     traits = profile(setup.source, task).traits
     return Kind(
         len(task.batch), task.kernel.name == "linear", traits, whole_rows, plan.own_sample_rows
