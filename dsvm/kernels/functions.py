@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from scipy import sparse
 
 from dsvm.arrays import Array, Block
 from dsvm.errors import InputError
-from dsvm.kernels.rows import Rows
+from dsvm.kernels.rows import Flat, Rows
 
 COMPILED = ("linear", "poly", "rbf", "sigmoid", "laplacian", "chi2", "tanimoto")
 TERMWISE = ("laplacian", "chi2", "tanimoto")  # they sum something other than products x_k z_k
@@ -32,6 +32,7 @@ class Kernel:
     degree: int = 3
     coef0: float = 0.0
     function: Callable[[Block, Block], Array] | None = None
+    table: Flat | None = field(default=None, compare=False, repr=False)  # see `lookup`
 
     def __str__(self) -> str:
         shown = {

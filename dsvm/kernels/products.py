@@ -12,17 +12,18 @@ from numpy.lib.stride_tricks import as_strided
 from scipy import sparse
 
 from dsvm.arrays import Array
-from dsvm.kernels import single, tiles
+from dsvm.kernels import lookup, single, tiles
 from dsvm.kernels.cells import cell_order
 from dsvm.kernels.functions import BOXED_WIDTH, Kernel
 from dsvm.kernels.packing import NO_BOXES, centre_of, pack, scratch_for
-from dsvm.kernels.rows import Rows
+from dsvm.kernels.rows import Flat, Rows
 from dsvm.kernels.simd import aligned, lanes_of
 from dsvm.kernels.threads import Threads
 from dsvm.kernels.tiles import BAND, TILE_ROWS, Packed, Terms
 
 _PIECE_WORK = 4e9  # multiply-adds between two looks at whether to stop: about 50 ms
 _LEAST_WORK = 2e7  # less is not worth waking a thread for
+_LOOKUP_WORK = 80  # multiply-adds that take as long as fetching a precomputed value
 _CALLED_ROWS = 1024  # a Python kernel gets blocks of at most this many rows
 _DENSE_NORMALS = 1 << 22  # values; more, and the w of sparse rows stay sparse
 _TILED_NORMALS = 8  # so many share a transposed tile to their gain
@@ -89,6 +90,8 @@ def fill_tiles(
     """out[t, j, i] = K(right[j], left[t tile_rows + i])."""
     if not out.size:
         return
+    if kernel.table is not None:
+        return _fill_from_table(kernel.table, left, right, threads, out)
     if not kernel.compiled:
         return _fill_by_calls(kernel, left, right, out)
     dtype, (tile, line, _) = out.dtype, (it // out.itemsize for it in out.strides)
@@ -114,6 +117,11 @@ def fill_tiles(
         packed = pack(kernel, right[strip], centre, dtype)
         cuts = pieces(len(left), _work_per_row(packed), threads)
         threads.map(partial(compute, packed, strip.start), cuts)
+
+
+def _fill_from_table(table: Flat, left: Rows, right: Rows, threads: Threads, out: Array) -> None:
+    out[-1], cuts = 0, pieces(len(right), _LOOKUP_WORK * len(left), threads)
+    threads.map(lambda cut: lookup.fill_tiles(table, left.ids, right.ids[cut], out[:, cut]), cuts)
 
 
 def _fill_by_calls(kernel: Kernel, left: Rows, right: Rows, out: Array) -> None:
@@ -226,6 +234,9 @@ class Evaluator:
                 cuts = pieces(len(left), _work_per_row(packed), threads)
                 threads.map(partial(self._add_tiles, left, boxes, packed, terms, values), cuts)
                 del packed  # before the next is made
+        elif self.kernel.table is not None:
+            cuts = pieces(len(left), _LOOKUP_WORK * len(right), threads)
+            values = np.hstack(threads.map(lambda cut: self._looked_up(left[cut]), cuts))
         else:
             starts = range(0, len(left), _CALLED_ROWS)
             values = np.hstack(
@@ -251,6 +262,15 @@ class Evaluator:
         )
         self.computed += computed
         out[:, piece] += sums
+
+    def _looked_up(self, left: Rows) -> Array:
+        right, terms = self.expansion.rows, self.expansion.coefficients.tocoo()
+        sums, functions = np.zeros((self.functions, len(left))), terms.col.astype(np.int64)
+        lookup.add_values(
+            self.kernel.table, left.ids, right.ids[terms.row], functions, terms.data, sums
+        )
+        self.computed += len(left) * len(right)
+        return sums
 
     def _called(self, left: Rows, threads: Threads) -> Array:
         sums = np.zeros((self.functions, len(left)))

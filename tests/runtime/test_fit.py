@@ -1,6 +1,7 @@
 """Random problems give the optimum however they are cut up."""
 
 import warnings
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,8 +9,10 @@ import sklearn.svm
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import optimize, sparse
+from sklearn.metrics.pairwise import rbf_kernel
 
 import dsvm
+from dsvm.runtime.worker.pool import Pool
 from tests import oracle
 from tests.estimators.helpers import blobs, data_for, dense, gram, objective, values
 from tests.runtime.scripted import (
@@ -155,6 +158,22 @@ def test_linear_problems_of_the_same_few_wide_rows_share_their_matrix():
     model = dsvm.SVC(kernel="linear").fit(X, y)
     assert total(model, "entries") <= 600**2
     assert_optimal(model, X, y)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_precomputed_kernel_in_this_process_is_not_copied(dtype):
+    X, y = blobs(1500, classes=3)
+    K = rbf_kernel(X, gamma=0.3).astype(dtype)
+    peer = sklearn.svm.SVC(kernel="precomputed", tol=1e-6).fit(K, y)
+    model = dsvm.SVC(kernel="precomputed", tol=1e-6, multiclass="ovo")
+    for executor in None, Scripted(2):
+        with (
+            planned(executor, small_rows=0, first_rows=300),
+            mock.patch.object(Pool, "add", autospec=True, side_effect=Pool.add) as add,
+        ):
+            model.fit(K, y)
+        assert {it.args[1].width for it in add.call_args_list} == {1500 if executor else 1}
+        np.testing.assert_allclose(model.decision_function(K), peer.decision_function(K), atol=1e-4)
 
 
 def test_a_working_set_may_be_nearly_all_free_rows():

@@ -64,7 +64,7 @@ def certify_ramps(
 
 
 def _run(job: Job, task: Task, journal: Journal, method: Callable[["_Fitting"], Any]) -> Any:
-    shape = job.source.shape
+    shape, task = job.source.shape, task.in_place(job.source) if job.executor.in_process else task
     try:
         with job.shown(
             Subject(journal.settings.title, task.kernel.name, shape.rows, shape.columns)
@@ -227,7 +227,7 @@ class _Fitting:
         rows = None
         if not len(support):
             rows = np.empty((0, self.task.width))
-        elif len(support) <= self.plan.model_rows:
+        elif len(support) <= self.plan.model_rows and self.task.kernel.name != "precomputed":
             rows = self.operator(self.cuts[-1]).rows(support)
 
         def each(figure: str) -> Any:
