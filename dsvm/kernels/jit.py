@@ -61,7 +61,8 @@ class _Cache(FunctionCache):
         super().__init__(function)
         source = Path(inspect.getfile(function))
         name = f"{source.stem}.{function.__name__}-{function.__code__.co_firstlineno}"
-        self._cache_file: Any = _Files(Path(self.cache_path), name, _sources_digest(source))
+        folders = Path(self.cache_path), source.parent / "__pycache__"
+        self._cache_file: Any = _Files(folders, name, _sources_digest(source))
 
     def taking_turns(self, load_or_compile: Callable[[Any], Any]) -> Callable[[Any], Any]:
         """Of processes that share the folder and lack the same code, only the first compiles."""
@@ -84,23 +85,25 @@ class _Files:
     and a failed write leaves the number on an old file: either way, one key gets another's code.
     """
 
-    def __init__(self, folder: Path, function: str, sources: str) -> None:
-        self._folder, self._function, self._sources = folder, function, sources
+    def __init__(self, folders: tuple[Path, Path], function: str, sources: str) -> None:
+        """The second is only read: an image may have code beside its source, which is read-only."""
+        (self._folder, self._installed), self._function, self._sources = folders, function, sources
         self.turn = ExitStack()  # holds the lock from a miss until the code is saved
 
     def load(self, key: Any) -> Any:
-        if (code := self._read(key)) is not None:
-            return code
+        for path in self._path(key), self._installed / self._path(key).name:
+            if (code := self._read(path)) is not None:
+                return code
         with suppress(OSError, locket.LockError):
             path = self._path(key).with_suffix(".lock")
             self.turn.enter_context(locket.lock_file(str(path), timeout=_PATIENCE))
-        if (code := self._read(key)) is not None:
+        if (code := self._read(self._path(key))) is not None:
             self.turn.close()
         return code
 
-    def _read(self, key: Any) -> Any:
+    def _read(self, path: Path) -> Any:
         try:
-            content = self._path(key).read_bytes()
+            content = path.read_bytes()
         except OSError:
             return None
         checksum, code = content[:_DIGITS], content[_DIGITS:]

@@ -10,7 +10,7 @@ from dsvm.kernels import tiles
 from dsvm.kernels.functions import COMPILED, TERMWISE, Kernel
 from dsvm.kernels.rows import Rows
 from dsvm.kernels.simd import aligned, lanes_of
-from dsvm.kernels.tiles import BAND, TILE_ROWS, Packed, Scratch
+from dsvm.kernels.tiles import BAND, TILE_ROWS, Packed, Scratch, any_flat
 
 _FULL_PANEL_WIDTH = 2048  # wider sparse rows get a panel of only the columns that occur
 NO_BOXES = np.empty((0, 2, 0))
@@ -39,7 +39,7 @@ def boxes_of(rows: Rows, size: int = TILE_ROWS) -> Array:
     """The bounding box of every `size` rows."""
     boxes = np.empty((-(-len(rows) // size), 2, rows.width))
     if len(rows):  # or it would be compiled for nothing
-        tiles.bound(rows.flat, rows.index, size, boxes, np.empty(rows.width, np.int64))
+        tiles.bound(any_flat(rows.flat), rows.index, size, boxes, np.empty(rows.width, np.int64))
     return boxes
 
 
@@ -82,7 +82,7 @@ def pack(kernel: Kernel, rows: Rows, centre: Array, dtype: Any, reach: float = m
         reach=reach,
         band=tiles.band_for(rows.width) if plain else BAND,
     )
-    tiles.pack(rows.flat, rows.index, float(factor), slot, packed)
+    tiles.pack(any_flat(rows.flat), rows.index, float(factor), slot, packed)
     return packed
 
 

@@ -19,7 +19,7 @@ from dsvm.kernels.packing import NO_BOXES, centre_of, pack, scratch_for
 from dsvm.kernels.rows import Flat, Rows
 from dsvm.kernels.simd import aligned, lanes_of
 from dsvm.kernels.threads import Threads
-from dsvm.kernels.tiles import BAND, TILE_ROWS, Packed, Terms
+from dsvm.kernels.tiles import BAND, TILE_ROWS, Packed, Terms, any_flat
 
 _PIECE_WORK = 4e9  # multiply-adds between two looks at whether to stop: about 50 ms
 _LEAST_WORK = 2e7  # less is not worth waking a thread for
@@ -102,7 +102,7 @@ def fill_tiles(
     def compute(packed: Packed, first: int, piece: slice) -> None:
         part, window = left[piece], cells[first * line + piece.start // out.shape[2] * tile :]
         tiles.run_tiles(
-            part.flat,
+            any_flat(part.flat),
             part.index,
             packed,
             no_terms,
@@ -258,7 +258,7 @@ class Evaluator:
         sums = np.zeros((self.functions, len(left)))
         scratch = scratch_for(left, packed, self.functions, boxes[piece.start // TILE_ROWS :])
         computed = tiles.run_tiles(
-            left.flat, left.index, packed, terms, scratch, sums, scratch.tile, (0, 0)
+            any_flat(left.flat), left.index, packed, terms, scratch, sums, scratch.tile, (0, 0)
         )
         self.computed += computed
         out[:, piece] += sums

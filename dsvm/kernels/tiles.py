@@ -10,7 +10,7 @@ import numpy as np
 
 from dsvm.arrays import Array
 from dsvm.kernels.jit import inner, jit
-from dsvm.kernels.rows import Flat, span
+from dsvm.kernels.rows import Flat, flat, span
 from dsvm.kernels.simd import (
     SQUARE,
     absolute,
@@ -41,6 +41,30 @@ u64: Any = np.uint64  # an unsigned index spares the test for a negative one
 def band_for(width: int) -> int:
     """Each band reads the whole panel, and that of wide dense rows comes from a slow cache."""
     return BAND if width < 64 else 4 * BAND if width < 1024 else 12 * BAND
+
+
+class AnyFlat(NamedTuple):
+    """A `Flat` of either type, so that the code here is compiled once for both."""
+
+    singles: Array
+    doubles: Array  # one of the two is empty
+    columns: Array
+    starts: Array
+    width: int
+
+
+_NO_SINGLES, _NO_DOUBLES = (flat(np.empty(0, it), (), (), 0).values for it in "fd")
+
+
+def any_flat(block: Flat) -> AnyFlat:
+    if block.values.dtype == np.float32:
+        return AnyFlat(block.values, _NO_DOUBLES, *block[1:])
+    return AnyFlat(_NO_SINGLES, *block)
+
+
+@inner
+def _value(block: AnyFlat, at: int) -> float:
+    return np.float64(block.singles[at]) if len(block.singles) else block.doubles[at]
 
 
 class Packed(NamedTuple):
@@ -80,7 +104,7 @@ class Scratch(NamedTuple):
 
 
 @jit
-def pack(block: Flat, index: Array, factor: float, slot: Array, out: Packed) -> None:
+def pack(block: AnyFlat, index: Array, factor: float, slot: Array, out: Packed) -> None:
     """Fill `out` with the rows, centred and times `factor`. `slot` inverts `out.centred`."""
     at, centre, scale = u64(0), out.centre, out.scale
     for i in range(len(index)):
@@ -89,7 +113,7 @@ def pack(block: Flat, index: Array, factor: float, slot: Array, out: Packed) -> 
         if len(block.starts) == 0:
             for column in range(u64(block.width)):
                 out.values[at + column] = (
-                    block.values[u64(start) + column] - centre[column]
+                    _value(block, u64(start) + column) - centre[column]
                 ) * scale
             at += u64(block.width)
         else:
@@ -100,10 +124,10 @@ def pack(block: Flat, index: Array, factor: float, slot: Array, out: Packed) -> 
                 column = block.columns[k]
                 if len(slot) and slot[column] >= 0:
                     out.values[first + u64(slot[column])] = (
-                        block.values[k] - centre[column]
+                        _value(block, k) - centre[column]
                     ) * scale
                 else:
-                    out.values[at], out.columns[at] = block.values[k] * scale, column
+                    out.values[at], out.columns[at] = _value(block, k) * scale, column
                     at += u64(1)
             out.starts[i + 1] = at
         norm = 0.0
@@ -115,7 +139,7 @@ def pack(block: Flat, index: Array, factor: float, slot: Array, out: Packed) -> 
 
 
 @jit
-def bound(block: Flat, index: Array, size: int, boxes: Array, counts: Array) -> None:
+def bound(block: AnyFlat, index: Array, size: int, boxes: Array, counts: Array) -> None:
     """The lowest and highest values of every `size` rows. `counts` is scratch."""
     for box in range(u64(len(boxes))):
         rows = index[np.int64(box) * size : (np.int64(box) + 1) * size]
@@ -125,7 +149,7 @@ def bound(block: Flat, index: Array, size: int, boxes: Array, counts: Array) -> 
             start, stop = span(block, row)
             for k in range(u64(start), u64(stop)):
                 c = u64(np.uint32(block.columns[k])) if len(block.starts) else k - u64(start)
-                low, high, value = boxes[box, 0, c], boxes[box, 1, c], block.values[k]
+                low, high, value = boxes[box, 0, c], boxes[box, 1, c], _value(block, k)
                 boxes[box, 0, c] = value if value < low else low
                 boxes[box, 1, c] = value if value > high else high
                 counts[c] += 1
@@ -148,7 +172,7 @@ def _distance(left: Array, tile: int, right: Array, band: int) -> float:
 
 
 @inner
-def _transpose(block: Flat, index: Array, right: Packed, scratch: Scratch) -> None:
+def _transpose(block: AnyFlat, index: Array, right: Packed, scratch: Scratch) -> None:
     """Put the rows, centred, into the panel, and their biases beside it."""
     panel, place, n = scratch.panel, scratch.place, lanes(scratch.panel)
     used, centre, scale = block.width, right.centre, right.scale
@@ -170,17 +194,21 @@ def _transpose(block: Flat, index: Array, right: Packed, scratch: Scratch) -> No
             store(panel, at, fill(panel, -centre[column] * scale))
             store(panel, at + n, fill(panel, -centre[column] * scale))
     squared = 0 if len(block.starts) else block.width // SQUARE * SQUARE
+    firsts = scratch.starts
     for i in range(len(index)):
         start, stop = span(block, index[i])
-        scratch.starts[i] = start
+        firsts[i] = start
         for k in range(u64(start + squared), u64(stop)):
             c = u64(block.columns[k]) if len(block.starts) else k - u64(start)
             row = u64(place[c]) if len(place) else c
-            panel[row * u64(2 * n) + u64(i)] = (block.values[k] - centre[c]) * scale
+            panel[row * u64(2 * n) + u64(i)] = (_value(block, k) - centre[c]) * scale
     for lanes_at in range(0, len(index), 2 * SQUARE):  # two squares fill a cache line
         for column in range(0, squared, SQUARE):
             for lane in range(lanes_at, lanes_at + 2 * SQUARE, SQUARE):
-                transpose_square(block.values, scratch.starts, centre, scale, column, panel, lane)
+                if len(block.singles):
+                    transpose_square(block.singles, firsts, centre, scale, column, panel, lane)
+                else:
+                    transpose_square(block.doubles, firsts, centre, scale, column, panel, lane)
     # In float64, as in `pack`: a row's bias must round alike on both sides.
     for half in range(0, 2 * n, lanes(right.centre)):
         norm = fill(right.centre, 0)
@@ -281,7 +309,7 @@ def _flush(partial: Array, sums: Array, at: int, count: int, rows: int) -> None:
 
 @jit
 def run_tiles(
-    block: Flat,
+    block: AnyFlat,
     index: Array,
     right: Packed,
     terms: Terms,

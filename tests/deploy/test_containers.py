@@ -85,6 +85,25 @@ def test_the_files_that_the_dockerfile_copies_build_a_whole_package(tmp_path):
     assert {it.relative_to(tmp_path).as_posix() for it in files} <= packed
 
 
+@pytest.mark.slow
+def test_after_the_images_script_a_usual_fit_compiles_nothing():
+    script = f"""
+import runpy, numpy, dsvm
+runpy.run_path({str(DEPLOY / "compile.py")!r}, run_name="__main__")
+from dsvm.kernels import tiles
+from dsvm.solver import bundles, descent, group, smo
+from dsvm.solver.primal import ramps
+modules = tiles, bundles, descent, group, smo, ramps
+loops = [it for module in modules for it in vars(module).values()]
+before = [[*getattr(it, "signatures", ())] for it in loops]
+X = numpy.random.default_rng(1).normal(size=(7000, 12)).astype("f")
+for model in dsvm.SVR(scale="standard"), dsvm.SVR(kernel="linear"), dsvm.SVR(gamma=5):
+    model.fit(X, X[:, 0] * X[:, 1])
+assert before == [[*getattr(it, "signatures", ())] for it in loops]
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def of_compose():
     scheduler, worker, train = (COMPOSE["services"][it] for it in ("scheduler", "worker", "train"))
     ready = scheduler["healthcheck"]["test"][1:]

@@ -48,7 +48,8 @@ def run(package, argument="1", full_disk=False, **variables):
         "from dsvm.runtime.caller import twice\n"
         f"print(twice({argument}), len(twice.stats.cache_hits))"
     )
-    variables |= {"PYTHONPATH": str(package.parent), "NUMBA_CACHE_DIR": f"{package.parent}/cache"}
+    variables.setdefault("NUMBA_CACHE_DIR", f"{package.parent}/cache")
+    variables["PYTHONPATH"] = str(package.parent)
 
     def limit():  # an index of files would fit, and no machine code
         resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
@@ -113,3 +114,8 @@ def test_processes_that_start_together_never_write_one_file(package):
         run(package, argument, **variables)
         names += cached(package)
     assert len(set(names)) == len(names) == 3
+
+
+def test_code_beside_the_source_serves_though_another_folder_takes_new_code(package):
+    assert run(package, NUMBA_CACHE_DIR="") == ("4", False)
+    assert run(package) == ("4", True)
