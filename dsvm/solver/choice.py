@@ -142,7 +142,7 @@ def _method(
         if selection.size(progress, scope, entering) <= thresholds.descent_rows:
             return "SMO", "the sub-problem is small", entering
         return "descent", "the kernel is linear, on many columns", entering
-    entering = selection.entering(progress, scope, in_steps)
+    entering = selection.entering(progress, scope, in_steps, problems)
     rows = selection.size(progress, scope, entering)
     free = min(progress.free, rows)
     if progress.ungrouped:

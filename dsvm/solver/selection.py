@@ -12,6 +12,7 @@ from dsvm.solver.subproblem import SubProblem
 from dsvm.solver.violators import EXTREMES, Criteria, Violators, best
 
 _GROWTH = 2  # times the support vectors may enter a whole working set
+_MOST_SHARING = 4  # see `Thresholds.first_problems`
 # Rows that nearly violate are next, so more enter than violate: some for each violator, some for
 # each free row, and some in any case.
 _PER_VIOLATOR, _PER_FREE, _ALWAYS = 1.5, 0.2, 512
@@ -29,15 +30,18 @@ def samples_free_rows(progress: Progress, scope: Scope) -> bool:
     return room < scope.rows and progress.free > int(_FREE_SHARE * (room - EXTREMES))
 
 
-def entering(progress: Progress, scope: Scope, in_steps: bool) -> int:
+def entering(progress: Progress, scope: Scope, in_steps: bool, problems: int) -> int:
     """Rows that may join the free ones in one sub-problem.
 
     Unless the working set is solved in steps, they grow with the support vectors. With a fixed
     number, problems that have most of them at the bound take hundreds of scans.
     """
+    thresholds, first = scope.thresholds, scope.thresholds.first_rows
     if in_steps:
-        return scope.thresholds.step_rows
-    return max(scope.thresholds.first_rows, _GROWTH * len(progress.ids))
+        return thresholds.step_rows
+    if scope.problem_rows > first and not scope.cache_rows:
+        first = int(first / min(max(1, problems / thresholds.first_problems), _MOST_SHARING))
+    return max(first, _GROWTH * len(progress.ids))
 
 
 def size(progress: Progress, scope: Scope, entering: int) -> int:

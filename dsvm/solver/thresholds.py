@@ -22,6 +22,9 @@ class Thresholds:
     bundle_problems: float = 20
     small_rows: int = 2048  # so few are one sub-problem, in float64 from the start
     first_rows: int = 8192  # may always enter a sub-problem that is the whole working set
+    # More problems than this share `first_rows`, since their scans are cheap beside their matrices.
+    # That saved 15 to 22% with 26 and 100 classes, and cost 29% with 7.
+    first_problems: float = 8
     step_rows: int = 4096  # enter one that is a part: its matrix costs about what round trips do
     step_parts: float = 3  # such sub-problems that the rows must fill, to be worth steps
     # Violators all push the same way, so among them alone few can move. Drawn along with the rows
@@ -57,6 +60,7 @@ class Thresholds:
 # mostly zeros.
 _LOCAL = Thresholds(
     first_rows=20_000,
+    first_problems=math.inf,
     step_parts=math.inf,
     margin=math.inf,  # a row that was shrunk in error would cost rounds in float64
     largest_block=4096,
