@@ -36,7 +36,7 @@ _BLOCKS = 0.15
 _WORKING = 0.55, 0.4, 0.25  # for sub-problems: the first, unless another spares reading
 _DESCENT = 0.62  # for those of coordinate descent, whose sweeps over the rows they make fewer
 _ENTRIES = 0.25  # at most, within the working share
-_MULTIPLIERS = 0.1  # at most: how many there will be is not known
+_MULTIPLIERS = 0.03  # at most: how many there will be is not known
 _MODEL = 0.1  # for support vectors that stay in memory after the fit
 # Of the working share: rows on their way between workers, and rows packed for tiles.
 _MESSAGES, _PACKED = 0.2, 0.15

@@ -144,11 +144,8 @@ class KernelMatrix(Protocol):
     def most_rows(self, dtype: Any) -> int:
         """Of a block."""
 
-    def lines(self, rows: Array, columns: Array, dtype: Any, kept: int = 0) -> Array:
-        """A line of zeros, `kept` lines of the last call, and then K(rows, columns).
-
-        Lines are filled up with zeros: see `smo.KernelBlock`. They are valid until the next call.
-        """
+    def block(self, places: Array, dtype: Any) -> Array:
+        """K among these rows, as `smo.KernelBlock` has it. It is valid until the next call."""
 
     def product(self, places: Array, step: Array, dtype: Any) -> Array:
         """K(all rows, places) step."""

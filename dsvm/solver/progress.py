@@ -19,7 +19,7 @@ _PATIENT_STEPS = 20_000_000
 PATIENT_ROUNDS = 8
 # What the coordinator holds of a problem, and of each multiplier: the present ones, those that the
 # residuals stand for, and their tables for a scan, a checkpoint or the model.
-PROBLEM_BYTES, MULTIPLIER_BYTES = 1500, 100
+PROBLEM_BYTES, MULTIPLIER_BYTES = 1500, 64
 SPENT = 1e-9  # of a budget: less that is left of it is rounding
 
 

@@ -33,7 +33,7 @@ class Thresholds:
     margin: float = 0.5  # of the gap: a row that is further from violating is shrunk
 
     # A sub-problem on one worker
-    line_rows: int = 4608  # with no more beside the free ones, it is one block with lines on demand
+    one_block_rows: int = 1700  # so few are one block, whichever of them are free
     largest_block: float = math.inf  # rows, whatever the room
 
     # A sub-problem in groups

@@ -53,7 +53,6 @@ SWITCHES = {  # what switches it off, and its case
     "descent": (off(descent_rows=math.inf), "mixed120k"),
     "sweeps": (off(sweep_parts=math.inf), "embeddings200k:500MB"),
     "bundles": (off(bundle_problems=math.inf), "classes100x20"),
-    "lines-on-demand": (off(line_rows=0), "letter"),
     "steps": (off(shard_set_bytes=0), "flights100k"),
     "set-on-disk": (off(disk_gain=math.inf), "noise12k:40MB"),
     "groups": (off(group_rows=math.inf), "covtype100k"),
