@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from dsvm.ingestion.removal import remove
     from dsvm.tuning.estimator import SearchCV
 
-__version__ = "0.1.0"
+__version__ = "0.4.0"
 __all__ = [
     "SVC",
     "SVR",

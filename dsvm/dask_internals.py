@@ -52,9 +52,13 @@ def as_frame(message: bytes) -> Any:
 
 async def ask_through_scheduler(node: Any, address: str, handler: str, **arguments: Any) -> Any:
     """None if the worker cannot be reached, or has no such handler."""
+    return (await ask_workers(node, [address], handler, **arguments)).get(address)
+
+
+async def ask_workers(node: Any, addresses: list[str], handler: str, **arguments: Any) -> Any:
+    """By way of the scheduler. Gives the answers of those that can be reached, by address."""
     order = {"op": handler, **arguments}
-    answers = await node.scheduler.broadcast(msg=order, workers=[address], on_error="ignore")
-    return answers.get(address)
+    return await node.scheduler.broadcast(msg=order, workers=addresses, on_error="ignore")
 
 
 async def ask_peer(

@@ -70,11 +70,17 @@ def fitting(
         raise typer.Exit(NOT_CONVERGED) from None
 
 
-def save(context: typer.Context, model: "Model", output: "Location") -> "Model":
+def save(context: typer.Context, model: "Model", output: "Location", run: "Run") -> "Model":
     from dsvm.stores.overwriting import save_over
+    from dsvm.training.train import public_name
 
     given = context.params
-    return save_over(model, output, given["data"], given["overwrite"])
+    saved = save_over(model, output, given["data"], given["overwrite"])
+    if run.client is not None:
+        from dsvm.cluster.monitor import tell_written
+
+        tell_written(run.client, public_name(given["model"]))
+    return saved
 
 
 def conclude(model: "Model", output: "Location", as_json: bool, **more: Any) -> None:

@@ -45,4 +45,4 @@ class RoundPrinter:
             return f"The checkpoint holds {kept(rounds)}. Run the same command to go on."
         if search:
             return "The search keeps its finished fits. Run the same command to go on."
-        return "Nothing was saved." if checkpoint else "--checkpoint keeps progress."
+        return "No checkpoint was written." if checkpoint else "--checkpoint keeps progress."

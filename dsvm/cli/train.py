@@ -56,5 +56,5 @@ def train(
             print_plan(*plan_fit(source, chosen, run), json)
             return
         fitted = train(source, chosen, run, previous and over_sample(previous, source))
-        fitted = save(context, over_whole(fitted, source), output)
+        fitted = save(context, over_whole(fitted, source), output, run)
     conclude(fitted, output, json)

@@ -128,7 +128,7 @@ def tune(
             spent = monotonic() - began + min(_ENDING_SECONDS, limit / 10)
             run = replace(run, max_seconds=max(0.0, limit - spent))
         findings, fitted = search.tune(source, chosen, run, wanted)
-        fitted = save(context, fitted, output)
+        fitted = save(context, fitted, output, run)
     if findings.shortfall:
         say(f"Warning: {findings.shortfall} Run the same command to go on.")
     elif not folder and fitted.solution.reason != "max_time":

@@ -20,9 +20,10 @@ from dsvm.cluster import tasks, worker_plugin
 from dsvm.cluster.dashboard.watched import Activity
 from dsvm.cluster.job_tasks import JobTasks
 from dsvm.cluster.monitor import SEARCH, watching
+from dsvm.cluster.pulse import Pulse
 from dsvm.cluster.roster import POLL_SECONDS, Roster, begin, wait_for
 from dsvm.errors import ClusterError, Stopped
-from dsvm.runtime.executor import Capacity, Function, Watch, WorkersLost, checked
+from dsvm.runtime.executor import Capacity, Function, UnderWay, Watch, WorkersLost, checked
 from dsvm.runtime.messages import Call, Reply, dumps
 from dsvm.runtime.standing import Announce, Subject
 from dsvm.solver.records import Round
@@ -70,8 +71,9 @@ class DaskExecutor:
             time.sleep(POLL_SECONDS / 2)
         return ready
 
-    def call(self, call: Call, watch: Watch) -> Reply:
+    def call(self, call: Call, watch: Watch, under_way: UnderWay) -> Reply:
         names, began = [share.worker for share in call.shares], time.monotonic()
+        pulse = Pulse(self.client, self._tasks.job, call)
 
         def look() -> None:
             """A peer that is dead or frozen would be waited for much longer than Dask does."""
@@ -83,7 +85,11 @@ class DaskExecutor:
             look()
             if lost := set(names) - self._tasks.workers():
                 raise WorkersLost(lost)
-            self._news.waiting(call, self._tasks.has_finished(call), time.monotonic() - began)
+            if moved := pulse.has_moved():
+                under_way(pulse.kernel_values)
+            self._news.waiting(
+                call, self._tasks.has_finished(call), time.monotonic() - began, moved
+            )
 
         reply = Reply()
         try:
@@ -198,7 +204,8 @@ class _News:
     def __init__(self, tell: Callable[[Activity], None]) -> None:
         self._tell, self._work, self._told = tell, Activity(), -math.inf
 
-    def waiting(self, call: Call, finished: set[str], seconds: float) -> None:
+    def waiting(self, call: Call, finished: set[str], seconds: float, moved: bool) -> None:
+        self._work.moved = moved
         at_work = {it.worker for it in call.shares if it.work is not None} - finished
         self._work.doing = dict.fromkeys(at_work, (call.name, seconds))
         self._add_crew(call)

@@ -70,6 +70,13 @@ def watching(client: Client, job: str, first: Any, at_once: bool = False) -> Ite
         line.flush()
 
 
+def tell_written(client: Client, name: str) -> None:
+    """The model of the client's last job has been saved under this name."""
+    line = _Channel(client)
+    line.send("Written", record={"name": name})
+    line.flush()
+
+
 def page_link(client: Client) -> str:
     """The address of the dsvm page, which exists by now; else that of Dask's dashboard."""
     line = _Channel(client)

@@ -33,7 +33,8 @@ from dsvm.runtime import relay
 from dsvm.runtime.messages import Call, Reply, dumps
 from dsvm.runtime.worker.state import Worker
 
-NAME, HANDLER, ROUND = "dsvm", "dsvm_call", "dsvm-round"
+NAME, ROUND = "dsvm", "dsvm-round"
+HANDLER, PULSE = "dsvm_call", "dsvm_pulse"
 BUSY_SECONDS = 2.0  # that a job's first task may wait for a thread, before the fit goes on without
 _TURN_SECONDS = 0.1  # that a long call's task may, before the round task does its work
 _ARRIVAL_SECONDS = 60.0  # for a task to come from the scheduler
@@ -80,9 +81,11 @@ class Plugin(WorkerPlugin):
         self._loop = asyncio.get_running_loop()
         self._instances.add(self)
         internals.handle(worker, HANDLER, self._hear)
+        internals.handle(worker, PULSE, self._pulse)
 
     def teardown(self, worker: Any) -> None:
         internals.handle(worker, HANDLER, None)
+        internals.handle(worker, PULSE, None)
         self._arrived.clear()
         for job in {key.job for key in self._inboxes}:
             self.end(job)
@@ -162,6 +165,12 @@ class Plugin(WorkerPlugin):
                 raise Cancelled
             await self._next_start()
         return key
+
+    def _pulse(self, job: str, serial: int) -> tuple[int, int]:
+        """A count that rises while the job computes here, and the call's kernel values so far."""
+        if (hosted := self.jobs.get(job)) is None or hosted.handed_out != serial:
+            return 0, 0
+        return hosted.worker.threads.checks, hosted.worker.threads.kernel_values
 
     async def _hear(self, job: str, message: bytes) -> Any:
         call: Call = pickle.loads(message)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from dsvm.display.markup import brief
 from dsvm.solver.records import Round
 
-LEFT, RIGHT, TOP, BOTTOM = 52, 328, 10, 160  # the plot's edges, in a picture of 340 x 196
+RIGHT, TOP, BOTTOM = 328, 10, 160  # the plot's edges, in a picture of 340 x 196
 _MOST_TICKS = 5
 
 
@@ -27,8 +27,9 @@ class Chart:
     x_ticks: dict[float, str]  # by their place in the picture
     y_ticks: dict[float, str]
     tol: float | None  # its place
+    left: float
 
-    left, right, top, bottom = LEFT, RIGHT, TOP, BOTTOM
+    right, top, bottom = RIGHT, TOP, BOTTOM
 
 
 def convergence(history: Sequence[Round], tol: float) -> list[Chart]:
@@ -39,7 +40,7 @@ def convergence(history: Sequence[Round], tol: float) -> list[Chart]:
     return [
         _chart("gap", "Gap", history, {"the worst gap": "gap"}, tol=tol),
         _chart("objective", "Objective", history, {"summed over problems": "objective"}),
-        _chart("support", "Support vectors", history, multipliers, from_zero=True),
+        _chart("support", "Multipliers", history, multipliers, from_zero=True),
         _chart("swaps", "Violators", history, swaps, from_zero=True),
     ]
 
@@ -75,7 +76,8 @@ def _chart(
             return math.log10(max(value, floor))
 
     first, last = history[0].number, max(history[-1].number, history[0].number + 1)
-    x, y = scale(first, last, LEFT, RIGHT), scale(ticks[0], ticks[-1], BOTTOM, TOP)
+    left = axis_width(labels)
+    x, y = scale(first, last, left, RIGHT), scale(ticks[0], ticks[-1], BOTTOM, TOP)
     return Chart(
         name,
         title,
@@ -90,7 +92,13 @@ def _chart(
         },
         {y(tick): label for tick, label in zip(ticks, labels, strict=True)},
         None if tol is None else y(math.log10(tol)),
+        left,
     )
+
+
+def axis_width(labels: Sequence[str]) -> float:
+    """Room for the longest, in the widest of the usual fonts."""
+    return max(52, 8 + 7.7 * max(map(len, labels)))
 
 
 def scale(low: float, high: float, start: float, stop: float) -> Callable[[float], float]:

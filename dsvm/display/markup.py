@@ -9,8 +9,7 @@ def environment(*own: BaseLoader) -> Environment:
     templates = Environment(
         loader=ChoiceLoader([*own, PackageLoader(__package__)]),
         autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
+        lstrip_blocks=True,  # but no trim_blocks, which would run sentences together
     )
     templates.filters.update(count=count, figure=figure, brief=brief, size=size, span=span)
     templates.filters.update(kept=kept)

@@ -1,7 +1,7 @@
 """Kernel matrices and kernel expansions, computed tile by tile in bounded memory."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -175,6 +175,12 @@ def linear_values(normals: Any, rows: Rows, threads: Threads) -> Array:
     return np.concatenate(threads.map(lambda piece: project(normals, rows[piece]), cuts), axis=1)
 
 
+def _counted(compute: Callable[[slice], int], threads: Threads, piece: slice) -> int:
+    count = compute(piece)
+    threads.kernel_values += count
+    return count
+
+
 class Evaluator:
     """An expansion made ready for many blocks of rows.
 
@@ -232,8 +238,9 @@ class Evaluator:
             values = np.zeros((self.functions, len(left)))
             for packed, terms in self._kept or self._packed():
                 cuts = pieces(len(left), _work_per_row(packed), threads)
-                threads.map(partial(self._add_tiles, left, boxes, packed, terms, values), cuts)
-                del packed  # before the next is made
+                add = partial(self._add_tiles, left, boxes, packed, terms, values)
+                self.computed += sum(threads.map(partial(_counted, add, threads), cuts))
+                del packed, add  # before the next is made
         elif self.kernel.table is not None:
             cuts = pieces(len(left), _LOOKUP_WORK * len(right), threads)
             values = np.hstack(threads.map(lambda cut: self._looked_up(left[cut]), cuts))
@@ -253,15 +260,15 @@ class Evaluator:
 
     def _add_tiles(
         self, left: Rows, boxes: Array, packed: Packed, terms: Terms, out: Array, piece: slice
-    ) -> None:
+    ) -> int:
         left = left[piece]
         sums = np.zeros((self.functions, len(left)))
         scratch = scratch_for(left, packed, self.functions, boxes[piece.start // TILE_ROWS :])
         computed = tiles.run_tiles(
             any_flat(left.flat), left.index, packed, terms, scratch, sums, scratch.tile, (0, 0)
         )
-        self.computed += computed
         out[:, piece] += sums
+        return int(computed)
 
     def _looked_up(self, left: Rows) -> Array:
         right, terms = self.expansion.rows, self.expansion.coefficients.tocoo()
@@ -280,4 +287,5 @@ class Evaluator:
             values = self.kernel.call(left, self.expansion.rows[piece])
             sums += self.expansion.coefficients[piece].T @ values.T
             self.computed += values.size
+            threads.kernel_values += values.size
         return sums

@@ -39,8 +39,11 @@ class Threads:
     def __init__(self, count: int = 1, watch: Callable[[], None] = lambda: None) -> None:
         self.count, self.watch = count, watch  # `watch` may raise
         self.cancelled = threading.Event()
+        # Signs of life, for those who watch a long task. Threads may miss each other's additions.
+        self.checks = self.kernel_values = 0
 
     def check(self) -> None:
+        self.checks += 1
         if self.cancelled.is_set():
             raise Cancelled
         self.watch()

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from dsvm.arrays import Array, Block
 from dsvm.budget import default_memory
@@ -23,7 +23,7 @@ from dsvm.model.classes import positive_of, problem_names
 from dsvm.model.compression.record import Compression
 from dsvm.model.expansions import Expansions
 from dsvm.model.parameters import Parameters, check_number
-from dsvm.model.validation import Validation, Whole
+from dsvm.model.validation import Recalibration, Validation, Whole
 from dsvm.model.vectors import Vectors
 from dsvm.solver.records import Solution
 from dsvm.source import Chunk
@@ -62,6 +62,7 @@ class Model:
     parts: tuple[tuple[str, int], ...] = ()  # of the training store: each one's digest and rows
     positive: int | None = None  # of two classes: see `positive_code`
     sampled: Whole | None = None  # if `rows` are a sample
+    recalibration: Recalibration | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -204,6 +205,15 @@ class Model:
         lead = self.sigmoids[:, 1] + self.positive_sign * logit(probability)
         flat = np.where(lead < 0, -np.inf, np.inf)
         return replace(self, thresholds=np.divide(lead, slope, out=flat, where=slope != 0))
+
+    @property
+    def threshold_probabilities(self) -> Array | None:
+        """The positive class's, at each problem's threshold."""
+        if self.thresholds is None or self.sigmoids is None:
+            return None
+        with np.errstate(invalid="ignore"):
+            lead = self.sigmoids[:, 0] * self.thresholds + self.sigmoids[:, 1]
+        return expit(-self.positive_sign * lead)
 
     def shifted(self) -> "Model":
         """The same labels and probabilities from thresholds of 0, as other programs have them."""

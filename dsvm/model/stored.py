@@ -13,7 +13,7 @@ from dsvm.kernels.functions import Kernel
 from dsvm.model.compression.record import Compression
 from dsvm.model.fitted import PER_PROBLEM, Model
 from dsvm.model.parameters import KernelFunction, Parameters
-from dsvm.model.validation import Validation, Whole
+from dsvm.model.validation import Recalibration, Validation, Whole
 from dsvm.model.vectors import Stream, Vectors
 from dsvm.solver.primal import ramps
 from dsvm.solver.records import Solution, history_from_json, history_to_json
@@ -69,10 +69,12 @@ def to_stored(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
         attributes["validation"] = asdict(model.validation)
         if not model.validation.shortfall:  # which needs version 4
             del attributes["validation"]["shortfall"]
-    if model.positive is not None:  # likewise, as is the next
+    if model.positive is not None:  # likewise, as are the next
         attributes["positive"] = model.positive
     if model.sampled:
         attributes["sampled"] = asdict(model.sampled)
+    if model.recalibration:
+        attributes["recalibration"] = asdict(model.recalibration)
     if model.compression:
         attributes |= {"model_version": 2, "compression": asdict(model.compression)}
     if model.targets:
@@ -127,6 +129,9 @@ def from_stored(
         validation=Validation(**validation) if validation else None,
         positive=0 if of_first else fields.get("positive"),
         sampled=Whole(**fields["sampled"]) if "sampled" in fields else None,
+        recalibration=Recalibration(**fields["recalibration"])
+        if "recalibration" in fields
+        else None,
         tolerance=fields.get("tolerance"),
         thresholds=arrays.get("thresholds"),
         target_scale=arrays.get("target_scale"),

@@ -1,5 +1,6 @@
-"""What a model keeps of the search that chose its parameters, and of the sample that it is of."""
+"""What a model keeps of its search, of the sample that it is of, and of its calibration."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 
@@ -22,3 +23,12 @@ class Validation:
 class Whole:
     of_rows: int
     seconds: float | None = None  # that all of them would take, roughly; if a time limit chose it
+
+
+@dataclass(frozen=True)
+class Recalibration:
+    """Of `calibrate`. A few of its rows tell whether a report is on the same ones."""
+
+    rule: str | None  # that chose the thresholds
+    rows: Sequence[int]  # sorted
+    hashes: Sequence[int]  # of each: the lowest, so that a row's twins are here too

@@ -63,6 +63,9 @@ def of_model(model: Model) -> Facts:
     }
     if model.thresholds is not None:
         facts["threshold"] = one_or_each(model.thresholds)
+        if (probabilities := model.threshold_probabilities) is not None:
+            facts["threshold_probability"] = one_or_each(probabilities)
+        facts["threshold_rule"] = model.recalibration and model.recalibration.rule
     if model.validation:
         facts["validation"] = asdict(model.validation)
     if model.compression:

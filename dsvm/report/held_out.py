@@ -33,6 +33,13 @@ class HeldOut:
     dots: Array | None = None  # of a regression: rows drawn by chance x (true, predicted) x targets
     bins: Array | None = None  # (weight, expected, found) x bins of the stated probability
     shared: int = 0  # support vectors among these rows, if they overlap the training data
+    reused: bool = False  # they overlap the rows of the model's `recalibration`
+    column: str | None = None  # that gave the labels, if it has a name
+
+    @property
+    def is_new(self) -> bool:
+        """Whether the model has seen none of these rows."""
+        return not (self.shared or self.reused)
 
 
 @dataclass(frozen=True)
@@ -59,15 +66,24 @@ def held_out(
         for hashes in data.map(hashes_of, model, client, warn=False):
             overlap.add(hashes)
         return HeldOut(name, outliers_in(model, data, client), shared=overlap.shared)
+    again = Overlap.of_recalibration(model)
     total, gather = None, partial(_gather, curve_points(model.budget), outlier)
     for some, hashes in data.map(gather, model, client, labelled=True):
         total = some if total is None else total.merge(some)
         overlap.add(hashes)
+        again.add(hashes)
     figures = summary(model, total.rows if total else 0, total and total.sums, outlier)
     assert total is not None  # `summary` refuses data without rows
     dots = total.dots if model.parameters.regresses else None
     bins = total.bins if total.bins.any() else None
-    return HeldOut(name, figures, total.sums, dots, bins, overlap.shared)
+    return HeldOut(
+        name, figures, total.sums, dots, bins, overlap.shared, bool(again.shared), _column(data)
+    )
+
+
+def _column(data: Data) -> str | None:
+    name = data.roles.target or data.y_name or (data.store and data.store.schema.target)
+    return name if isinstance(name, str) else None
 
 
 def _gather(

@@ -42,6 +42,8 @@ def report(model: Model, title: str, held: HeldOut | None = None) -> str:
         metric_names=METRICS,
         classes=class_names(model),
         verdict=quality.verdict(model, held),
+        cut=quality.cut(model),
+        scored=held and quality.scored(model, held),
         figures=quality.figures(model, held),
         weakest=held and quality.weakest_first(held),
         signs=signs(model, held),
@@ -71,7 +73,10 @@ def _parameters(model: Model) -> dict[str, str]:
     idle = {"sigma", *["multiclass"] * (model.scheme == "binary" or bool(model.targets))}
     shown = {name: _shown(values[name]) for name in parameters_in_use(given) if name not in idle}
     if model.thresholds is not None:
-        shown["threshold"] = ", ".join(map(_shown, model.thresholds.tolist()))
+        cuts = {"decision value": model.thresholds, "probability": model.threshold_probabilities}
+        for name, each in cuts.items():
+            if each is not None:
+                shown[f"threshold, as {name}"] = ", ".join(map(_shown, each.tolist()))
     return shown
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from dsvm.arrays import Array
-from dsvm.display.charts import round_numbers, scale
+from dsvm.display.charts import axis_width, round_numbers, scale
 from dsvm.display.markup import brief
 from dsvm.model.curves import Curve
 from dsvm.model.fitted import Model
@@ -16,7 +16,7 @@ from dsvm.report.held_out import HeldOut
 from dsvm.report.quality import weakest_first
 from dsvm.report.words import class_names, number, problem_labels
 
-LEFT, RIGHT, TOP, BOTTOM = 62, 322, 10, 240  # the plot's edges, in a picture of 340 x 280
+RIGHT, TOP, BOTTOM = 322, 10, 240  # the plot's edges, in a picture of 340 x 280
 _STEPS = 200  # along a curve
 _NAMED = 4  # curves have a colour and a key: the weakest
 _MOST_CURVES = 50
@@ -44,8 +44,9 @@ class Plot:
     x_ticks: dict[float, str]  # by their place in the picture
     y_ticks: dict[float, str]
     note: str
+    left: float
 
-    left, right, top, bottom = LEFT, RIGHT, TOP, BOTTOM
+    right, top, bottom = RIGHT, TOP, BOTTOM
 
 
 @dataclass(frozen=True)
@@ -147,11 +148,33 @@ def _rankings(model: Model, held: HeldOut) -> list[Plot]:
     share = both[0][1].positive.sum() / (both[0][1].positive.sum() + both[0][1].negative.sum())
     level = [Line("trivial model", "guide", [(0, share), (1, share)])] * (len(both) == 1)
     rates = "false positive rate", "true positive rate"
-    precise = [*lines("average_precision", precision_recall), *level]
+    on_roc, on_precision = _thresholds(model, held)
+    precise = [*on_precision, *lines("average_precision", precision_recall), *level]
     return [
-        _plot("roc", "ROC", rates, [*lines("roc_auc", roc), chance], note),
+        _plot("roc", "ROC", rates, [*on_roc, *lines("roc_auc", roc), chance], note),
         _plot("precision-recall", "Precision and recall", ("recall", "precision"), precise, note),
     ]
+
+
+def _thresholds(model: Model, held: HeldOut) -> tuple[list[Line], list[Line]]:
+    """Marks where the model cuts: for the ROC curves, and for those of precision and recall."""
+    if model.thresholds is None:
+        return [], []
+    at, tables = model.positive_code, held.sums.each if model.targets else [held.sums]
+    counts = np.array([it.counts for it in tables], float)  # true x predicted
+    flagged, found = counts[:, :, at].sum(axis=1), counts[:, at, at]
+    positives, rows = counts[:, at].sum(axis=1), counts.sum(axis=(1, 2))
+    with np.errstate(invalid="ignore"):
+        recall = found / positives
+        marks = (
+            np.c_[(flagged - found) / (rows - positives), recall],
+            np.c_[recall, found / flagged],
+        )
+    on_roc, on_precision = (
+        [Line("the model's threshold", "bad", it[np.isfinite(it).all(axis=1)], False, dot=4.5)]
+        for it in marks
+    )
+    return on_roc, on_precision
 
 
 def _calibration(model: Model, bins: Array) -> Plot:
@@ -192,7 +215,8 @@ def _plot(
     note: str = "",
     ticks: Sequence[float] = (0, 0.25, 0.5, 0.75, 1),
 ) -> Plot:
-    x, y = scale(ticks[0], ticks[-1], LEFT, RIGHT), scale(ticks[0], ticks[-1], BOTTOM, TOP)
+    left = 14 + axis_width([brief(tick, 6) for tick in ticks])  # beside the axis's name
+    x, y = scale(ticks[0], ticks[-1], left, RIGHT), scale(ticks[0], ticks[-1], BOTTOM, TOP)
     placed = [replace(it, points=[(x(a), y(b)) for a, b in it.points]) for it in lines]
     marks = ({place(tick): brief(tick, 6) for tick in ticks} for place in (x, y))
-    return Plot(name, title, axes, placed, next(marks), next(marks), note)
+    return Plot(name, title, axes, placed, next(marks), next(marks), note, left)

@@ -8,7 +8,7 @@ import numpy as np
 from dsvm.model.fitted import Model
 from dsvm.report.held_out import HeldOut
 from dsvm.report.metrics import ERRORS, trivial_scores
-from dsvm.report.words import METRICS, number
+from dsvm.report.words import METRICS, class_names, number
 
 _SLIGHT = 0.2  # of the way from the trivial model to a perfect one
 
@@ -61,7 +61,7 @@ def verdict(model: Model, held: HeldOut | None) -> Grade:
     if not telling:
         return Grade("unknown", "Quality not measured", _why_not(model, held))
     lead = telling[0]
-    where = "on the held-out data" if lead.held_out else "in cross-validation"
+    where = f"on {scored(model, held)}" if held and lead.held_out else "in cross-validation"
     answer = "the mean" if model.parameters.regresses else "one class"
     reason = (
         f"{METRICS[lead.metric]} is {number(lead.score)} {where}. The trivial model, which "
@@ -72,6 +72,33 @@ def verdict(model: Model, held: HeldOut | None) -> Grade:
     if lead.skill < _SLIGHT:
         return Grade("weak", "Little better than the trivial model", reason)
     return Grade("good", "Better than the trivial model", reason)
+
+
+def scored(model: Model, held: HeldOut) -> str:
+    """What the rows are to the model."""
+    if held.shared:
+        return "training rows"
+    if held.reused:
+        chose = model.thresholds is not None
+        return "the rows that chose the threshold" if chose else "the rows that calibrated it"
+    return "the held-out data"
+
+
+def cut(model: Model) -> str | None:
+    """Where a model with thresholds cuts, and by which rule."""
+    if model.thresholds is None:
+        return None
+    rule = model.recalibration and model.recalibration.rule
+    chosen = f" The rule {rule} chose that." * bool(rule)
+    if model.targets:
+        return f"Each label is cut at its own threshold: see the parameters.{chosen}"
+    called = f'"{class_names(model)[model.positive_code]}"'
+    side = "above" if model.positive_sign > 0 else "below"
+    words = f"A row is called {called} where its decision value is {side} "
+    words += number(model.thresholds[0])
+    if (probabilities := model.threshold_probabilities) is not None:
+        words += f", which is where its probability is above {number(probabilities[0])}"
+    return f"{words}.{chosen}"
 
 
 def overlap(model: Model, held: HeldOut) -> str:
@@ -89,10 +116,10 @@ def _why_not(model: Model, held: HeldOut | None) -> str:
             return f"A one-class model is scored only on labelled --data. Its {share}"
         return (
             "Without labels (--target), a one-class model is not scored. It calls "
-            f"{held.figures['outlier_share']:.1%} of the held-out rows outliers; its {share}"
+            f"{held.figures['outlier_share']:.1%} of the given rows outliers; its {share}"
         )
     if held:
-        return "All held-out rows have the same label, so the trivial model is perfect on them."
+        return "All scored rows have the same label, so the trivial model is perfect on them."
     return (
         "The model has no cross-validated score, and no held-out data was given. Convergence "
         "says that the fit found its optimum, not that it predicts well. Pass --data with rows "

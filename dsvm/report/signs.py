@@ -11,7 +11,7 @@ from dsvm.columns.names import quoted
 from dsvm.columns.schema import Column, Schema
 from dsvm.model.fitted import Model
 from dsvm.report.held_out import HeldOut
-from dsvm.report.quality import figures, overlap
+from dsvm.report.quality import figures, overlap, scored
 from dsvm.report.words import METRICS, class_names, number
 from dsvm.source import Chunk
 from dsvm.training.train import on_sample, shortfall
@@ -108,27 +108,29 @@ def _of_predictions(model: Model, held: HeldOut) -> Iterator[str]:
         missed = [name for name, it in zip(class_names(model), never, strict=True) if it]
     if missed:
         yield (
-            f"The model never predicts {quoted(missed, _MOST_NAMED)}, which the held-out data "
+            f"The model never predicts {quoted(missed, _MOST_NAMED)}, which the scored data "
             "has. For rare classes, train with --class-weight balanced."
         )
 
 
 def _of_data(model: Model, held: HeldOut) -> Iterator[str]:
     found = held.figures
+    if held.reused and not held.shared:
+        yield f"These are {scored(model, held)}, which flatters the model. Report on other rows."
     if found.get("unknown_labels"):
-        yield "Some held-out labels are none of the model's classes. Their rows count as errors."
+        yield "Some labels are none of the model's classes. Their rows count as errors."
     if found["rows"] == model.rows and model.vectors is None:
         yield (
-            "The held-out data has exactly as many rows as the training data. If they are the "
+            "The scored data has exactly as many rows as the training data. If they are the "
             "same rows, these scores flatter the model."
         )
     if held.sums.rows < _FEW_ROWS:
-        yield f"Only {held.sums.rows:,} held-out rows are scored, so chance sways the scores."
+        yield f"Only {held.sums.rows:,} rows are scored, so chance sways the scores."
     scores = figures(model, held)
     for it, searched in product(scores, (it for it in scores if not it.held_out)):
         if it.metric == searched.metric and it.skill < searched.skill - _DROP:
             yield (
-                f"{METRICS[it.metric]} is {number(it.score)} on the held-out data, against "
+                f"{METRICS[it.metric]} is {number(it.score)} on {scored(model, held)}, against "
                 f"{number(searched.score)} in cross-validation. The data may have changed, or "
                 "related rows were on both sides of a fold: tune with --group or --time."
             )

@@ -16,6 +16,7 @@ from dsvm.runtime.worker.state import Worker
 
 T = TypeVar("T")
 Watch = Callable[[], None]  # raises once the caller has lost interest
+UnderWay = Callable[[int], None]  # may be told the kernel values so far of a call that takes long
 Function = Callable[[Any, Any, Watch], T]  # of what all items share, an item, and a watch
 
 _THIS_PROCESS = "this process"
@@ -48,7 +49,7 @@ class Executor(Protocol):
     def workers(self, watch: Watch) -> dict[str, Capacity]:
         """The workers that can take a call. Waits for one."""
 
-    def call(self, call: Call, watch: Watch) -> Reply:
+    def call(self, call: Call, watch: Watch, under_way: UnderWay) -> Reply:
         """A reply that has not failed. May raise `WorkersLost`."""
 
     def map(
@@ -97,7 +98,7 @@ class ThreadExecutor:
     def workers(self, watch: Watch) -> dict[str, Capacity]:
         return {_THIS_PROCESS: Capacity(self._threads, self.budget)}
 
-    def call(self, call: Call, watch: Watch) -> Reply:
+    def call(self, call: Call, watch: Watch, under_way: UnderWay) -> Reply:
         self._worker.threads.watch = watch
         return self._worker.answer(call)
 

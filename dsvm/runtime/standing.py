@@ -48,6 +48,7 @@ class FitStatus:
     saved: int | None = None  # the rounds in the newest checkpoint
     resumed: int | None = None  # the rounds in the checkpoint that this run went on from
     tol: float = 0.0
+    reason: str = ""  # why the rounds have ended: see `records.Reason`
 
     def left_after(self, waited: float) -> float | None:
         """The time left so many seconds later, if no news has come."""

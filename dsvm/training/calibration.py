@@ -14,6 +14,7 @@ import numpy as np
 from dsvm.model.fitted import Model
 from dsvm.model.histograms import Histograms
 from dsvm.model.outputs import sides_of
+from dsvm.model.parameters import Parameters
 from dsvm.solver.records import Solution
 from dsvm.source import Fold
 from dsvm.training.formulations import formulate
@@ -29,6 +30,11 @@ FOLD_COST = 0.5  # of the model's time, for the time left: 0.3 on a9a, and 0.6 o
 TABLE_CELLS = 2**22  # of one batch's tables; folds that would make more are solved apart
 
 Solve = Callable[..., Solution]  # task, start, the name of this stage, and fields of `Settings`
+
+
+def afterwards(parameters: Parameters, folds: Splitting | None) -> float:
+    """The time of any calibration, as a multiple of the model's."""
+    return bool(parameters.probability) * FOLD_COST * (FOLDS if folds is None else len(folds.train))
 
 
 def calibrate(

@@ -16,7 +16,8 @@ from dsvm.model.classes import UNKNOWN, codes_of, place_of_positive, positive_of
 from dsvm.model.curves import Curve, curve_points
 from dsvm.model.fitted import Model
 from dsvm.model.histograms import Histograms
-from dsvm.model.overlap import Overlap, hashes_of
+from dsvm.model.overlap import Overlap, Witnesses, hashes_of
+from dsvm.model.validation import Recalibration
 from dsvm.source import Chunk
 from dsvm.training.calibration import binned
 from dsvm.training.held_out import Decided, beside_truth
@@ -74,11 +75,12 @@ def recalibrate(
     _check(model, rule, outlier)
     if model.classes is None:
         outlier = outlier_label([*data(counted, replace(model, vectors=None))], outlier)
-    total, overlap = None, Overlap.of(model)
+    total, overlap, drawn = None, Overlap.of(model), Witnesses()
     points = curve_points(model.budget) // model.problems * (rule is not None)
     for sums, hashes in data(partial(_measure, points, outlier), model):
         total = sums if total is None else total.merge(sums)
         overlap.add(hashes)
+        drawn.add(hashes)
     least = _FEWEST_ROWS if rule is None else _FEWEST_FOR_A_CUT
     if total is None or total.counts.min() < least:
         raise InputError(
@@ -90,7 +92,8 @@ def recalibrate(
             f"{overlap.shared:,} support vectors are among these rows, so they overlap the "
             "training data, and the probabilities will be too sure. Calibrate on other rows."
         )
-    sign = model.positive_sign
+    kept = Recalibration(rule, drawn.rows.tolist(), drawn.hashes.tolist())
+    model, sign = replace(model, recalibration=kept), model.positive_sign
     thresholds = None if rule is None else sign * np.array([it.cut(rule) for it in total.curves])
     if total.histograms is None:
         return replace(model, thresholds=thresholds)

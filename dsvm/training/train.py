@@ -28,7 +28,7 @@ from dsvm.runtime.task import Task
 from dsvm.solver.records import Round, Solution
 from dsvm.stores.location import Location
 from dsvm.stores.metadata import to_json
-from dsvm.training.calibration import FOLD_COST, FOLDS, calibrate
+from dsvm.training.calibration import afterwards, calibrate
 from dsvm.training.setup import Setup, check_source, set_up
 from dsvm.training.splits import Splitting
 from dsvm.training.warm_starts import parts_of, warm_start
@@ -70,15 +70,15 @@ class Run:
 
 
 def title_of(data: Any, model: Any) -> str:
-    """Each is a path, or is named by its type. A path's folders and credentials are left out."""
+    return f"{public_name(data)} → {public_name(model)}"
 
-    def name(thing: Any) -> str:
-        if isinstance(thing, str | os.PathLike):
-            path = re.sub(r"^\w+://.*@|[?#][^@]*$", "", os.fspath(thing))
-            return PurePosixPath(path).name or path
-        return type(thing).__name__
 
-    return f"{name(data)} → {name(model)}"
+def public_name(thing: Any) -> str:
+    """Of a path, without its folders and credentials; else that of its type."""
+    if isinstance(thing, str | os.PathLike):
+        path = re.sub(r"^\w+://.*@|[?#][^@]*$", "", os.fspath(thing))
+        return PurePosixPath(path).name or path
+    return type(thing).__name__
 
 
 def train(
@@ -110,8 +110,8 @@ def train(
             return solve(job, task, replace(settings, **more), start)
 
         start, near = (None, False) if previous is None else warm_start(previous, setup)
-        afterwards = calibrates * FOLD_COST * (FOLDS if folds is None else len(folds.train))
-        solution = solve_stage(setup.task(), start, "model", near=near, afterwards=afterwards)
+        later = afterwards(parameters, folds)
+        solution = solve_stage(setup.task(), start, "model", near=near, afterwards=later)
         model = replace(setup.model(solution, run.memory), parts=parts_of(source))
         if run.advise and (advice := _flatness(setup, model)):
             run.advise(advice)

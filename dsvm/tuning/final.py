@@ -73,7 +73,9 @@ def fit_in_time(
     linear, fits, model = parameters.kernel == "linear", list[Timed](), None
     size: int | None = rows if parameters.kernel == "precomputed" else min(rows, first)
     while size is not None:
-        log.info("Fitting it to %s rows.", f"all {rows:,}" if size == rows else f"{size:,}")
+        log.info(
+            "Fitting it to %s rows.", f"all {rows:,}" if size == whole.shape.rows else f"{size:,}"
+        )
         began = time.monotonic()
         sample = source if size == rows else sampled(whole, size, parameters, run)
         drawn = time.monotonic()

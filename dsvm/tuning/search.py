@@ -26,6 +26,7 @@ from dsvm.report.metrics import ERRORS, ONE_SIDED, Errors, Targets, of_classes, 
 from dsvm.runtime.plan import Resources
 from dsvm.source import Chunk, Fold
 from dsvm.stores.location import Location
+from dsvm.training.calibration import afterwards
 from dsvm.training.labeller import Labeller
 from dsvm.training.samples import over_whole
 from dsvm.training.setup import Setup, check_source, set_up
@@ -267,12 +268,14 @@ def _explore(
     rules = Rules(metric, tol, run.max_rounds, deadline)
     trials = Trials(run, resources, rules, key, ledger, search.progress, news)
     legs = search.legs(setup, grid, resources)
+    own_folds = search.splitting or search.group or search.time
     news.update(
         metric=metric,
         less_is_better=metric in ERRORS,
         stages=[(leg.rows, leg.candidates) for leg in legs],
         kept=search.ledger is not None,
         resumed=len(ledger),
+        afterwards=afterwards(parameters, splitting if own_folds else None),
     )
     stages = _stages(setup, splitting.first(legs[0].folds), totals, scales, legs, run, seed)
     if climbs:
@@ -293,7 +296,7 @@ def _explore(
         ranked,
         trivial,
         unfinished,
-        splitting if search.splitting or search.group or search.time else None,
+        splitting if own_folds else None,
         setup.positive,
         setup.labeller.outlier,
         search.exhaustive,

@@ -77,7 +77,7 @@ def test_without_labels_to_tell_models_apart_there_is_no_verdict(dsvm):
     grade, text = reported(dsvm, "--data", "no.csv")
     assert (grade, "the same label" in text, "ROC" in text) == ("unknown", True, False)
     dsvm.train("shop.csv", "m", "--drop", "customer", "--task", "one-class")
-    assert "of the held-out rows outliers" in reported(dsvm, "--data", "no.csv")[1]
+    assert "of the given rows outliers" in reported(dsvm, "--data", "no.csv")[1]
     assert "overlap the training data" in reported(dsvm, "--data", "shop.csv")[1]
     assert dsvm("report", "m", "r.html", "--target", "left")[0] == 2
 

@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from urllib.request import urlopen
 
 import dask
@@ -19,13 +20,17 @@ from prometheus_client.parser import text_string_to_metric_families
 from sklearn.exceptions import ConvergenceWarning
 
 from dsvm import SVC, InputError, ingest
+from dsvm.cli.main import main
 from dsvm.inputs.sources import open_source
 from dsvm.model.parameters import Parameters
-from dsvm.training.train import Run
+from dsvm.stores.location import Location
+from dsvm.training.train import Run, train
 from dsvm.tuning import trials
 from dsvm.tuning.search import Search, tune
 from tests.browser import LABELS, assert_labels_are_text, browser_page
+from tests.cluster.test_page import set_quiet_seconds
 from tests.clusters import outside, start, until
+from tests.runtime.scripted import planned
 
 IN_PROCESS = {"processes": False, "protocol": "tcp://"}
 RANDOM = np.random.default_rng(0)
@@ -160,6 +165,65 @@ def test_a_fit_cut_short_is_not_shown_as_converged(foreign):
     with pytest.warns(ConvergenceWarning):
         SVC(client=foreign, max_iter=1).fit(X, Y)
     assert newest_state(foreign) == "stopped"
+
+
+def page_text(client):
+    return " ".join(re.sub(r"<[^>]*>", "", get(f"{client.site}/dsvm")).split())
+
+
+@pytest.mark.usefixtures("many_rounds")
+def test_the_page_says_which_limit_was_reached_and_what_was_written(foreign, tmp_path):
+    ingest(X, tmp_path / "data", target=Y)
+    where = "--scheduler", foreign.scheduler.address
+    with pytest.raises(SystemExit):
+        main(["train", str(tmp_path / "data"), str(tmp_path / "early"), "--max-iter", "1", *where])
+    text = page_text(foreign)
+    assert "It reached max_iter before the fit had converged." in text
+    assert "The model was written to early. No checkpoint was written." in text
+
+
+@pytest.mark.usefixtures("many_rounds")
+def test_a_resumed_fit_lists_only_its_own_workers(foreign, tmp_path):
+    def look(status):
+        until(lambda: "Resumed from" in page_text(foreign))
+        seen.append(page_text(foreign))
+
+    source, seen = open_source(X, Y), []
+    run = Run(checkpoint=Location(tmp_path), max_rounds=1)
+    train(source, Parameters(), run)
+    train(source, Parameters(), replace(run, client=foreign, watcher=look))
+    assert "Workers 1 " in seen[0]
+    assert "gone" not in seen[0]
+
+
+@pytest.mark.slow
+def test_a_long_certificate_is_seen_to_move(foreign, tmp_path):
+    slowly, told = tmp_path / "slowly", []
+
+    def kernel(A, B):
+        time.sleep(2.0 * slowly.exists())  # it uses no CPU
+        return A @ B.T
+
+    def note(status):
+        told.append(page_text(foreign))
+
+    source, parameters = (
+        open_source(X[:3072], np.arange(3072) % 2),
+        Parameters(kernel=kernel, C=0.01),
+    )
+    run = Run(client=foreign, checkpoint=Location(tmp_path / "kept"), watcher=note)
+    with planned(first_rows=2800):
+        train(source, parameters, replace(run, max_rounds=1))
+    del told[:]
+    foreign.run_on_scheduler(set_quiet_seconds, 10)
+    slowly.touch()
+    try:
+        with planned(chunk_rows=3072):
+            train(source, parameters, replace(run, max_rounds=0))
+    finally:
+        foreign.run_on_scheduler(set_quiet_seconds, 60)
+    assert sum("Slow, not stuck" in it for it in told) >= 2
+    assert not any("may be stuck" in it for it in told)
 
 
 @pytest.mark.slow

@@ -75,7 +75,7 @@ def test_the_page_says_what_happens_until_the_cluster_closes(tmp_path):
             fit(fail, checkpoint=None)
         shows("#state", "failed")
         shows("#activity", "row <5> is odd")
-        shows("#checkpoint", "Nothing was saved.")
+        shows("#checkpoint", "No checkpoint was written.")
 
         assert fit().converged_
         scheduler.send_signal(signal.SIGINT)

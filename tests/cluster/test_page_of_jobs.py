@@ -21,7 +21,8 @@ import pytest
 
 import dsvm
 from dsvm.cli.main import main
-from dsvm.cluster.monitor import page_link
+from dsvm.cluster.dashboard.searches import Entry, Leaderboard
+from dsvm.cluster.monitor import page_link, watching_search
 from tests.browser import browser_page
 from tests.cluster.test_page import set_quiet_seconds
 from tests.clusters import outside, until
@@ -139,6 +140,25 @@ def test_a_search_says_that_its_time_ran_out_and_that_it_resumed(site, tmp_path)
         search().fit(X[:150], y[:150] > 0)
     site.shows("#search-activity", "It was interrupted after")
     site.shows("#search-activity", "Resumed: an earlier run left")
+
+
+def test_a_selected_row_stays_whole_while_the_rows_change_places(site):
+    def tell(*scores):
+        entries = [Entry(f"C = {it}", 100, it / 10, 3) for it in scores]
+        send(replace(table, entries=tuple(entries), candidates=len(entries)))
+        site.shows("#candidates tbody tr:first-child", f"C = {max(scores)}")
+
+    table = Leaderboard("0rdered0", fits=9, folds=3, stages=[(100, 3)], stage=1)
+    with watching_search(site.client, table) as send:
+        tell(5, 3, 1)
+        site.page.evaluate(
+            "getSelection().selectAllChildren(document.querySelector('#candidates td'))"
+        )
+        tell(9, 7, 5, 1)
+        rows = site.page.locator("#candidates tbody tr").all_inner_texts()
+        assert [it.split()[2:5:2] for it in rows] == [[it, f"0.{it}"] for it in "9751"]
+        assert site.page.evaluate("getSelection().toString()") == "C = 5"
+        site.page.evaluate("getSelection().empty()")
 
 
 def test_a_fit_is_listed_while_its_store_does_not_answer(site, tmp_path):

@@ -45,7 +45,7 @@ class Scripted:
     def workers(self, watch):
         return {name: Capacity(1, self.budgets.get(name, self.budget)) for name in self.alive}
 
-    def call(self, call, watch):
+    def call(self, call, watch, under_way):
         for _ in range(self.repeats):
             reply = checked(self.loop.run_until_complete(self.send(call)))
         return reply

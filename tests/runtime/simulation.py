@@ -46,7 +46,7 @@ class Simulated(Scripted):
             self.add(f"spare {self.faults.total()}")
         return {name: it for name, it in super().workers(watch).items() if name not in self.away}
 
-    def call(self, call, watch):
+    def call(self, call, watch, under_way):
         return checked(self.loop.run_until_complete(self.coordinate(call)))
 
     async def coordinate(self, call):

@@ -29,7 +29,10 @@ def test_time_is_left_until_the_gap_is_certified(name):
 
 def test_a_certificate_under_way_is_judged_by_its_own_pace():
     *rounds, _ = history(RECORDED["flights100k"])
-    assert estimate(rounds, 100_000, TOL, waited=100, scanned=0.25) == pytest.approx(300, rel=0.01)
+    for share, left in (0.25, 300), (0.95, 5.3):
+        for gap in TOL / 2, 1.1 * TOL:  # float32's noise may hide that it is closed
+            rounds[-1] = replace(rounds[-1], gap=gap)
+            assert estimate(rounds, 100_000, TOL, 110, share, 100) == pytest.approx(left, rel=0.05)
 
 
 def test_problems_that_have_not_started_take_as_long_as_the_others():

@@ -18,7 +18,7 @@ UNWELL = ("paused", "silent", "gone")
 _MISSED_BEATS = 6  # make a worker silent: 3 s in a cluster of up to ten
 _LOSS_SECONDS = 30.0  # for which a loss stays in the headline; and until its round ends
 _RECENT_SECONDS = 1.5  # for which a short call stands for those that follow it
-_COMPUTING_PERCENT = 20
+_COMPUTING_PERCENT = 10  # an idle worker takes 4
 
 
 @dataclass(frozen=True)
@@ -112,11 +112,16 @@ def _troubles(job: Watched, workers: list[Station]) -> list[str]:
 
 
 def _pace(job: Watched, workers: list[Station]) -> Diagnosis:
+    busy = [it for it in workers if it.task_seconds is not None]
+    computing = any((it.cpu or 0) > _COMPUTING_PERCENT for it in busy)
+    moving = computing or job.still_seconds < QUIET_SECONDS / 4
+    job.calm_since = None if moving else job.calm_since or time.time()
     if job.idle_seconds < QUIET_SECONDS:
         return Diagnosis("Working.")
-    busy = [it for it in workers if it.task_seconds is not None]
-    if any((it.cpu or 0) > _COMPUTING_PERCENT for it in busy):
+    if computing or job.still_seconds < QUIET_SECONDS:
         return Diagnosis("Slow, not stuck: a long task is computing.")
+    if busy and time.time() - (job.calm_since or 0) < QUIET_SECONDS / 4:
+        return Diagnosis("A task is taking long.")  # one sample of CPU decides nothing
     if busy:
         return Diagnosis("It may be stuck: its tasks use no CPU. Look at the storage.", True, True)
     return Diagnosis(

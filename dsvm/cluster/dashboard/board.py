@@ -54,6 +54,8 @@ class Board:
                 watched.work(Activity(**record))
             case "Loss" if watched:
                 watched.lose(record["worker"])
+            case "Written":
+                self._note_written(client, record["name"])
             case "end":
                 self.end(job, **record)
 
@@ -62,6 +64,11 @@ class Board:
         for search in self.searches.values():
             if search.running and search.client == client:
                 fit.search = search
+
+    def _note_written(self, client: str, name: str) -> None:
+        """Of the client's last fit, and the search that it is a part of."""
+        if own := [it for it in self.fits.values() if it.client == client]:
+            (own[-1].search or own[-1]).written = name
 
     def end(self, job: str, state: str, reason: str = "") -> None:
         for jobs in (self.fits, self.searches):

@@ -95,8 +95,8 @@ def _of_search(scheduler: Scheduler, search: WatchedSearch, fit: Fit | None) -> 
     yield gauge("search_fits_done", "Those that have a score", search.done)
     yield gauge("search_lost_workers", "Workers lost so far", len(search.losses))
     if search.running:
-        idle = min(it.idle_seconds for it in (search, fit) if it)
-        yield gauge("search_idle_seconds", "Time since a task or a fit last finished", idle)
+        idle = min(it.still_seconds for it in (search, fit) if it)
+        yield gauge("search_idle_seconds", "Time since the last sign of progress", idle)
     if (left := activity.search_left(scheduler, search, fit)) is not None:
         yield gauge("search_remaining_seconds", "An estimate of the time left", left)
 
@@ -108,7 +108,7 @@ def _of_fit(scheduler: Scheduler, fit: Fit) -> Iterator[Metric]:
     yield gauge("lost_workers", "Workers lost so far", fit.lost_workers)
     yield gauge("checkpoints", "Checkpoints written so far", fit.checkpoints)
     if fit.running:
-        yield gauge("idle_seconds", "Time since a task last finished", fit.idle_seconds)
+        yield gauge("idle_seconds", "Time since the last sign of progress", fit.still_seconds)
     if (left := activity.seconds_left(scheduler, fit)) is not None:
         yield gauge("remaining_seconds", "An estimate of the time left", left)
     if fit.stage is None:

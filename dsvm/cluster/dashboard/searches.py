@@ -53,7 +53,8 @@ class Leaderboard:
     added: int = 0  # of those, for neighbours of the best
     candidates: int = 0
     entries: tuple[Entry, ...] = ()  # the first of them, the best first
-    best: str = ""  # once it is being fitted to all rows
+    best: str = ""  # once its own fit has begun
+    afterwards: float = 0.0  # the calibration that follows that fit, as a multiple of it
     limit: float | None = None  # seconds
     kept: bool = False  # the scores are stored
     resumed: int = 0  # fits that an earlier run left
@@ -132,7 +133,8 @@ class WatchedSearch(Watched):
         table = self.table
         if self._pace is None or table.best:
             return None
-        fits = [(table.rows, table.fits - self.done), (table.stages[-1][0], table.folds)]
+        last = table.stages[-1][0], table.folds * (1 + table.afterwards)
+        fits = [(table.rows, table.fits - self.done), last]
         fits += [(rows, count * table.folds) for rows, count in table.stages[table.stage :]]
         each, timed_rows = self._pace
         left = sum(each * (rows / timed_rows) ** _GROWTH * count for rows, count in fits)

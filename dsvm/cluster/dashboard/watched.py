@@ -10,6 +10,7 @@ class Activity:
 
     crew: list[str] = field(default_factory=list)
     finished: int = 0
+    moved: bool = False  # a task that has not finished has got further
     seconds: float = 0.0  # that those took together
     doing: dict[str, tuple[str, float]] = field(default_factory=dict)  # what, and for how long
     recent: dict[str, str] = field(default_factory=dict)  # the last of many short calls
@@ -27,6 +28,9 @@ class Watched:
     round_began: float = field(default_factory=time.time)
     round_tasks: int = 0  # finished since then
     task_ended: float = field(default_factory=time.time)
+    task_moved: float = 0.0  # when a long one last got further
+    calm_since: float | None = None  # from then on, no sample showed its tasks using a CPU
+    written: str = ""  # the name of its model, once a command has saved that
     busy_seconds: float = 0.0  # of all tasks together
     doing: dict[str, tuple[str, float]] = field(default_factory=dict)  # by worker: what, since when
     recent: dict[str, str] = field(default_factory=dict)  # as of `task_ended`
@@ -45,12 +49,19 @@ class Watched:
     def idle_seconds(self) -> float:
         return time.time() - self.task_ended
 
+    @property
+    def still_seconds(self) -> float:
+        """Since the last sign of progress."""
+        return time.time() - max(self.task_ended, self.task_moved)
+
     def work(self, news: Activity) -> None:
         self.crew.update(news.crew)
         self.doing = {it: (name, time.time() - age) for it, (name, age) in news.doing.items()}
         self.recent = news.recent
         self.round_tasks += news.finished
         self.busy_seconds += news.seconds
+        if news.moved:
+            self.task_moved = time.time()
         if news.finished:
             self.task_ended = time.time()
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from dsvm.arrays import Array, Block
-from dsvm.columns.labels import unlabelled
+from dsvm.columns.labels import label_text, unlabelled
 from dsvm.columns.names import folded, list_of, quoted
 from dsvm.columns.schema import Column, Schema
 from dsvm.ingestion.readers.coding import TableCoder
@@ -166,4 +166,4 @@ def _values(column: Column, low: float, high: float) -> str:
 def _examples(values: list[Any]) -> str:
     if values and not isinstance(values[0], str) and len(values) > EXAMPLES:
         return f"{len(values):,} values, {values[0]:.6g} to {values[-1]:.6g}"
-    return quoted([str(value) for value in values], EXAMPLES)
+    return quoted([label_text(value) for value in values], EXAMPLES)

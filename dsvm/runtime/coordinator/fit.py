@@ -83,7 +83,7 @@ def _run(job: Job, task: Task, journal: Journal, method: Callable[["_Fitting"], 
                     journal.save()
                 raise
     finally:
-        job.deadline = None
+        job.deadline, job.under_way = None, lambda values: None
         job.end()
 
 
@@ -223,6 +223,7 @@ class _Fitting:
     def _solution(self, problems: list[Progress], normals: Any, reason: Reason) -> Solution:
         if not self.out_of_time:
             self.journal.save()
+        self.journal.end(reason := "max_time" if self.out_of_time else reason)
         support, table = multipliers(problems)
         rows = None
         if not len(support):
@@ -246,7 +247,7 @@ class _Fitting:
             free=each("free"),
             bound=each("support") - each("free"),
             certified=bool(each("certified").all()) and not self.out_of_time,
-            reason="max_time" if self.out_of_time else reason,
+            reason=reason,
             history=thinned(self.journal.state.history),
         )
 

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from dsvm.errors import ClusterError
 from dsvm.runtime.coordinator.placement import Placement
-from dsvm.runtime.executor import Capacity, Executor, WorkersLost
+from dsvm.runtime.executor import Capacity, Executor, UnderWay, WorkersLost
 from dsvm.runtime.messages import Call, Pickled, Share
 from dsvm.runtime.plan import Plan, Resources, useful_workers
 from dsvm.runtime.planning import make_plan, reading_rows
@@ -64,6 +64,7 @@ class Job:
         self.members: dict[str, Member] = {}  # the first is the root
         self.deadline: float | None = None
         self.spent: Any = Counter()  # since the last round's record
+        self.under_way: UnderWay = lambda values: None
         self.lost = 0
         self.epoch = 0  # rises whenever some worker may have missed a call
         self.placement = Placement(0, 1)
@@ -192,7 +193,7 @@ class Job:
         setup, serial = Pickled(self._setup) if afresh else None, next(_SERIALS)
         call = Call(serial, request.name, request.long, Pickled(request), shares, setup, **pools)
         sent = self.executor.traffic["coordinator"]
-        reply = self.executor.call(call, self.watch)
+        reply = self.executor.call(call, self.watch, self.under_way)
         self.spent["bytes_sent"] += self.executor.traffic["coordinator"] - sent
         for name, state in reply.states.items():
             self.members[name].state = state

@@ -13,7 +13,7 @@ from dsvm.runtime.standing import FitStatus, RoundsBegin, still_left
 from dsvm.runtime.task import Task
 from dsvm.solver.ids import union
 from dsvm.solver.progress import Progress
-from dsvm.solver.records import Round, thinned
+from dsvm.solver.records import Reason, Round, thinned
 from dsvm.solver.rounds import Effort
 from dsvm.solver.violators import Criteria, Violators
 
@@ -40,10 +40,13 @@ class Journal:
         self._cut = 0, 0, 0  # see `State`
         self._resumed = self.state.scan  # until a scan takes it up
         self._by_passes = False
+        self._scan_began: tuple[float, int] | None = None  # in this round: seconds, kernel values
 
     def begin(self, task: Task) -> None:
         settings, history = self.settings, self.state.history
-        earlier = [*(replace(it, gaps=(), workers=()) for it in history[:-1]), *history[-1:]]
+        earlier = [replace(it, gaps=(), workers=()) for it in history[:-1]]
+        earlier += [replace(it, workers=(), lost_workers=0) for it in history[-1:]]  # of that run
+        self.job.under_way = self.within_call
         self.job.announce(
             RoundsBegin(settings.tol, task.width, task.names, settings.calibrates, earlier)
         )
@@ -75,6 +78,7 @@ class Journal:
         for at, findings in scan.findings.items():
             findings.quotas = criteria_of[at].quotas
         self.state.scan, self.state.cut = scan, self._cut
+        self._scan_began = time.monotonic() - self._began, self.job.spent["entries"]
         return scan
 
     def begin_tally(self, blank: PartTally) -> None:
@@ -128,21 +132,26 @@ class Journal:
         state.history.append(record)
         if len(state.history) > 1 and state.history[-2].gaps.count(None) != record.gaps.count(None):
             state.history[:] = thinned(state.history)  # the time left goes by this batch's gaps
-        self._round_began = record.seconds
+        self._round_began, self._scan_began = record.seconds, None
         self.job.announce(record)
         self.tell()
         if self.settings.callback is not None:
             self.settings.callback(record)
 
-    def tell(self) -> None:
-        """The one estimate of the time left goes from here to all who watch."""
+    def tell(self, under_way: int = 0) -> None:
+        """The one estimate of the time left goes from here to all who watch.
+
+        The running call has computed `under_way` kernel values.
+        """
         history, rows = self.state.history, self.job.source.shape.rows
         seconds = time.monotonic() - self._began
         waited, tol = seconds - self._round_began, self.settings.tol
         if self._by_passes:
             left = time_left.of_passes(history, tol, waited, self._passes_since_round(rows))
         else:
-            left = time_left.estimate(history, rows, tol, waited, self._share_scanned(rows))
+            scanning = seconds - self._scan_began[0] if self._scan_began else 0.0
+            scanned = self._share_scanned(rows, under_way)
+            left = time_left.estimate(history, rows, tol, waited, scanned, scanning)
         if left is None and self.settings.expected is not None:
             left = still_left(self.settings.expected, seconds)
         if left is not None:
@@ -160,19 +169,29 @@ class Journal:
         passes = max((it.iterate.passes for it in self._live if it.iterate), default=0)
         return (passes == 1) + (min(1.0, len(part.done) * self._cut[2] / rows) if part else 0.0)
 
-    def _share_scanned(self, rows: int) -> float:
+    def _share_scanned(self, rows: int, under_way: int) -> float:
         """How much of a pass in float64 this round has done."""
-        scan = self.state.scan
-        if scan is None or not scan.exact or not self.state.history or not self.job.spent["tasks"]:
+        scan, history = self.state.scan, self.state.history
+        if scan is None or not scan.exact or not history or self._scan_began is None:
             return 0.0
         # No chunk is done before the last part of the support vectors; values may be skipped.
-        values = self.job.spent["entries"] / max(1, rows * self.state.history[-1].support)
-        return min(1.0, max(values, len(scan.done) * self._cut[2] / rows))
+        values = self.job.spent["entries"] - self._scan_began[1] + under_way
+        share = max(
+            values / max(1, rows * history[-1].support), len(scan.done) * self._cut[2] / rows
+        )
+        return min(1.0, share)
+
+    def end(self, reason: Reason) -> None:
+        self._standing = replace(self._standing, reason=reason)
+        self.tell()
+
+    def within_call(self, kernel_values: int) -> None:
+        if time.monotonic() - self._began > self._standing.seconds + _NEWS_SECONDS:
+            self.tell(kernel_values)
 
     def moved_on(self) -> None:
         """Within a round: multipliers have moved, or some chunks are scanned."""
-        if time.monotonic() - self._began > self._standing.seconds + _NEWS_SECONDS:
-            self.tell()
+        self.within_call(0)
         if self.settings.checkpointer is not None and self.settings.checkpointer.due():
             self.save()
 

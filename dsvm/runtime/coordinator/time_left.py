@@ -27,12 +27,17 @@ PASSES = 6  # of such a fit, as a first guess
 
 
 def estimate(
-    history: Sequence[Round], rows: int, tol: float, waited: float = 0.0, scanned: float = 0.0
+    history: Sequence[Round],
+    rows: int,
+    tol: float,
+    waited: float = 0.0,
+    scanned: float = 0.0,
+    scanning: float = 0.0,
 ) -> float | None:
     """Seconds; None before the first round's end.
 
-    The present round has run for `waited` seconds, and done the share `scanned` of a pass in
-    float64.
+    The present round has run for `waited` seconds, and in the last `scanning` of them has done the
+    share `scanned` of a pass in float64.
     """
     if not history or not math.isfinite(history[-1].gap):
         return None
@@ -49,15 +54,15 @@ def estimate(
         return 0.0
     rounds = _rounds(costs, tol, exact)
     certificate = 0.0 if exact else _certificate(costs, rows)
-    if last.gap > tol:  # a late round does not shorten the certificate
+    if scanned >= _LEAST_SHARE and not exact:
+        left = max(rounds - (waited - scanning), 0.0) + scanning * (1 - scanned) / scanned
+    elif last.gap > tol:  # a late round does not shorten the certificate
         left = max(rounds - waited, 0.0) + certificate
-    elif scanned >= _LEAST_SHARE and not exact:
-        left = rounds + waited * (1 - scanned) / scanned
     else:
         left = rounds + max(certificate - waited, 0.0)
     whole = last.seconds + (waited + left if left else 0.0)  # else the next batch is under way
     later = whole * waiting / (len(last.gaps) - waiting) - (0.0 if left else waited)
-    return max(left + max(later, 0.0), LEAST_LEFT * waited)
+    return max(left + max(later, 0.0), LEAST_LEFT * waited * (scanned < _LEAST_SHARE or exact))
 
 
 def of_passes(history: Sequence[Round], tol: float, waited: float, done: float) -> float | None:

@@ -68,6 +68,7 @@ class Worker:
         name, _, work, _ = call.shares[0]
         start, cpu_start = time.perf_counter(), time.process_time()
         meter = self.meter = Meter()
+        self.threads.kernel_values = 0
         if call.rows is not None:
             self.pool.add(call.rows.open())
         if work is None:

@@ -1,5 +1,7 @@
 import math
+import re
 import time
+from dataclasses import replace
 from itertools import pairwise
 from types import SimpleNamespace
 
@@ -11,6 +13,8 @@ from dsvm.cluster.dashboard import page
 from dsvm.cluster.dashboard.activity import QUIET_SECONDS, Station, diagnose
 from dsvm.cluster.dashboard.board import MOST_ENDED, Board
 from dsvm.cluster.dashboard.fits import MOST_ROUNDS
+from dsvm.cluster.dashboard.searches import Attempt, Leaderboard, WatchedSearch
+from dsvm.cluster.dashboard.watched import Activity
 from dsvm.display import charts
 from dsvm.display.markup import environment
 from dsvm.runtime.standing import FitStatus
@@ -77,10 +81,50 @@ def test_the_slowest_classes_come_first():
 )
 def test_slow_is_told_from_stuck(worker, idle, words, worrying):
     fit = fit_of()
-    fit.task_ended -= idle
+    fit.task_ended = fit.calm_since = time.time() - idle
     found = diagnose(SimpleNamespace(clients={}), fit, [worker])
     assert words in found.text
     assert found.worrying == worrying
+
+
+def test_progress_within_a_task_outweighs_its_cpu_and_one_sample_decides_nothing():
+    def verdict():
+        return diagnose(SimpleNamespace(clients={}), fit, [Station("w", None, 0, "certify", 99, 0)])
+
+    fit = fit_of()
+    fit.task_ended -= 100
+    assert not verdict().worrying
+    fit.calm_since -= QUIET_SECONDS
+    assert "It may be stuck" in verdict().text
+    fit.work(Activity(moved=True))
+    assert "Slow, not stuck" in verdict().text
+
+
+def text_of(board):
+    content = page.content(SimpleNamespace(workers={}, clients={}), board, "")
+    html = environment(PackageLoader("dsvm.cluster.dashboard")).get_template("fits.html")
+    return " ".join(re.sub(r"<[^>]*>", "", html.render(content)).split())
+
+
+def test_a_search_counts_its_calibration_and_keeps_its_sentences_apart():
+    def left(afterwards):
+        table = Leaderboard("s", folds=1, stages=[(100, 2)], stage=1, rows=100, fits=2)
+        board.searches["s"] = search = WatchedSearch("s", "client", "")
+        search.tabulate(replace(table, afterwards=afterwards, shortfall="And 27 more."))
+        search.round_began -= 9
+        search.note(Attempt("s", "C = 1", 100, [0], values=[0.5]))
+        return search.seconds_left()
+
+    board = Board()
+    assert (left(0), left(2.5)) == pytest.approx((18, 40.5), abs=0.5)
+    board.end("s", "ended")
+    assert "And 27 more. It ran for" in text_of(board)
+
+
+def test_the_axis_has_room_for_its_longest_label():
+    history = [round_of(n, objective=1_234_560.0 + 900 * n) for n in (1, 2)]
+    chart = charts.convergence(history, 1e-3)[1]
+    assert chart.left - 6 >= 7 * max(map(len, chart.y_ticks.values())) > 46
 
 
 def test_a_coordinator_without_heartbeats_is_named():
