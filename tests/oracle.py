@@ -43,7 +43,7 @@ def expansion(model, X, support, beta):
 
 
 def from_ramps(model, X, target, low, high, epsilon):
-    """The multipliers of a model that keeps none, by the rule in docs/formats.md."""
+    """The multipliers of a model that keeps none, by the rule in docs/internals.md."""
     X, ramps = X.toarray() if sparse.issparse(X) else X, model.model_.solution.ramps
     planes, widths, tilts = map(np.array, zip(*ramps, strict=True))
 

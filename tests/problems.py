@@ -224,8 +224,6 @@ def load(name):
         case "fashion60k":  # with the labels of shifted150k
             (X, y), (X_test, y_test) = images("train", None), images("t10k", None)
             return Problem(X, _four_kinds(y), X_test, _four_kinds(y_test), dict(C=10, gamma=0.03))
-        case "fashion30k":
-            return load("fashion60k").first(30_000)
         case "shirt20k":
             all_ten = load("fashion20k")
             y, y_test = (np.where(y == 6, 1, -1) for y in (all_ten.y, all_ten.y_test))
@@ -269,6 +267,6 @@ def load(name):
             return linear(*long_rows(2_000_000))
         case "embeddings200k":
             return linear(*embeddings(200_000))
-        case "classes90x8" | "classes100x20" | "classes100x200":
+        case "classes90x8" | "classes100x20" | "classes100x200" | "classes200x12":
             return small_classes(*map(int, name.removeprefix("classes").split("x")))
     raise KeyError(name)

@@ -8,7 +8,7 @@ from dsvm.arrays import Array
 from dsvm.kernels.functions import Kernel
 from dsvm.kernels.jit import jit
 from dsvm.kernels.packing import centre_of
-from dsvm.kernels.products import matrix, padded, pieces
+from dsvm.kernels.products import Expansion, matrix, padded, pieces
 from dsvm.kernels.simd import aligned
 from dsvm.kernels.threads import Threads
 
@@ -108,6 +108,16 @@ class KernelCache:
             lambda part: _mirror(self.values, start, stop, part.start, min(part.stop, start)),
             pieces(start, _COPY_WORK * (stop - start), threads),
         )
+
+    def values_of(self, expansion: Expansion, threads: Threads) -> Array | None:
+        """The expansion at each of `ids`, if all its rows are here."""
+        places = find(self.ids, expansion.rows.ids)
+        if places.min() < 0:
+            return None
+        terms = expansion.coefficients.tocoo()
+        sums = np.zeros((terms.shape[1], len(self.ids)))
+        add_rows(self.values, (places[terms.row], terms.col, terms.data), sums, threads)
+        return sums
 
     def _renew(self, keep: Array, more: int, threads: Threads) -> None:
         size = min(self.most, 2 * (len(keep) + more))

@@ -21,7 +21,7 @@ from dsvm.solver.progress import SPENT, Progress
 from dsvm.solver.smo import RESIDUAL, WORK_ROWS, KernelBlock, most_steps, take_steps
 from dsvm.solver.violators import Criteria, Marks, Residuals, Tallies, Violators, inspect_rows
 
-MOST_ROWS = 512  # of one problem: beyond it, float32 and blocks save more than this does
+MOST_ROWS = 512  # of one problem: beyond it, float32 and lines on demand save more than this does
 _TARGET = 0.9  # of tol
 
 
@@ -59,7 +59,7 @@ def solve(bundle: Bundle, batch: Batch, gram: Array) -> Solved:
     worst = np.full((count, violators.EXTREMES, violators.FIELDS), -np.inf)
     totals = np.zeros((count, violators.TOTALS))
     out, most = Solved(bundle.beta.copy(), totals, worst), min(MOST_ROWS, len(bundle.ids))
-    room = aligned((most + WORK_ROWS) * padded(most), np.float64)
+    room = aligned((most + 1 + WORK_ROWS) * padded(most), np.float64)
     _solve_each(
         gram, bundle.labels, tables, lines, settings, own.sided, most_steps(most), room, out
     )
@@ -81,7 +81,7 @@ def _solve_each(
 ) -> None:
     """The certificate's sums K beta are computed afresh, and do not come from SMO."""
     rows, floors = len(gram), np.full(3, np.inf)
-    members = np.empty(rows, np.int64)
+    members, numbers = np.empty(rows, np.int64), np.arange(rows + 1)
     marks = Marks(np.zeros(rows, np.bool_), np.zeros(rows, np.float32))
     unused = np.empty((1, violators.FIELDS))
     for p in range(len(tables)):
@@ -91,11 +91,11 @@ def _solve_each(
             members[count] = i
             count += labels.weight[line, i] > 0 and table[1, kind] < table[2, kind]
         stride = -(-count // lanes(room)) * lanes(room)
-        matrix = room[: count * stride].reshape(count, stride)
+        matrix = room[: (count + 1) * stride].reshape(count + 1, stride)
         work = room[matrix.size : matrix.size + WORK_ROWS * stride].reshape(WORK_ROWS, stride)
         own = Labels(np.empty(count, np.int64), np.empty(count), np.empty(count))
         beta, low, high, sums = np.empty(count), np.empty(count), np.empty(count), np.empty(count)
-        work[RESIDUAL] = 0.0
+        matrix[0], work[RESIDUAL] = 0.0, 0.0
         for a in range(count):
             i = members[a]
             kind, weight = labels.kind[line, i], labels.weight[line, i]
@@ -106,8 +106,8 @@ def _solve_each(
                 table[2, kind] * weight,
             )
             for b in range(np.uint64(count)):
-                matrix[a, b] = gram[i, np.uint64(members[b])]
-            matrix[a, count:] = 0.0
+                matrix[a + 1, b] = gram[i, np.uint64(members[b])]
+            matrix[a + 1, count:] = 0.0
         spent = _multiply(matrix, beta, sums)
         for a in range(count):
             work[RESIDUAL, a] = table[0, own.kind[a]] + own.value[a] - sums[a]
@@ -115,7 +115,7 @@ def _solve_each(
         spare = budget - spent if budget - spent > SPENT * budget else 0.0
         rule = Rule(epsilon, sided, not np.isnan(budget), spare)
         if count:
-            block = KernelBlock(matrix, work, beta, low, high)
+            block = KernelBlock(matrix, numbers[1 : count + 1], work, beta, low, high)
             take_steps(block, rule, tol, most)
         _multiply(matrix, beta, sums)
         criteria = Criteria(0.0, epsilon, (1, 1, 1), 0, 0.0, -np.inf, np.inf)
@@ -136,5 +136,5 @@ def _multiply(matrix: Array, beta: Array, sums: Array) -> float:
         if beta[a] != 0:
             size += abs(beta[a])
             for b in range(len(beta)):
-                sums[b] += beta[a] * matrix[a, b]
+                sums[b] += beta[a] * matrix[a + 1, b]
     return size

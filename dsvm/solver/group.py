@@ -78,7 +78,7 @@ class _Parts(NamedTuple):
 
 def values_needed(anchors: int, own: int) -> int:
     """Of `GroupMatrix`'s space."""
-    return (anchors + own) * padded(anchors + own) + padded(anchors * own)
+    return (anchors + own + 1) * padded(anchors + own) + padded(anchors * own)
 
 
 class GroupMatrix:
@@ -99,10 +99,11 @@ class GroupMatrix:
         """`fill` writes K among the anchors and the own rows to the lines that it is given."""
         self.anchors, self.groups, self.stiffness = anchors, groups, stiffness
         self.count = count = len(anchors.whiten)
-        end = (count + own) * padded(count + own)
-        self.gram = space[:end].reshape(count + own, -1)
-        fill(self.gram)
-        self.matrix = self.gram[:, : count + own]
+        end = (count + own + 1) * padded(count + own)
+        self.gram = space[:end].reshape(count + own + 1, -1)
+        self.gram[0], self._lines = 0, np.arange(1, count + own + 1)
+        fill(self.gram[1:])
+        self.matrix = self.gram[1:, : count + own]
         self.matrix[np.diag_indices(count)] += anchors.jitter
         self.features = space[end : end + count * own].reshape(own, count)  # Q = F F' on own rows
         if anchors.apart:
@@ -119,7 +120,7 @@ class GroupMatrix:
         rows, s = subtask.rows, subtask.stiffness
         parts = _Parts(self.gram, self.features, self.anchors.factor, self.anchors.whiten)
         work = aligned(WORK_ROWS * self.gram.shape[1], self.gram.dtype).reshape(WORK_ROWS, -1)
-        block = KernelBlock(self.gram, work, rows.beta.copy(), rows.low, rows.high)
+        block = KernelBlock(self.gram, self._lines, work, rows.beta.copy(), rows.low, rows.high)
         slope, goal = np.empty(len(rows)), np.empty(len(rows))
         momentum = subtask.ahead, subtask.pull
         spare = _set_off(parts, block, rows.rule, rows.residual, s, *momentum, slope, goal)
@@ -191,7 +192,7 @@ def _set_off(
     _approach(block, rule, goal, count)
     spare = rule.spare + size
     for i in range(len(beta)):
-        _add(parts.gram[i], goal[i] - beta[i], found)
+        _add(parts.gram[i + 1], goal[i] - beta[i], found)
         spare -= abs(beta[i])
     return spare if rule.budgeted and spare > 1e-11 * size else 0.0
 

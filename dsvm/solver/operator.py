@@ -30,7 +30,7 @@ class Scope:
     by_descent: bool  # see `choice.Methods`
     problem_rows: float  # about so many take part in a problem; infinite under a hard margin
     value_work: float  # multiply-adds that take as long as one kernel value
-    cache_rows: int  # whose kernel matrix a shard keeps
+    cache_rows: int  # whose kernel matrix a shard keeps; it also serves the scans
     kept_values: int  # that all shards can keep for the steps of a draw
     in_process: bool  # calls have no round trip
     chunks: int  # the most parts that the rows can be read in
@@ -144,8 +144,11 @@ class KernelMatrix(Protocol):
     def most_rows(self, dtype: Any) -> int:
         """Of a block."""
 
-    def block(self, places: Array, dtype: Any) -> Array:
-        """K among these rows, as `smo.KernelBlock` has it. It is valid until the next call."""
+    def lines(self, rows: Array, columns: Array, dtype: Any, kept: int = 0) -> Array:
+        """A line of zeros, `kept` lines of the last call, and then K(rows, columns).
+
+        Lines are filled up with zeros: see `smo.KernelBlock`. They are valid until the next call.
+        """
 
     def product(self, places: Array, step: Array, dtype: Any) -> Array:
         """K(all rows, places) step."""

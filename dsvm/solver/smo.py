@@ -39,7 +39,8 @@ RESIDUAL, DIAGONAL, RISE, FALL, START, WORK_ROWS = 0, 1, 2, 4, 6, 7
 class KernelBlock(NamedTuple):
     """Rows with their kernel matrix."""
 
-    gram: Array  # rows x padded(rows), filled up with zeros
+    gram: Array  # lines x padded(rows); line 0 is zeros
+    lines: Array  # of each row. A row without one has its residual kept, but stays.
     work: Array  # WORK_ROWS x padded(rows), of the same type
     beta: Array
     low: Array
@@ -71,7 +72,7 @@ def _move(block: KernelBlock, i: int, j: int, step: float, rise: int, floor: flo
     """Update the residuals for a step, and find the highest `up`, if it is above `floor`."""
     gram, work, stride = block.gram, block.work, block.work.shape[1]
     best, minus, level = fill(work, 0), fill(work, -step), fill(work, floor)
-    first, second = i * stride, j * stride
+    first, second = block.lines[i] * stride, block.lines[j] * stride
     for at in range(0, len(block.beta), lanes(work)):
         prefetch(gram, second + at + _AHEAD)
         change = load(gram, first + at) - load(gram, second + at)
@@ -95,7 +96,7 @@ def _partner(block: KernelBlock, i: int, up: float, fall: int, flat: float) -> t
     """The best j for i, and up_i - min(down)."""
     gram, work, stride = block.gram, block.work, block.work.shape[1]
     best = gap = fill(work, 0)
-    line = i * stride
+    line = block.lines[i] * stride
     for at in range(0, len(block.beta), lanes(work)):
         prefetch(gram, line + at + _AHEAD)
         slope = maximum(up - (load(work, at) + load(work, fall * stride + at)), 0.0)
@@ -118,12 +119,13 @@ def take_steps(block: KernelBlock, rule: Rule, tol: float, most: int) -> int:
     """Step until the gap is `tol`, and return how often. work[RESIDUAL] holds r - w0."""
     gram, work, beta, rows = block.gram, block.work, block.beta, len(block.beta)
     for i in range(work.shape[1]):
-        work[DIAGONAL, i] = gram[i, i] if i < rows else 0.0
+        work[DIAGONAL, i] = gram[block.lines[i], i] if i < rows else 0.0
         work[START, i], work[RESIDUAL, i] = work[RESIDUAL, i], 0.0
         for side in range(2):
             work[RISE + side, i], work[FALL + side, i] = -np.inf, np.inf
     for i in range(rows):
-        _mark(block, rule, i)
+        if block.lines[i]:
+            _mark(block, rule, i)
 
     spare, turns = rule.spare, 4 if rule.budgeted else 2 if rule.sided else 1
     steps = turn = idle = i = 0
@@ -144,7 +146,9 @@ def take_steps(block: KernelBlock, rule: Rule, tol: float, most: int) -> int:
                 idle, turn = idle + 1, turn + 1
             found = False
             continue
-        curvature = np.float64(work[DIAGONAL, i]) + work[DIAGONAL, j] - 2.0 * gram[i, j]
+        curvature = (
+            np.float64(work[DIAGONAL, i]) + work[DIAGONAL, j] - 2.0 * gram[block.lines[i], j]
+        )
         ceiling = block.high[i] if beta[i] >= 0 else 0.0
         floor = block.low[j] if beta[j] <= 0 else 0.0
         step = min(slope / max(curvature, flat), ceiling - beta[i], beta[j] - floor)

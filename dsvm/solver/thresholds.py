@@ -33,7 +33,7 @@ class Thresholds:
     margin: float = 0.5  # of the gap: a row that is further from violating is shrunk
 
     # A sub-problem on one worker
-    one_block_rows: int = 1700  # so few are one block, whichever of them are free
+    line_rows: int = 4608  # with no more beside the free ones, it is one block with lines on demand
     largest_block: float = math.inf  # rows, whatever the room
 
     # A sub-problem in groups
@@ -51,6 +51,7 @@ class Thresholds:
 
     # Workers
     skips_tiles: bool = False
+    scans_cache: bool = True  # scans take what they can from the cache
     keeps_lines: bool = True  # for the steps of a draw
     kind_rows: float = 50  # with fewer of each class, tiles of a class's own pairs are too empty
     disk_gain: float = 3  # the working set goes to disk if it can hold so many times the rows there

@@ -1,4 +1,4 @@
-"""The model store: JSON fields and plain arrays, and no pickle. docs/formats.md describes it."""
+"""The model store: JSON fields and plain arrays, and no pickle. docs/internals.md describes it."""
 
 from dataclasses import replace
 from typing import Any

@@ -46,6 +46,7 @@ SWITCHES = {  # what switches it off, and its case
     "far-tiles": (traits(local=False), "covtype100k"),
     "sparse": (partial(mock.patch.object, profile, "prefers_sparse", lambda _: False), "w8a"),
     "cache": (off(gram_bytes=0), "fashion20k"),
+    "cache-in-scans": (off(scans_cache=False), "fashion20k"),
     "shrinking": (off(margin=math.inf), "ijcnn1"),
     "near-violators": (off(slack=0.0), "flights100k"),
     "own-pairs": (off(kind_rows=math.inf), "fashion20k:ovo"),
@@ -53,10 +54,11 @@ SWITCHES = {  # what switches it off, and its case
     "descent": (off(descent_rows=math.inf), "mixed120k"),
     "sweeps": (off(sweep_parts=math.inf), "embeddings200k:500MB"),
     "bundles": (off(bundle_problems=math.inf), "classes100x20"),
+    "lines-on-demand": (off(line_rows=0), "fashion20k:ovo"),
     "steps": (off(shard_set_bytes=0), "flights100k"),
     "set-on-disk": (off(disk_gain=math.inf), "noise12k:40MB"),
     "groups": (off(group_rows=math.inf), "covtype100k"),
-    "kept-lines": (off(keeps_lines=False), "fashion30k@16"),
+    "kept-lines": (off(keeps_lines=False), "fashion60k@16"),
 }
 
 

@@ -30,7 +30,8 @@ CASES = (
     *("letter:ovo", "fashion20k:ovo", "ijcnn1:poly", "a9a:poly", "ijcnn1:linear", "a9a:linear"),
     *("w8a:csr", "news20:ovo", "news20:ovo:1GB", "covtype10k", "covtype100k"),
     *("shirt20k-rotated", "noise12k", "noise12k:40MB", "noise12k-nu", "noise12k-nu:40MB"),
-    *("classes90x8", "classes100x20", "classes100x200", "news20:linear", "embeddings200k"),
+    *("classes90x8", "classes100x20", "classes100x200", "classes200x12:600MB"),
+    *("news20:linear", "embeddings200k"),
     *(f"mixed120k{it}" for it in ("", "-hashed", "-rare", "-C100", "-counts")),
 )
 TOO_SLOW = {("covtype100k", "sklearn")}  # unless asked for by name

@@ -127,6 +127,17 @@ def test_a_cell_order_is_a_permutation_even_of_equal_rows_and_outliers(X):
     assert sorted(cell_order(Rows.of(X), 8)) == list(range(500))
 
 
+def test_the_cache_gives_the_plain_sums_of_rows_that_it_holds():
+    X, kernel, pool = block(300, 10), Kernel("rbf", 0.1), Pool(300)
+    pool.add(rows := Rows.of(X))
+    cache = KernelCache(kernel, 300)
+    cache.cover(np.arange(20, 200), pool, THREADS)
+    found = cache.values_of(Expansion.single(rows[30:90], X[30:90, 0]), THREADS)
+    expected = reference(kernel, X[cache.ids], X[30:90]) @ X[30:90, 0]
+    np.testing.assert_allclose(found[0], expected, atol=1e-5)
+    assert cache.values_of(Expansion.single(rows[10:90], X[10:90, 0]), THREADS) is None
+
+
 def test_a_cached_matrix_stays_right_as_it_grows_and_evicts():
     X, kernel, pool = block(3000, 5), Kernel("rbf", 0.1), Pool(3000)
     pool.add(Rows.of(X))

@@ -18,6 +18,7 @@ from dsvm.sizes import parse_bytes
 from dsvm.solver.problem import Batch
 from dsvm.solver.thresholds import Thresholds, thresholds_for
 from dsvm.source import Shape
+from tests.problems import small_classes
 from tests.runtime.scripted import assert_optimal, rings, surveyed_plan
 from tests.runtime.test_passes import assert_certified
 
@@ -154,6 +155,15 @@ def test_the_arrays_of_full_working_sets_stay_within_the_budget(kernel, classes,
     peak = traced(model, X, y, tmp_path / "data")
     assert len(model.support_) > dsvm_plan(model, tmp_path / "data").working_rows
     assert peak <= usable(160_000_000)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("multiclass", "classes", "rows"), [("ovo", 60, 60), ("ovr", 300, 15)])
+def test_the_arrays_of_many_classes_stay_within_the_budget(multiclass, classes, rows, tmp_path):
+    problem = small_classes(classes, rows)
+    model = dsvm.SVC(**problem.params | {"multiclass": multiclass, "memory": "160MB"})
+    assert traced(model, problem.X, problem.y, tmp_path / "data") <= usable(160_000_000)
+    assert model.converged_
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])

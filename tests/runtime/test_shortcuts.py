@@ -68,6 +68,17 @@ def test_workers_keep_the_lines_of_rows_that_move_in_groups():
     assert entries[1] < 0.8 * entries[0]
 
 
+def test_scans_use_the_cache_for_the_rows_that_it_holds():
+    X, y = blobs(6000, classes=4)
+    X = np.tile(X, 30)
+    with planned(first_rows=3000):
+        model = dsvm.SVC(gamma=0.01).fit(X, y)
+        with planned(scans_cache=False):
+            plain = dsvm.SVC(gamma=0.01).fit(X, y)
+    assert total(plain, "entries") - total(model, "entries") > len(X) * len(model.support_)
+    assert_optimal(model, X, y)
+
+
 def test_one_vs_one_computes_only_a_rows_own_pairs():
     X, y = blobs(4000, classes=6)
     X[:, 0] += 3 * y  # so that each class has two neighbours

@@ -32,10 +32,14 @@ class DenseMatrix:
     def most_rows(self, dtype):
         return self.most
 
-    def block(self, places, dtype):
-        shape = len(places), padded(len(places))
-        self.built = out = aligned(math.prod(shape), dtype).reshape(shape)
-        out[:], out[:, : len(places)] = 0, self.K[np.ix_(places, places)]
+    def lines(self, rows, columns, dtype, kept=0):
+        shape = 1 + kept + len(rows), padded(len(columns) + 1)
+        out = aligned(math.prod(shape), dtype).reshape(shape)
+        out[:] = 0
+        if kept:
+            out[: 1 + kept] = self.built[: 1 + kept]
+        out[1 + kept :, : len(columns)] = self.K[np.ix_(rows, columns)]
+        self.built = out
         return out
 
     def product(self, places, step, dtype):

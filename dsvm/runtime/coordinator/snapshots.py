@@ -1,4 +1,4 @@
-"""A fit's state as JSON fields and named arrays, and back. docs/formats.md lists them."""
+"""A fit's state as JSON fields and named arrays, and back. docs/internals.md lists them."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple

@@ -1,4 +1,4 @@
-"""Kernel values within one sub-problem: computed, or fetched from the worker's cache."""
+"""Kernel values within one sub-problem: computed on demand, or fetched from the worker's cache."""
 
 import math
 from collections.abc import Iterator
@@ -98,17 +98,18 @@ class SubMatrix:
             most = max(most, math.isqrt(2 * most**2) // padded(1) * padded(1))
         return min(most, MOST_ROWS)
 
-    def block(self, places: Array, dtype: Any) -> Array:
-        shared, count = self.shared, len(places)
-        out = self._room.view(dtype)[: count * padded(count)].reshape(count, -1)
+    def lines(self, rows: Array, columns: Array, dtype: Any, kept: int = 0) -> Array:
+        shared, length = self.shared, padded(len(columns))
+        out = self._room.view(dtype)[: (1 + kept + len(rows)) * length].reshape(-1, length)
+        new = out[1 + kept :]
         with self.meter.timing("kernel"):
             if self._places is not None and dtype == np.float32:
-                shared.cache.gather(self._places[places], self._places[places], out, shared.threads)
+                shared.cache.gather(self._places[rows], self._places[columns], new, shared.threads)
             else:
-                rows = self.rows[places]
-                matrix(shared.kernel, rows, rows, dtype, shared.threads, out)
-                self.meter.entries += count**2
-            out[:, count:] = 0
+                left, right = self.rows[columns], self.rows[rows]
+                matrix(shared.kernel, left, right, dtype, shared.threads, new)
+                self.meter.entries += len(rows) * len(columns)
+            out[0], new[:, len(columns) :] = 0, 0
         return out
 
     def product(self, places: Array, step: Array, dtype: Any) -> Array:

@@ -1,4 +1,4 @@
-"""Applies a change of the multipliers to the sums K beta."""
+"""Applies a change of the multipliers to the sums K beta, by the cheapest way that is open."""
 
 from functools import cached_property
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dsvm.arrays import Array
+from dsvm.kernels.cache import find
 from dsvm.kernels.products import Evaluator, Expansion
 from dsvm.kernels.rows import Rows
 from dsvm.runtime.worker.state import Worker
@@ -22,15 +23,29 @@ class Updater:
         self.thresholds = self.plan.profile.thresholds
         self.expansion = Expansion(worker.pool.get(change.ids), change.values)
 
+    def __call__(self, rows: Rows, kinds: Array) -> Array:
+        """K(rows, changed rows) times the change: problems x rows."""
+        if self._cached is None:
+            return self._compute(rows, kinds)
+        places = find(self.worker.matrices.cache.ids, rows.ids)
+        values, absent = self._cached[:, places], np.flatnonzero(places < 0)
+        values[:, absent] = self._compute(rows[absent], kinds[absent])
+        return values
+
+    @cached_property
+    def _cached(self) -> Array | None:
+        """The values at all rows of the cache, if it has every changed row."""
+        cache = self.worker.matrices.cache
+        if self.exact or not self.thresholds.scans_cache:
+            return None
+        return cache.values_of(self.expansion, self.worker.threads)
+
     @cached_property
     def _evaluator(self) -> Evaluator:
         return self._prepare(self.expansion)
 
-    def __call__(self, rows: Rows, kinds: Array) -> Array:
-        """K(rows, changed rows) times the change: problems x rows.
-
-        Under one-vs-one a row takes part in few problems, and needs only their vectors.
-        """
+    def _compute(self, rows: Rows, kinds: Array) -> Array:
+        """Under one-vs-one a row takes part in few problems, and needs only their vectors."""
         if not len(rows):
             return np.zeros((len(self.batch), 0))
         takes_part, present = self.batch.low < self.batch.high, np.flatnonzero(np.bincount(kinds))
