@@ -24,6 +24,10 @@ def resolves(travelled: float, spread: float, traits: Traits, gap: float) -> boo
     return traits.rounding * math.sqrt(travelled) + 1e-6 * spread < gap
 
 
+def gap_noise(beta: Array, traits: Traits) -> float:
+    return _DEVIATIONS * noise(beta, traits)
+
+
 def objective_error(beta: Array, traits: Traits) -> float:
     """Of float32. It is partly random, and partly a bias that all rows share."""
     return traits.rounding * float(2 * np.square(beta).sum() + np.abs(beta).sum())

@@ -33,7 +33,6 @@ _PARALLEL_STEPS, _CROWDED_STEPS, _CROWDED = 18, 6, 0.1
 # rounds to the objective of 9.
 _PART_GAP = 0.02
 _BUNDLES = 32  # for each thread, in one call
-_NOISY = 0.3  # of the gap: float32 serves until its rounding is this large
 
 
 @dataclass
@@ -288,9 +287,10 @@ class Rounds:
         return self.problems[at].rule(self.operator.batch, at)
 
     def _is_noisy(self, at: int) -> bool:
+        """Whether further rounds in float32 would only fit its rounding."""
         progress = self.problems[at]
-        noise = precision.noise(progress.beta, self.scope.traits)
-        return not noise < max(self._tol[at], _NOISY * progress.gap)
+        noise = precision.gap_noise(progress.beta, self.scope.traits)
+        return not noise < max(self._tol[at], progress.gap)
 
     def _is_open(self, at: int, exact: bool) -> bool:
         progress = self.problems[at]
