@@ -1,8 +1,11 @@
 """A warm start beside a fresh fit, after a window of 200,000 flights has moved by a twentieth.
 
-DSVM_DATA=... python -m tests.benchmarks.warm
+DSVM_DATA=... python -m tests.benchmarks.warm [paths]
+
+With `paths`, it times smaller problems in memory: along paths of C, and after more rows.
 """
 
+import sys
 import tempfile
 import time
 
@@ -12,6 +15,30 @@ from tests.benchmarks.watch import hardware, header, row
 from tests.runtime.scripted import total
 
 BATCHES, ROWS = 20, 10_000
+
+
+def seconds(options, X, y, fits):
+    """Without a warm start and with one. A fit is its C and its rows; the first is not timed."""
+    found = []
+    for warm in False, True:
+        model, ends = dsvm.SVC(**options, warm_start=warm), []
+        for C, rows in fits:
+            model.set_params(C=C).fit(X[:rows], y[:rows])
+            ends.append(time.perf_counter())
+        found.append(f"{ends[-1] - ends[0]:.2f}")
+    return " and ".join(found)
+
+
+def paths():
+    print(hardware())
+    header("Problem", "C times 4", "C times 1.2", "More rows")
+    for name, rows in ("ijcnn1", 20_000), ("a9a", 32_561), ("flights", 30_000):
+        problem = problems.load(name)
+        C = problem.params["C"]
+        ways = [[(C / step**power, rows) for power in (3, 2, 1, 0)] for step in (4, 1.2)]
+        ways.append([(C, rows * 20 // 21), (C, rows)])
+        times = (seconds(problem.params, problem.X, problem.y, it) for it in ways)
+        row(f"{name}, {rows:,} rows", *times)
 
 
 def main():
@@ -41,4 +68,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    paths() if "paths" in sys.argv else main()
