@@ -51,7 +51,7 @@ CLASS_METRICS = ("balanced_accuracy", "accuracy", "f1", "roc_auc", "average_prec
 TARGET_METRICS = ("rmse", "mae", "r2")
 
 _SEARCH_SHARE = 0.5  # of a time limit, at most; the final fit has the rest
-_AMPLE = 0.05  # of a time limit: if a search on all rows took less, their fit needs no trial
+AMPLE = 0.05  # of a time limit: if a search on all rows took less, their fit needs no trial
 _ALIKE = math.log(1.7)  # scalings whose columns' factors are in proportion to within this are one
 _CLIMB_TOL = 30  # times tol: that changes a score by less than chance does, and halves the time
 _LEAST_NU = 1e-9
@@ -195,7 +195,7 @@ def tune(
             model = over_whole(train(source, chosen, run, folds=findings.folds), source)
         else:
             spent = time.monotonic() - started
-            ample = best.rows > source.shape.rows / 2 and spent < _AMPLE * limit
+            ample = best.rows > source.shape.rows / 2 and spent < AMPLE * limit
             first = source.shape.rows if ample else max(best.rows // 2, FEWEST_ROWS // 2)
             run = replace(run, max_seconds=max(0.0, limit - spent))
             model = fit_in_time(source, chosen, run, findings.folds, first)

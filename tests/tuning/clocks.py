@@ -33,4 +33,4 @@ def fits_take(monkeypatch, seconds):
 
     monkeypatch.setattr(final, "time", SimpleNamespace(monotonic=lambda: clock.now))
     monkeypatch.setattr(final, "train", timed)
-    monkeypatch.setattr("dsvm.tuning.search._AMPLE", 0)
+    monkeypatch.setattr("dsvm.tuning.search.AMPLE", 0)
