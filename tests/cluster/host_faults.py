@@ -87,12 +87,12 @@ def run(client, store, seed):
     victim = sorted(client.nthreads())[random.choice([0, 1, 5])]
     steps, moment, call, detours = [], random.integers(2, 20), DaskExecutor.call, []
 
-    def counted(executor, message, watch):
+    def counted(executor, message, *watching):
         steps.extend([1] * (message.name == "groups"))
         if len(steps) == moment and message.name == "groups":
             striker.start()
             waits and striker.join()
-        reply = call(executor, message, watch)
+        reply = call(executor, message, *watching)
         detours.extend(reply.detours)
         return reply
 
