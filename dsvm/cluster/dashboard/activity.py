@@ -40,6 +40,13 @@ class Diagnosis:
     halted: bool = False  # for nobody knows how long
 
 
+def sample_cpu(scheduler: Scheduler, job: Watched) -> None:
+    """The plugin does this every second, so that a verdict does not depend on who has looked."""
+    busy = (scheduler.workers[name] for name in job.doing.keys() & scheduler.workers.keys())
+    if any(it.metrics.get("cpu", 0) > _COMPUTING_PERCENT for it in busy):
+        job.cpu_used = time.time()
+
+
 def stations(scheduler: Scheduler, job: Fit | WatchedSearch) -> list[Station]:
     last = job.newest if isinstance(job, Fit) else None
     records = {record.name: record for record in last.workers} if last else {}
@@ -112,17 +119,11 @@ def _troubles(job: Watched, workers: list[Station]) -> list[str]:
 
 
 def _pace(job: Watched, workers: list[Station]) -> Diagnosis:
-    busy = [it for it in workers if it.task_seconds is not None]
-    computing = any((it.cpu or 0) > _COMPUTING_PERCENT for it in busy)
-    moving = computing or job.still_seconds < QUIET_SECONDS / 4
-    job.calm_since = None if moving else job.calm_since or time.time()
     if job.idle_seconds < QUIET_SECONDS:
         return Diagnosis("Working.")
-    if computing or job.still_seconds < QUIET_SECONDS:
+    if min(job.still_seconds, time.time() - job.cpu_used) < QUIET_SECONDS:
         return Diagnosis("Slow, not stuck: a long task is computing.")
-    if busy and time.time() - (job.calm_since or 0) < QUIET_SECONDS / 4:
-        return Diagnosis("A task is taking long.")  # one sample of CPU decides nothing
-    if busy:
+    if any(it.task_seconds is not None for it in workers):
         return Diagnosis("It may be stuck: its tasks use no CPU. Look at the storage.", True, True)
     return Diagnosis(
         "It may be stuck: the coordinator sends no tasks. Look at its log.", True, True

@@ -5,8 +5,10 @@ import logging
 from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
+from tornado.ioloop import PeriodicCallback
 
 from dsvm import dask_internals as internals
+from dsvm.cluster.dashboard.activity import sample_cpu
 from dsvm.cluster.dashboard.audience import Audience
 from dsvm.cluster.dashboard.board import Board
 from dsvm.cluster.dashboard.scaling import Demand
@@ -27,6 +29,8 @@ class Monitor(SchedulerPlugin):
         self.demand = Demand(scheduler, self.board)
         internals.handle(scheduler, NEWS, self.hear)
         internals.set_adaptive_target(scheduler, self.demand.target)
+        self._sampling = PeriodicCallback(self._sample, 1000)
+        self._sampling.start()
         try:
             from dsvm.cluster.dashboard import metrics, routes
 
@@ -39,7 +43,12 @@ class Monitor(SchedulerPlugin):
         await self.audience.dismiss()
 
     async def close(self) -> None:
+        self._sampling.stop()
         self.board = Board()  # the metrics' registry outlives a scheduler
+
+    def _sample(self) -> None:
+        for job in self.board.running():
+            sample_cpu(self.scheduler, job)
 
     def hear(self, message: str) -> None:
         content = json.loads(message)

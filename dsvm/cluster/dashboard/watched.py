@@ -29,7 +29,7 @@ class Watched:
     round_tasks: int = 0  # finished since then
     task_ended: float = field(default_factory=time.time)
     task_moved: float = 0.0  # when a long one last got further
-    calm_since: float | None = None  # from then on, no sample showed its tasks using a CPU
+    cpu_used: float = 0.0  # when a sample last showed one of its tasks computing
     written: str = ""  # the name of its model, once a command has saved that
     busy_seconds: float = 0.0  # of all tasks together
     doing: dict[str, tuple[str, float]] = field(default_factory=dict)  # by worker: what, since when

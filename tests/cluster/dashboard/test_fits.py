@@ -10,7 +10,7 @@ from jinja2 import PackageLoader
 
 from dsvm import SVC
 from dsvm.cluster.dashboard import page
-from dsvm.cluster.dashboard.activity import QUIET_SECONDS, Station, diagnose
+from dsvm.cluster.dashboard.activity import QUIET_SECONDS, Station, diagnose, sample_cpu
 from dsvm.cluster.dashboard.board import MOST_ENDED, Board
 from dsvm.cluster.dashboard.fits import MOST_ROUNDS
 from dsvm.cluster.dashboard.searches import Attempt, Leaderboard, WatchedSearch
@@ -69,6 +69,13 @@ def test_the_slowest_classes_come_first():
     assert [line.name for line in content["problems"]] == list("dcbae")
 
 
+def sampled(fit, cpu):
+    fit.doing = {"w": ("certify", 0.0), "left": ("certify", 0.0)}
+    percents = {"w": cpu, "another job's": 99}
+    workers = {name: SimpleNamespace(metrics={"cpu": it}) for name, it in percents.items()}
+    sample_cpu(SimpleNamespace(workers=workers), fit)
+
+
 @pytest.mark.parametrize(
     ("worker", "idle", "words", "worrying"),
     [
@@ -81,7 +88,9 @@ def test_the_slowest_classes_come_first():
 )
 def test_slow_is_told_from_stuck(worker, idle, words, worrying):
     fit = fit_of()
-    fit.task_ended = fit.calm_since = time.time() - idle
+    fit.task_ended = time.time() - idle
+    if worker.task_seconds:
+        sampled(fit, worker.cpu)
     found = diagnose(SimpleNamespace(clients={}), fit, [worker])
     assert words in found.text
     assert found.worrying == worrying
@@ -93,8 +102,10 @@ def test_progress_within_a_task_outweighs_its_cpu_and_one_sample_decides_nothing
 
     fit = fit_of()
     fit.task_ended -= 100
+    for cpu in 50, 0:
+        sampled(fit, cpu)
     assert not verdict().worrying
-    fit.calm_since -= QUIET_SECONDS
+    fit.cpu_used -= QUIET_SECONDS
     assert "It may be stuck" in verdict().text
     fit.work(Activity(moved=True))
     assert "Slow, not stuck" in verdict().text
