@@ -32,7 +32,7 @@ def calibrate(
 
     Unless a cluster is asked for, it works on threads, in this process.
     """
-    from dsvm.report.facts import of_model
+    from dsvm.report.facts import in_words, of_model
     from dsvm.stores.overwriting import check_model, save_over
     from dsvm.training.recalibration import recalibrate, with_positive
 
@@ -45,4 +45,5 @@ def calibrate(
         fitted = with_positive(fitted, positive, partial(one_pass, warn=False))
         fitted = recalibrate(fitted, one_pass, threshold, outlier, lambda it: say(f"Warning: {it}"))
     saved = save_over(fitted, target, data, overwrite)
-    print_facts({"model": str(target), **of_model(saved)}, json)
+    facts = {"model": str(target), **of_model(saved)}
+    print_facts(facts, json, in_words(facts))

@@ -87,36 +87,17 @@ def shown(value: Any) -> str:
     return "-" if value is None else str(value)
 
 
-def print_facts(facts: Mapping[str, Any], as_json: bool = False) -> None:
-    """One line for each, under the words of its JSON key."""
+def print_facts(
+    facts: Mapping[str, Any], as_json: bool = False, words: Mapping[str, Any] | None = None
+) -> None:
+    """One line for each, under the words of its JSON key. People read `words` in their place."""
     if as_json:
         print_json(facts)
         return
     width = max(map(len, facts))
-    for name, value in (dict(facts) | _in_words(facts)).items():
+    for name, value in {**facts, **(words or {})}.items():
         if value is not None and (text := shown(value)):
             print(printable(f"{name.replace('_', ' '):{width}}  {text}"))
-
-
-def _in_words(facts: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that would be misread as JSON has them: labels, and counts of different things."""
-    from dsvm.columns.labels import label_text
-
-    plain, words = _plain(facts), dict[str, Any]()
-    if plain.get("classes") is not None:
-        words["classes"] = [*map(label_text, plain["classes"])]
-    if plain.get("positive") is not None:
-        words["positive"] = label_text(plain["positive"])
-    for name in "parameters", "best":
-        weights = (plain.get(name) or {}).get("class_weight")
-        if isinstance(weights, list | dict):
-            pairs = (f"{label_text(label)}: {shown(it)}" for label, it in dict(weights).items())
-            words[name] = {**facts[name], "class_weight": f"({', '.join(pairs)})"}
-    if isinstance(plain.get("objective"), list) and plain.get("on_margin") is not None:
-        words["support_vectors"] = f"{plain['support_vectors']:,} rows"
-        for name in "on_margin", "at_bound":
-            words[name] = f"{plain[name]:,} multipliers, over {len(plain['objective']):,} problems"
-    return words
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

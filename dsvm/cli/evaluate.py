@@ -27,6 +27,7 @@ def evaluate(
     Unless a cluster is asked for, it works on threads, in this process.
     """
     from dsvm.report.evaluate import evaluate, positive_in
+    from dsvm.report.facts import in_words
 
     with options.cluster(context) as client:
         given = options.data(context, data)
@@ -39,7 +40,8 @@ def evaluate(
         return
     hidden = {*_TABLES, "per_target", "best_thresholds"}
     hidden |= {name for name in _WORTH_SAYING if not result.get(name)}
-    print_facts({name: value for name, value in result.items() if name not in hidden})
+    facts = {name: value for name, value in result.items() if name not in hidden}
+    print_facts(facts, words=in_words(facts))
     if "per_target" in result:
         _print_targets(result["per_target"])
     elif "classes" in result:

@@ -85,10 +85,11 @@ def save(context: typer.Context, model: "Model", output: "Location", run: "Run")
 
 def conclude(model: "Model", output: "Location", as_json: bool, **more: Any) -> None:
     """Print the saved model's facts, and end with the status that it has earned."""
-    from dsvm.report.facts import of_model
+    from dsvm.report.facts import in_words, of_model
     from dsvm.training.train import on_sample, shortfall
 
-    print_facts({"model": str(output), **of_model(model), **more}, as_json)
+    facts = {"model": str(output), **of_model(model), **more}
+    print_facts(facts, as_json, in_words(facts))
     if sample := on_sample(model):
         say(sample)
     if message := shortfall(model):

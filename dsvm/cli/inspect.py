@@ -16,7 +16,7 @@ def inspect(
     json: options.Json = False,
 ) -> None:
     """Describe a data store, a model or a folder of checkpoints."""
-    from dsvm.report.facts import of_path
+    from dsvm.report.facts import in_words, of_path
 
     facts = of_path(options.data(context, [path]))
     if json:
@@ -24,7 +24,7 @@ def inspect(
         return
     columns, fits = facts.pop("columns", ()), facts.pop("fits", ())
     batches = facts.pop("batches", ())
-    print_facts(facts)
+    print_facts(facts, words=in_words(facts))
     if batches:
         print()
         print_table(["batch", "rows"], ((it["name"], shown(it["rows"])) for it in batches))

@@ -19,11 +19,13 @@ _PICKLE = re.compile(rb"\x80.{1,16}sklearn\.(svm|multiclass|pipeline)", re.S)
 def export(model: Model, output: Location, format: str, overwrite: bool) -> list[Location]:
     """Returns the files written."""
     check_file(output, "an exported model", _is_export, overwrite)
-    ranges, replaces = suffixed(output, ".range"), bool(output.read(1))
+    ranges, outdated = suffixed(output, ".range"), False
     if format == "libsvm" and model.preparation.scale:
         check_file(ranges, "a file of ranges", _is_ranges, overwrite)
+    elif format == "libsvm":
+        outdated = bool(output.read(1))
     written = import_module(f"dsvm.export.{_WRITERS[format]}").write(model, output)
-    if replaces and format == "libsvm" and not model.preparation.scale:
+    if outdated:
         _set_aside(ranges)
     return written
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dsvm.arrays import Array
+from dsvm.columns.labels import label_text
 from dsvm.errors import InputError
 from dsvm.ingestion.data import Data
 from dsvm.inputs.sources import DataSource
@@ -72,6 +73,25 @@ def of_model(model: Model) -> Facts:
         of_fit = dict.fromkeys(("on_margin", "at_bound", "stopped_by", "rounds", "seconds"))
         facts |= {**of_fit, "compression": asdict(model.compression)}
     return facts
+
+
+def in_words(facts: Facts) -> Facts:
+    """Those that would be misread as JSON has them: labels, and counts of different things."""
+    words: Facts = {}
+    if facts.get("classes") is not None:
+        words["classes"] = [*map(label_text, np.asarray(facts["classes"]).tolist())]
+    if facts.get("positive") is not None:
+        words["positive"] = label_text(np.asarray(facts["positive"]).tolist())
+    for name in "parameters", "best":
+        weights = (facts.get(name) or {}).get("class_weight")
+        if isinstance(weights, list | tuple | dict):
+            pairs = (f"{label_text(label)}: {it:g}" for label, it in dict(weights).items())
+            words[name] = {**facts[name], "class_weight": f"({', '.join(pairs)})"}
+    if isinstance(facts.get("objective"), list) and facts.get("on_margin") is not None:
+        words["support_vectors"] = f"{facts['support_vectors']:,} rows"
+        for name in "on_margin", "at_bound":
+            words[name] = f"{facts[name]:,} multipliers, over {len(facts['objective']):,} problems"
+    return words
 
 
 def of_data(source: DataSource) -> Facts:
