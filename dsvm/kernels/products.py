@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -50,6 +50,10 @@ def _strips(rows: Rows) -> list[slice]:
     ends = np.cumsum(rows.lengths) // STRIP_VALUES
     cuts = [0, *(np.flatnonzero(np.diff(ends)) + 1).tolist(), len(rows)]
     return [slice(start, stop) for start, stop in pairwise(cuts)]
+
+
+def _called_cuts(rows: Rows) -> list[slice]:
+    return [slice(at, at + _CALLED_ROWS) for at in range(0, len(rows), _CALLED_ROWS)]
 
 
 def _work_per_row(right: Packed) -> float:
@@ -126,11 +130,11 @@ def _fill_from_table(table: Flat, left: Rows, right: Rows, threads: Threads, out
 
 def _fill_by_calls(kernel: Kernel, left: Rows, right: Rows, out: Array) -> None:
     rows, out[-1] = out.shape[2], 0
-    for start in range(0, len(left), _CALLED_ROWS):
-        values = kernel.call(left[start : start + _CALLED_ROWS], right).T
+    for piece in _called_cuts(left):
+        values = kernel.call(left[piece], right).T
         for at in range(0, values.shape[1], rows):
             tile = values[:, at : at + rows]
-            out[(start + at) // rows, :, : tile.shape[1]] = tile
+            out[(piece.start + at) // rows, :, : tile.shape[1]] = tile
 
 
 def as_column(vector: Array) -> Any:
@@ -175,10 +179,15 @@ def linear_values(normals: Any, rows: Rows, threads: Threads) -> Array:
     return np.concatenate(threads.map(lambda piece: project(normals, rows[piece]), cuts), axis=1)
 
 
-def _counted(compute: Callable[[slice], int], threads: Threads, piece: slice) -> int:
-    count = compute(piece)
-    threads.kernel_values += count
-    return count
+def _counted(compute: Callable[[slice], int], cuts: list[slice], threads: Threads) -> int:
+    """Runs the pieces. Those who watch a long task see each one's kernel values as it ends."""
+
+    def run(piece: slice) -> int:
+        count = compute(piece)
+        threads.kernel_values += count
+        return count
+
+    return sum(threads.map(run, cuts))
 
 
 class Evaluator:
@@ -234,21 +243,9 @@ class Evaluator:
             return np.zeros((self.functions, len(left)))
         if self.kernel.name == "linear":
             values = linear_values(self.normals, left, threads)
-        elif self.kernel.compiled:
-            values = np.zeros((self.functions, len(left)))
-            for packed, terms in self._kept or self._packed():
-                cuts = pieces(len(left), _work_per_row(packed), threads)
-                add = partial(self._add_tiles, left, boxes, packed, terms, values)
-                self.computed += sum(threads.map(partial(_counted, add, threads), cuts))
-                del packed, add  # before the next is made
-        elif self.kernel.table is not None:
-            cuts = pieces(len(left), _LOOKUP_WORK * len(right), threads)
-            values = np.hstack(threads.map(lambda cut: self._looked_up(left[cut]), cuts))
         else:
-            starts = range(0, len(left), _CALLED_ROWS)
-            values = np.hstack(
-                [self._called(left[at : at + _CALLED_ROWS], threads) for at in starts]
-            )
+            values = np.zeros((self.functions, len(left)))
+            self.computed += self._add(left, boxes, values, threads)
         if not np.isfinite(values).all():
             raise self.kernel.overflow()
         return values
@@ -257,6 +254,21 @@ class Evaluator:
         """Adds the values at a single row, for a non-linear compiled kernel in float64."""
         for packed, terms in self._kept or self._packed():
             single.add_values(left.flat, left.index[0], packed, terms, sums)
+
+    def _add(self, left: Rows, boxes: Array, out: Array, threads: Threads) -> int:
+        """Returns the number of kernel values, as do the next three."""
+        if self.kernel.table is not None:
+            cuts = pieces(len(left), _LOOKUP_WORK * len(self.expansion.rows), threads)
+            return _counted(partial(self._add_looked_up, left, out), cuts, threads)
+        if not self.kernel.compiled:
+            return self._add_called(left, out, threads)
+        count = 0
+        for packed, terms in self._kept or self._packed():
+            cuts = pieces(len(left), _work_per_row(packed), threads)
+            add = partial(self._add_tiles, left, boxes, packed, terms, out)
+            count += _counted(add, cuts, threads)
+            del packed, add  # before the next is made
+        return count
 
     def _add_tiles(
         self, left: Rows, boxes: Array, packed: Packed, terms: Terms, out: Array, piece: slice
@@ -270,22 +282,21 @@ class Evaluator:
         out[:, piece] += sums
         return int(computed)
 
-    def _looked_up(self, left: Rows) -> Array:
-        right, terms = self.expansion.rows, self.expansion.coefficients.tocoo()
+    def _add_looked_up(self, left: Rows, out: Array, piece: slice) -> int:
+        left, right, terms = left[piece], self.expansion.rows, self.expansion.coefficients.tocoo()
         sums, functions = np.zeros((self.functions, len(left))), terms.col.astype(np.int64)
         lookup.add_values(
             self.kernel.table, left.ids, right.ids[terms.row], functions, terms.data, sums
         )
-        self.computed += len(left) * len(right)
-        return sums
+        out[:, piece] += sums
+        return len(left) * len(right)
 
-    def _called(self, left: Rows, threads: Threads) -> Array:
-        sums = np.zeros((self.functions, len(left)))
-        for start in range(0, len(self.expansion.rows), _CALLED_ROWS):
+    def _add_called(self, left: Rows, out: Array, threads: Threads) -> int:
+        """On this thread alone: a user's function need not be safe on several."""
+        right, coefficients = self.expansion.rows, self.expansion.coefficients
+        for piece, strip in product(_called_cuts(left), _called_cuts(right)):
             threads.check()
-            piece = slice(start, start + _CALLED_ROWS)
-            values = self.kernel.call(left, self.expansion.rows[piece])
-            sums += self.expansion.coefficients[piece].T @ values.T
-            self.computed += values.size
+            values = self.kernel.call(left[piece], right[strip])
+            out[:, piece] += coefficients[strip].T @ values.T
             threads.kernel_values += values.size
-        return sums
+        return len(left) * len(right)

@@ -1,7 +1,8 @@
 """A call's way down a tree of workers, and the replies' way up.
 
 The coordinator speaks to one worker, the root. Each worker passes the call on to a few others and
-merges their replies into its own, so what any process sends does not grow with the workers.
+merges their replies into its own, so no process speaks to more than `FAN_OUT` + 1 others. Every
+worker's share of the call still passes through the root, so its messages grow with the workers.
 """
 
 import asyncio
@@ -17,9 +18,8 @@ FAN_OUT = 4  # each peer costs its parent about 2 ms, and each level about 5
 
 # Runs a function where it does not hold up messages. The flag marks the worker's own share.
 Compute = Callable[[Callable[[], Any], bool], Awaitable[Any]]
-Send = Callable[
-    [Call], Awaitable[Reply]
-]  # to the first worker of the call; a failure is in the reply
+# To the first worker of the call. A failure is in the reply.
+Send = Callable[[Call], Awaitable[Reply]]
 
 
 def branches(shares: Sequence[Share]) -> list[Sequence[Share]]:

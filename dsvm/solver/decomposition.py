@@ -25,7 +25,6 @@ BLOCK = 1024  # the least: its float32 matrix stays in the processor's cache
 _SOME_FREE = 2048  # the size of a block that cannot hold every free row
 _ROOM = 0.2  # for violators beside the free rows, as a share of those
 _LINES = 384  # that are built on demand at a time, at least
-_AT_ONCE = 1700  # rows whose whole matrix costs less than building it in pieces
 _BLOCK_GAP = 0.1  # a block is solved to this share of the sub-problem's gap
 _LINES_GAP = 0.3  # to this while violators wait for their lines
 _STRETCH = 10  # with every line built, SMO that would stop within so many targets goes to the end
@@ -98,7 +97,7 @@ class _Decomposition:
             wants = self.rows.wants(now.w0, now.epsilon)
             most = int(min(self.matrix.most_rows(self.dtype), thresholds.largest_block))
             built = self.lines > 0
-            if count <= min(most, _AT_ONCE):
+            if count <= min(most, thresholds.whole_rows):
                 yield _Turn(np.arange(count), max(target, 1e-3 * gap), np.flatnonzero(~built))
                 continue
             free, chosen = self.rows.free, blocks.extremes(self.rows, wants)

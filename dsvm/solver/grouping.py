@@ -54,9 +54,9 @@ def is_quicker(scope: Scope, rows: int, free: int, problems: int, intake: float)
 def entering(scope: Scope, free: int) -> int:
     """Rows that may join the free ones in a draw."""
     thresholds = scope.thresholds
-    of_first, of_free = thresholds.draw_entering
-    least = of_first * thresholds.first_rows or thresholds.step_rows * math.sqrt(scope.threads)
-    return int(max(least, of_free * free))
+    narrow = thresholds.step_rows * math.sqrt(scope.threads)
+    least = thresholds.first_rows if thresholds.wide_draws else narrow
+    return int(max(least, thresholds.draw_share * free))
 
 
 def draw(rows: SubProblem, operator: Operator, random: np.random.Generator) -> tuple[Array, Array]:

@@ -19,7 +19,7 @@ from dsvm.solver.kkt import Rule
 from dsvm.solver.operator import Operator, Scope
 from dsvm.solver.parallel_step import ParallelSteps
 from dsvm.solver.progress import Progress
-from dsvm.solver.subproblem import SubProblem, Subtask
+from dsvm.solver.subproblem import Subtask
 from dsvm.solver.violators import EXTREMES, ROWS, Criteria, Violators
 
 _WHOLE_GAP = 0.1  # a working set that is one sub-problem is solved to this share of the gap
@@ -62,13 +62,16 @@ class Rounds:
         self._parallel = ParallelSteps(operator)
         self._seed = done * _MOST_STEPS
         self._findings: dict[int, Violators] = {}
-        self._form: Form = "whole"
         self._choices: dict[int, Choice] = {}
         self._gaps: dict[int, float] = {}  # as of the last look at the working set
 
     @property
     def scope(self) -> Scope:
         return self.operator.scope
+
+    @property
+    def _form(self) -> Form:
+        return next(iter(self._choices.values())).form
 
     def run(self, most: float = math.inf, near: bool = False) -> Iterator[Effort | None]:
         """Yields after each round, and None whenever multipliers have moved within one.
@@ -151,7 +154,6 @@ class Rounds:
     def _choose(self, asked: list[int], *forms: Form) -> Form:
         choices = choose(self.scope, [self.problems[at] for at in asked], forms)
         self._choices = dict(zip(asked, choices, strict=True))
-        self._form = choices[0].form
         return self._form
 
     def _optimise(self, going: list[int], effort: Effort) -> Generator[None, None, bool]:
@@ -237,8 +239,8 @@ class Rounds:
                 crowded = self.problems[at].violators > _CROWDED * len(rows)
                 steps = _CROWDED_STEPS if crowded else _PARALLEL_STEPS
                 for drawn in parallel.run(at, subtask, steps):
-                    self._accept(at, rows, drawn.rows, drawn.smo_steps)
-                    self.problems[at] = replace(self.problems[at], ungrouped=drawn.hopeless)
+                    moved = self.problems[at].moved(rows, drawn.rows, drawn.smo_steps)
+                    self.problems[at] = replace(moved, ungrouped=drawn.hopeless)
                     rows, effort.parallel_steps = drawn.rows, effort.parallel_steps + drawn.steps
                     yield
                 if rows.standing().gap > subtask.target:
@@ -248,12 +250,10 @@ class Rounds:
             for (at, subtask), (beta, residual, steps) in zip(
                 whole.items(), solutions, strict=True
             ):
-                self._accept(at, subtask.rows, subtask.rows.moved(beta, residual), steps)
+                after = subtask.rows.moved(beta, residual)
+                self.problems[at] = self.problems[at].moved(subtask.rows, after, steps)
             yield
         return all(whole.get(at) is subtask for at, subtask in subtasks.items())
-
-    def _accept(self, at: int, before: SubProblem, after: SubProblem, steps: int) -> None:
-        self.problems[at] = self.problems[at].moved(before, after, steps)
 
     def _select(self, going: list[int], effort: Effort) -> None:
         """Apply the last changes to the working sets, and find their violators."""

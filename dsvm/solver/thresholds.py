@@ -33,6 +33,7 @@ class Thresholds:
     margin: float = 0.5  # of the gap: a row that is further from violating is shrunk
 
     # A sub-problem on one worker
+    whole_rows: int = 1700  # with no more, its whole matrix costs less than building it in pieces
     line_rows: int = 4608  # with no more beside the free ones, it is one block with lines on demand
     largest_block: float = math.inf  # rows, whatever the room
 
@@ -40,9 +41,8 @@ class Thresholds:
     group_rows: float = 4096  # half as many must be free; unless `weighs_groups`, any so many do
     weighs_groups: bool = True  # their time against that of one worker
     draw_seconds: float = 0.2  # that a draw takes on workers, however small: mostly round trips
-    # Rows that enter a draw, as shares of `first_rows` and of the free ones; whichever is more.
-    # Without the first, `step_rows` x sqrt(threads) takes its place.
-    draw_entering: tuple[float, float] = 0.0, 0.75
+    draw_share: float = 0.75  # so many rows may enter a draw for each free one
+    wide_draws: bool = False  # and always `first_rows`, in place of `step_rows` x sqrt(threads)
     own_rows: int = 2500  # the most in a group
     anchors: int = 384  # the most. Half of them took a twentieth more steps.
     cell_rows: float = math.inf  # the most nearby rows that are kept together
@@ -66,7 +66,8 @@ _LOCAL = Thresholds(
     margin=math.inf,  # a row that was shrunk in error would cost rounds in float64
     largest_block=4096,
     weighs_groups=False,
-    draw_entering=(1.0, 1.0),
+    draw_share=1.0,
+    wide_draws=True,
     own_rows=2000,
     anchors=128,  # they only carry the sum, and none of their tiles can be skipped
     cell_rows=32,

@@ -15,7 +15,7 @@ from dsvm.solver.ids import union
 from dsvm.solver.progress import Progress
 from dsvm.solver.records import Reason, Round, thinned
 from dsvm.solver.rounds import Effort
-from dsvm.solver.violators import Criteria, Violators
+from dsvm.solver.violators import Criteria
 
 log = logging.getLogger("dsvm")
 
@@ -74,7 +74,7 @@ class Journal:
             or scan.findings.keys() != criteria_of.keys()
             or (exact and not scan.exact)
         ):
-            scan = Pass({at: Violators(it.quotas) for at, it in criteria_of.items()}, exact)
+            scan = Pass.blank(criteria_of, exact)
         for at, findings in scan.findings.items():
             findings.quotas = criteria_of[at].quotas
         self.state.scan, self.state.cut = scan, self._cut

@@ -75,7 +75,7 @@ class ShardedOperator:
         parts: int,
         seed: int,
     ) -> dict[int, Violators]:
-        scan = Pass({at: Violators(it.quotas) for at, it in criteria_of.items()}, exact=True)
+        scan = Pass.blank(criteria_of, exact=True)
         self._versions.scan(problems, list(criteria_of), scan.exact)
         chunks = np.random.default_rng(seed).permutation(self.plan.chunks)[part::parts]
         self._update(scan, set(chunks.tolist()), criteria_of, [], None)

@@ -64,13 +64,15 @@ class Publisher:
         return self._call(request, shares, new)
 
     def _stock_latecomers(self, needs: Array) -> None:
-        needs = needs[among(needs, self._published)] if self._lacking else NONE
+        if not self._lacking:
+            return
+        needs = needs[among(needs, self._published)]
         lacking = {name: ids[among(ids, needs)] for name, ids in self._lacking.items()}
         late, ids = [name for name, ids in lacking.items() if len(ids)], union(lacking.values())
         for at in range(0, len(ids), self.plan.message_rows):
             self._call(Publish(), {}, ids[at : at + self.plan.message_rows], late)
-        for name in late:
-            self._lacking[name] = self._lacking[name][~among(self._lacking[name], ids)]
+        left = {name: it[~among(it, ids)] for name, it in self._lacking.items()}
+        self._lacking = {name: it for name, it in left.items() if len(it)}
 
     def _call(
         self,
@@ -96,19 +98,21 @@ class Publisher:
 
     def _follow(self) -> None:
         """A newcomer has nothing. After a failed call, others may have more than is booked."""
-        members = self.job.members
-        if self._members and self._epoch != self.job.epoch:
-            stayed = {name for name, it in self._members.items() if members.get(name) is it}
-            self._lacking = {
-                name: self._lacking.get(name, NONE) if name in stayed else self._published
-                for name in members
-            }
-            if next(iter(self._members)) not in stayed:  # the root
-                kept = ~among(self._published, self._lacking.pop(self.job.root))
-                self._held = self._published = self._published[kept]
-            self._evicted = {"root_keeps": self._held, "keep": self._published}
-        if not self._members or self._epoch != self.job.epoch:
-            self._epoch, self._members = self.job.epoch, dict(members)
+        if self._members and self._epoch == self.job.epoch:
+            return
+        before, members = self._members, dict(self.job.members)
+        self._epoch, self._members = self.job.epoch, members
+        if not before:
+            return
+        stayed = {name for name, it in before.items() if members.get(name) is it}
+        self._lacking = {
+            name: self._lacking.get(name, NONE) if name in stayed else self._published
+            for name in members
+        }
+        if next(iter(before)) not in stayed:  # the root
+            kept = ~among(self._published, self._lacking.pop(self.job.root))
+            self._held = self._published = self._published[kept]
+        self._evicted = {"root_keeps": self._held, "keep": self._published}
 
     def _make_room(self, needs: Array, room: int) -> None:
         capacity = self.plan.pool_rows

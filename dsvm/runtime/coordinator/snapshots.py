@@ -1,5 +1,6 @@
 """A fit's state as JSON fields and named arrays, and back. docs/internals.md lists them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from dsvm.solver.primal.tally import PassTally
 from dsvm.solver.problem import LabelledRows, Labels
 from dsvm.solver.progress import Progress
 from dsvm.solver.records import Round, Snapshot, history_from_json, history_to_json
-from dsvm.solver.violators import Violators
+from dsvm.solver.violators import Criteria, Violators
 
 _FIGURES: dict[str, type] = {  # of a problem. They are the format, whatever else `Progress` has.
     **dict.fromkeys(("w0", "epsilon", "objective", "assured", "norm"), float),
@@ -41,6 +42,10 @@ class Pass:
     complete: bool = True  # no row was shrunk
     done: set[int] = field(default_factory=set)  # chunks
     whole: bool = True  # false while findings are being added, where an interrupt may land
+
+    @classmethod
+    def blank(cls, criteria_of: Mapping[int, Criteria], exact: bool) -> "Pass":
+        return cls({at: Violators(it.quotas) for at, it in criteria_of.items()}, exact)
 
     def add(self, findings: dict[int, Violators], complete: bool, chunks: set[int]) -> None:
         self.whole = False

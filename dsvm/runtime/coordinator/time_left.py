@@ -41,15 +41,8 @@ def estimate(
     """
     if not history or not math.isfinite(history[-1].gap):
         return None
-    last = history[-1]
-    waiting = last.gaps.count(None)
-    batch = [
-        it for it in history if it.gaps and it.gaps.count(None) == waiting
-    ]  # that are being solved
-    began = history[-len(batch) - 1].seconds if len(batch) < len(history) else 0.0
-    ends = [began, *(it.seconds for it in batch)]
-    costs = [(it, end - start) for it, start, end in zip(batch, ends, ends[1:], strict=False)]
-    exact = any(it.certified or not it.swapped for it in batch)  # rounds are in float64 by now
+    last, waiting, costs = history[-1], history[-1].gaps.count(None), _present_batch(history)
+    exact = any(it.certified or not it.swapped for it, _ in costs)  # rounds are in float64 by now
     if exact and last.gap <= tol and not waiting:
         return 0.0
     rounds = _rounds(costs, tol, exact)
@@ -75,13 +68,22 @@ def of_passes(history: Sequence[Round], tol: float, waited: float, done: float) 
     last, waiting = history[-1], history[-1].gaps.count(None)
     if not math.isfinite(last.gap):
         return None
-    batch = [it for it in history if it.gaps and it.gaps.count(None) == waiting]
-    ends = [0.0, *(it.seconds for it in history)][-len(batch) - 1 :]
-    each = (ends[-1] - ends[-2]) / (1 + (len(batch) == 1))
+    costs = _present_batch(history)
+    each = costs[-1][1] / (1 + (len(costs) == 1))
     count = max(1.0, math.log(last.gap / tol, _PASS_FALL) + 0.5) if last.gap > tol else 0.0
     left = each * max(count, not (last.certified or waiting))
     later = (last.seconds + left) * waiting / (len(last.gaps) - waiting)
     return still_left(left + later, waited) if left + later else 0.0
+
+
+def _present_batch(history: Sequence[Round]) -> list[tuple[Round, float]]:
+    """The rounds of the problems that are being solved, and the seconds that each took."""
+    waiting, starts = history[-1].gaps.count(None), [0.0, *(it.seconds for it in history)]
+    return [
+        (it, it.seconds - start)
+        for it, start in zip(history, starts, strict=False)
+        if it.gaps and it.gaps.count(None) == waiting
+    ]
 
 
 def _rounds(costs: Sequence[tuple[Round, float]], tol: float, exact: bool) -> float:
