@@ -120,7 +120,8 @@ def measure(tool, problem, seconds):
     estimator(tool, problem).fit(X[::step], problem.y[::step]).predict(X_test[:5000:10])
     fits, model = repeated(lambda: estimator(tool, problem).fit(X, problem.y), seconds)
     predictions, predicted = repeated(lambda: model.predict(X_test), seconds / 4)
-    names = "kernel gamma degree coef0 C nu epsilon classes_ support_ dual_coef_".split()  # noqa: SIM905
+    names = "kernel", "gamma", "degree", "coef0", "C", "nu", "epsilon"
+    names += "classes_", "support_", "dual_coef_", "intercept_"
     kept = SimpleNamespace(**{it: getattr(model, it) for it in names if hasattr(model, it)})
     if "nu" in problem.params:  # its answer is that of the SVC whose C is its largest coefficient
         kept.C = np.abs(kept.dual_coef_).max()
