@@ -47,7 +47,7 @@ class Splitting:
         if len(first) < count:
             raise InputError(
                 f'Column "{column.name}" has {len(first)} groups, too few for {count} folds. '
-                "Lower --folds, or choose another column."
+                f"{_advice(len(first))}"
             )
         split = partial(_group_subsets, column, seed, first, count)
         return cls(split, ~np.eye(count, dtype=bool), np.eye(count, dtype=bool))
@@ -58,12 +58,16 @@ class Splitting:
     ) -> "Splitting":
         """Each fold is scored on one period, and trains on what came more than `gap` before it."""
         _, times = fold(partial(_sample_times, column), _merge_times)
-        ends = np.quantile(times, np.arange(1, count + 1) / (count + 1), method="lower")
-        if len(np.unique([*ends, times.max()])) <= count:
+        known, steps = np.unique(times), np.arange(count)
+        if len(known) <= count:
             raise InputError(
                 f'Column "{column.name}" has too few different times for {count} folds, which '
-                f"need {count + 1} periods of like size. Lower --folds, or choose another column."
+                f"need {count + 1}. {_advice(len(known) - 1)}"
             )
+        places = known.searchsorted(np.quantile(times, (steps + 1) / (count + 1), method="lower"))
+        # Where times repeat, cuts may fall together, or on the last. Each period keeps a time.
+        places = np.minimum(np.maximum.accumulate(places - steps), len(known) - 1 - count) + steps
+        ends = known[places]
         stops = ends - (0.0 if gap is None else column.period(gap))
         if stops[0] < times.min():
             raise InputError(
@@ -171,6 +175,13 @@ class SplitColumn:
             return as_numbers(values) if np.ma.isMaskedArray(values) else values
         values = chunk.X[:, [self.place]]
         return (values.toarray() if sparse.issparse(values) else values)[:, 0]
+
+
+def _advice(folds: int) -> str:
+    """For a column that allows so many folds."""
+    if folds < 2:
+        return "Choose another column."
+    return f"Lower --folds to {folds}, or choose another column."
 
 
 def _crossed_subsets(first: Split, second: Split, subsets: int, chunk: Chunk) -> Array:

@@ -128,3 +128,18 @@ def test_folds_by_time_leave_a_gap_and_share_no_group(kind, group):
     for train, test in zip(folds.train[:, subsets], folds.test[:, subsets], strict=True):
         assert 5 < days[test].min() - days[train].max() <= (9 if group else 6)
         assert bool({*table.account[train]} & {*table.account[test]}) == (group is None)
+
+
+@pytest.mark.parametrize("counts", [(99, 100, 101), (101, 100, 99), (250, 20, 30), (9, 9, 200, 9)])
+def test_few_times_each_make_a_period_whatever_their_rows(counts):
+    years = np.repeat(np.arange(len(counts)), counts)
+    source = open_source(pd.DataFrame({"x": 0.5, "year": years}), aside=["year"])
+    with open_job(source) as job:
+        column = SplitColumn.find(source, "year")
+        folds = Splitting.by_time(job.fold, column, len(counts) - 1)
+        with pytest.raises(dsvm.InputError, match=f"Lower --folds to {len(counts) - 1},"):
+            Splitting.by_time(job.fold, column, len(counts))
+    subsets = folds.split(source.part(0, len(years)).read())
+    for year in range(1, len(counts)):
+        assert (folds.train[year - 1, subsets] == (years < year)).all()
+        assert (folds.test[year - 1, subsets] == (years == year)).all()
