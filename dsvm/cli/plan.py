@@ -41,7 +41,7 @@ def _print_estimate(estimate: "Estimate") -> None:
     print_table(["estimate", "about", "range"], lines)
     print(
         f"From fits of up to {estimate.sample_rows:,} rows. Workers at hand: {estimate.workers:,}. "
-        f"Worth having: {estimate.workers_worth_having:,}."
+        f"Workers worth having: {estimate.workers_worth_having:,}."
     )
 
 

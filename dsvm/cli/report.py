@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from dsvm.cli import options
-from dsvm.cli.console import print_json, printable
+from dsvm.cli.console import print_json, printable, say
 
 
 @options.taking(options.CLUSTER, {"target": options.Target}, options.READING, options.ARRAYS)
@@ -32,7 +32,7 @@ def report(
     from dsvm.report.held_out import held_out
     from dsvm.report.metrics import ONE_SIDED
     from dsvm.report.page import check_reportable, is_report, report
-    from dsvm.report.quality import verdict
+    from dsvm.report.quality import overlap, verdict
     from dsvm.stores.overwriting import check_file
     from dsvm.stores.whole import whole_file
 
@@ -57,6 +57,8 @@ def report(
     with whole_file(target) as file:
         file.write(report(fitted, _name(source), held).encode(errors="replace"))
     found = verdict(fitted, held)
+    if held and held.shared and found.grade != "unknown":  # else that is the verdict
+        say(f"Warning: {overlap(fitted, held)}")
     if json:
         print_json(
             {"report": str(target), "quality": found.grade, "overlap": bool(held and held.shared)}

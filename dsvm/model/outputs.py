@@ -92,7 +92,7 @@ def probabilities(model: Model, decisions: Array) -> Array:
     if model.sigmoids is None or model.classes is None:
         raise InputError(
             "The model was trained without probabilities. Train it with --probability "
-            "(in Python, probability=True)."
+            "(in Python, probability=True), or run `dsvm calibrate` on rows that it has not seen."
         )
     if model.targets:
         return expit(-(decisions * model.sigmoids[:, 0] + model.sigmoids[:, 1]))

@@ -129,7 +129,7 @@ class Plan:
         residuals = self.rows / workers * residual_row_bytes(self.problems)
         members = workers * self.shard_rows(self.problems, self.set_on_disk)
         lines = [
-            ("budget", budget, f"for each of {workers} workers with {threads} threads"),
+            ("budget", budget, f"for each worker (workers: {workers}, threads: {threads})"),
             ("interpreter", budget - usable(budget), "Python and its libraries"),
             (
                 "reading",
@@ -159,7 +159,7 @@ class Plan:
             ("cache", self.gram_bytes, "kernel values, at most"),
         ]
         if self.multiplier_bytes:
-            note = f"about {self.multiplier_bytes // MULTIPLIER_BYTES:,}, over all problems"
+            note = f"room for {self.multiplier_bytes // MULTIPLIER_BYTES:,}, over all problems"
             lines.append(("multipliers", self.multiplier_bytes, note))
         if self.profile.by_passes:
             note = f"up to {self.sample_rows:,} rows for {self.problems:,} problems at a time"

@@ -23,6 +23,7 @@ log = logging.getLogger("dsvm")
 KIND = "checkpoint"
 _NAME = re.compile(r"fit-[0-9a-f]{16}")
 _REST = 30  # times as long as the last write took passes before the next: that keeps it under 5%
+_LONGEST_SHOWN = 40  # characters of a value in a key; longer ones are digests
 _MOST_COMPARED = 50
 _READS = 10  # of a checkpoint that other fits keep replacing
 
@@ -118,8 +119,7 @@ class Checkpoints:
                 other = Manifest.open(self.folder / name, KIND).attributes["key"]
                 differences.append(
                     [
-                        f"{field} is {other.get(field, 'unset'):.40} there and "
-                        f"{self.key.get(field, 'unset'):.40} here"
+                        _difference(field, other.get(field, "unset"), self.key.get(field, "unset"))
                         for field in sorted(other.keys() | self.key.keys())
                         if other.get(field) != self.key.get(field)
                     ]
@@ -132,3 +132,9 @@ class Checkpoints:
                 self.folder,
                 "; ".join(nearest),
             )
+
+
+def _difference(field: str, there: str, here: str) -> str:
+    if max(len(there), len(here)) > _LONGEST_SHOWN:
+        return f"{field} differs"
+    return f"{field} is {there} there and {here} here"

@@ -1,6 +1,7 @@
 """From a source and parameters to a fitted model. Nothing here imports scikit-learn."""
 
 import json
+import logging
 import math
 import os
 import re
@@ -37,6 +38,8 @@ if TYPE_CHECKING:
     from distributed import Client
 
 CHECKPOINT_SECONDS = 300.0
+log = logging.getLogger("dsvm")
+
 _SAME_OPTIMUM = ("tol", "probability", "random_state", "decision_function_shape", "break_ties")
 _FAR = 100  # times tol
 # A whole fit takes as long as so many times rows^2 kernel values (11 on flights at C = 64), or as
@@ -99,6 +102,8 @@ def train(
     with run.job(source) as job, job.shown(subject):
         unnamed = run.checkpoint is not None and source.identity is None
         setup = set_up(source, job.fold, parameters, fingerprint=unnamed, advise=run.advise)
+        if parameters.missing == "drop" and (used := setup.survey.rows) < shape.rows:
+            log.info("Training on %s of the %s rows.", f"{used:,}", f"{shape.rows:,}")
         settings = Settings(setup.tol, run.max_rounds, deadline, run.callback, watcher=run.watcher)
 
         def solve_stage(task: Task, start: Any, stage: str, **more: Any) -> Solution:

@@ -66,6 +66,14 @@ def test_a_report_says_when_its_rows_were_trained_on(dsvm, here, digits):
         assert (", held out<" in Path("r.html").read_text()) != overlaps
 
 
+def test_the_terminal_names_an_overlap_beside_the_score_of_a_search(dsvm, here):
+    points(300).to_csv("train.csv", index=False)
+    dsvm.json("tune", "train.csv", "m.zarr", "--target=y", "-C", "1,2", "--gamma=1", "--workers=0")
+    _, out, err = dsvm("report", "m.zarr", "r.html", "--data=train.csv")
+    assert "in cross-validation" in out
+    assert "overlap the training data" in err
+
+
 @pytest.mark.parametrize("source", ["new.txt", "new.zarr"])
 @pytest.mark.parametrize("unit", [False, True])
 @pytest.mark.parametrize("kernel", ["rbf", "poly"])

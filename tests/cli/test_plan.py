@@ -22,7 +22,7 @@ def test_the_estimate_is_printed_and_nothing_is_written(dsvm, command):
     status, out, _ = dsvm(command, *JOB, "--plan", "--workers", 0)
     assert status == 0
     assert re.search(r"^time +[\d.]+ s +[\d.]+ s to [\d.]+ s", out, re.M)
-    assert "Worth having: " in out
+    assert "Workers worth having: " in out
     assert files() == ["shop.csv"]
 
 

@@ -194,3 +194,12 @@ def test_every_command_serves_a_linear_model_without_multipliers(dsvm, here):
     assert "No row is a support vector" not in (here / "report.html").read_text()
     again = dsvm.train("long.zarr", "again", "--kernel", "linear", "--warm-start", "model")
     assert again["objective"] == pytest.approx(trained["objective"])
+
+
+def test_it_says_how_many_rows_are_left_when_gaps_are_dropped(dsvm):
+    table = points(100)
+    table.iloc[:7, 0] = np.nan
+    table.to_csv("gaps.csv", index=False)
+    command = "train", "gaps.csv", "m.zarr", "--target=y", "--workers=0"
+    assert "Training on 93 of the 100 rows." in dsvm(*command, "--missing=drop")[2]
+    assert "Training on" not in dsvm(*command, "--missing=median")[2]

@@ -74,6 +74,13 @@ def test_another_fits_checkpoint_is_described_and_left_alone(tmp_path, caplog):
     assert model.objective_ == dsvm.SVC(C=2).fit(X[:200], y[:200]).objective_
 
 
+def test_other_data_is_named_without_its_digest(tmp_path, caplog):
+    for rows in 200, 201:
+        dsvm.ingest(X[:rows], tmp_path / "data", target=y[:rows])
+        dsvm.SVC(checkpoint=tmp_path / "kept").fit(tmp_path / "data")
+    assert "In the nearest, data differs." in caplog.text
+
+
 def test_a_fit_finishes_though_no_job_lasts_one_scan(tmp_path, monkeypatch):
     monkeypatch.setattr("dsvm.runtime.coordinator.job.TASK_SECONDS", 0)  # a task for each chunk
     tasks = Counter()
